@@ -1,0 +1,6 @@
+"""Run lfd from a checkout: `python cli.py --help`."""
+
+from lfd.commands import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,52 @@
+"""Offline learning from human Atari demonstrations.
+
+The names below and those of `lfd.data` are the public interface. Each is imported when first
+used, so that reading data never waits for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lfd.agents.base import Agent as Agent
+    from lfd.agents.base import AgentConfig as AgentConfig
+    from lfd.agents.base import LossOutput as LossOutput
+    from lfd.batch import Needs as Needs
+    from lfd.errors import LfdError as LfdError
+    from lfd.evaluation.environment import HybridEnv as HybridEnv
+    from lfd.evaluation.evaluate import evaluate as evaluate
+    from lfd.store.dataset import info as info
+    from lfd.store.preprocess import preprocess as preprocess
+    from lfd.training.train import train as train
+    from lfd.workflows.demo import demo as demo
+    from lfd.workflows.verify import verify as verify
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Agent": "lfd.agents.base",
+    "AgentConfig": "lfd.agents.base",
+    "HybridEnv": "lfd.evaluation.environment",
+    "LfdError": "lfd.errors",
+    "LossOutput": "lfd.agents.base",
+    "Needs": "lfd.batch",
+    "demo": "lfd.workflows.demo",
+    "evaluate": "lfd.evaluation.evaluate",
+    "info": "lfd.store.dataset",
+    "preprocess": "lfd.store.preprocess",
+    "train": "lfd.training.train",
+    "verify": "lfd.workflows.verify",
+}
+__all__ = [*_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "data":
+        return import_module("lfd.data")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lfd' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, "data"])

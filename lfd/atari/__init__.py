@@ -1,0 +1,1 @@
+"""Games, actions, the screen pipeline, the emulator, and replay."""

@@ -1,0 +1,69 @@
+"""ALE, made deterministic: one frame an action, and no sticky keys of its own."""
+
+import sys
+from contextlib import redirect_stdout
+from functools import cache
+
+import numpy as np
+from ale_py import ALEInterface, LoggerMode, roms
+
+from lfd.atari.actions import NOOP
+from lfd.atari.games import game_id
+from lfd.episode import RamWrite
+from lfd.errors import reading
+
+
+class Emulator:
+    """A freshly loaded game. A `ram_write` is applied when play reaches its frame."""
+
+    def __init__(self, game: str, ram_write: RamWrite | None = None) -> None:
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        # With ALE_ROMS_DIR set, ale-py prints to stdout, which belongs to --json.
+        with reading(f"the ROM of {game}", "reinstall ale-py"), redirect_stdout(sys.stderr):
+            rom = roms.get_rom_path(game_id(game))
+        self.ale = ALEInterface()
+        self.ale.setInt("random_seed", 0)
+        self.ale.setFloat("repeat_action_probability", 0.0)
+        self.ale.loadROM(str(rom))
+        self.ale.reset_game()
+        self.ram_write = ram_write
+
+    def act(self, action: int) -> int:
+        """Play one frame of a full-set action, and give its reward."""
+        if self.ram_write and self.ram_write.frame == self.frame:
+            for address, value in enumerate(self.ram_write.ram):
+                self.ale.setRAM(address, value)
+        return self.ale.act(action)
+
+    @property
+    def frame(self) -> int:
+        return self.ale.getEpisodeFrameNumber()
+
+    @property
+    def game_over(self) -> bool:
+        return self.ale.game_over(with_truncation=False)
+
+    @property
+    def lives(self) -> int:
+        return self.ale.lives()
+
+    def ram(self) -> bytes:
+        return self.ale.getRAM().tobytes()
+
+    def grey(self) -> np.ndarray:
+        return self.ale.getScreenGrayscale()
+
+    def rgb(self) -> np.ndarray:
+        return self.ale.getScreenRGB()
+
+
+@cache
+def minimal_actions(game: str) -> tuple[int, ...]:
+    """The game's minimal set as full-set ids, in ALE's order: what many dumps index."""
+    return tuple(action.value for action in Emulator(game).ale.getMinimalActionSet())
+
+
+def allowed_actions(game: str) -> tuple[int, ...]:
+    """What agents choose from: the minimal set, with NOOP in front in the few that lack it."""
+    minimal = minimal_actions(game)
+    return minimal if NOOP in minimal else (NOOP, *minimal)

@@ -1,0 +1,101 @@
+"""What an agent is told about the data, what it asks for, and what it gets."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+ReturnKind = Literal["discounted", "short", "final"]
+"""G: discounted, on transformed rewards. Gˢ: discounted, on raw rewards over the mean score.
+F: the points still to come in the whole game, undiscounted, over the mean score."""
+
+
+@dataclass(frozen=True)
+class DataStats:
+    """Facts of the training set, saved in the run. Agents number actions by place in `actions`."""
+
+    game: str
+    actions: tuple[int, ...]
+    """The allowed actions, as full-set ids. The first is NOOP."""
+    action_axes: tuple[tuple[int, int, int], ...]
+    """For each allowed action (fire, vertical, horizontal); up and right are +1."""
+    action_frequencies: tuple[float, ...]
+    label_frequencies: tuple[float, ...]
+    mean_score: float
+    return_ranges: dict[str, tuple[float, float]]
+    """The lowest and highest known return of each kind."""
+    return_variance: float
+    """Of the known discounted returns."""
+    frame_skip: int
+    history: int
+    pooling: Literal["none", "max", "max-raw"]
+
+    @property
+    def num_actions(self) -> int:
+        return len(self.actions)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The parts of a batch that cost time, and so come only when asked for."""
+
+    n_steps: tuple[int, ...] = ()
+    """`Batch.ahead` gets an entry for each of these lengths."""
+    past_actions: int = 0
+    future_actions: int = 0
+
+
+class _Tensors:
+    def to(self: Any, device: torch.device | str) -> Any:
+        return self._map(lambda tensor: tensor.to(device, non_blocking=True))
+
+    def pin_memory(self: Any) -> Any:
+        return self._map(Tensor.pin_memory)
+
+    def _map(self: Any, function: Any) -> Any:
+        def apply(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(apply, value))
+            if isinstance(value, dict):
+                return {key: apply(item) for key, item in value.items()}
+            return function(value) if isinstance(value, Tensor) else value._map(function)
+
+        return replace(self, **{f.name: apply(getattr(self, f.name)) for f in fields(self)})
+
+
+@dataclass(frozen=True)
+class Ahead(_Tensors):
+    """k steps on, where k is n, or fewer if the game or the recording ends first."""
+
+    rewards: Tensor
+    """[B]: the discounted sum of the k steps' rewards."""
+    discounts: Tensor
+    """[B]: γᵏ, or 0 at a terminal. A recording that merely stops is not terminal."""
+    observations: Tensor
+    actions: Tensor
+    """[B]; where none was recorded, the keys before stay down."""
+    past_actions: Tensor
+
+
+@dataclass(frozen=True)
+class Batch(_Tensors):
+    indices: Tensor
+    """[B]: the samples' places in their `Transitions`."""
+    observations: Tensor
+    """uint8 [B, history, 84, 84], the oldest picture first."""
+    actions: Tensor
+    """int64 [B]: what was really done. Values are learnt for these."""
+    labels: Tensor
+    """int64 [B]: `actions` after the label rule. Policies clone these."""
+    returns: dict[str, Tensor]
+    """[B] for each ReturnKind."""
+    known: dict[str, Tensor]
+    """bool [B] for each ReturnKind: false where the recording stops too soon to tell."""
+    expert_weights: Tensor
+    """[B]: the episode's score over the mean score, and at least 0."""
+    past_actions: Tensor
+    """int64 [B, Needs.past_actions], the oldest first; NOOP before the episode's start."""
+    future_actions: Tensor
+    """int64 [B, Needs.future_actions], from `actions` on; the last repeats past the end."""
+    ahead: tuple[Ahead, ...]

@@ -1,0 +1,121 @@
+"""One game of play in memory: what every source makes and the store keeps."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+import zstandard
+
+from lfd.errors import LfdError
+
+SCREEN_SHAPE = (84, 84)
+CHUNK_SHAPE = (16, *SCREEN_SHAPE)
+CHUNK_SCREENS = CHUNK_SHAPE[0]
+LOST = -1
+"""The action of a step whose keys are unknown."""
+
+ACTORS = ("human", "agent", "scripted", "recorder")
+"""Who pressed the keys. `recorder` marks frames that the recording program played itself."""
+
+Pooling = Literal["none", "max", "max-raw"]
+"""One frame alone, or the maximum of it and the one before, after or before resizing."""
+
+
+@dataclass(frozen=True)
+class Screens:
+    """Grey pictures in zstd chunks: some fifty times smaller, and stored just as they are."""
+
+    chunks: list[bytes]
+    count: int
+    digest: str
+    """Of the pixels, so that it does not depend on the compressor."""
+
+    @classmethod
+    def pack(cls, pictures: Iterable[np.ndarray]) -> "Screens":
+        """Compress uint8 [84, 84] pictures as they arrive."""
+        compressor, digest = zstandard.ZstdCompressor(level=9), hashlib.sha256()
+        stream, chunks, count = iter(pictures), [], 0
+        while some := list(islice(stream, CHUNK_SCREENS)):
+            chunk = np.zeros(CHUNK_SHAPE, np.uint8)
+            chunk[: len(some)] = some
+            digest.update(chunk.data)
+            # A copy: the compressor's result keeps the memory of its worst case.
+            chunks.append(bytes(memoryview(compressor.compress(chunk.data))))
+            count += len(some)
+        return cls(chunks, count, digest.hexdigest())
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        pictures = (picture for chunk in self.chunks for picture in unpack_chunk(chunk))
+        return islice(pictures, self.count)
+
+
+def unpack_chunk(chunk: bytes, unpacker: zstandard.ZstdDecompressor | None = None) -> np.ndarray:
+    pixels = (unpacker or zstandard.ZstdDecompressor()).decompress(chunk)
+    return np.frombuffer(pixels, np.uint8).reshape(CHUNK_SHAPE)
+
+
+@dataclass(frozen=True)
+class RamWrite:
+    """The console's RAM after `frame` frames: it makes today's ALE start as an old one did."""
+
+    frame: int
+    ram: bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """Step t is the screen that the player saw, the action then taken, and what followed."""
+
+    name: str
+    """Where in its dump the episode lies."""
+    game: str
+    screens: Screens
+    """One more than there are steps."""
+    actions: np.ndarray
+    """Full-set ids, or LOST."""
+    rewards: np.ndarray
+    terminated: bool
+    """The game ended; otherwise the recording merely stopped."""
+    actors: np.ndarray | str | None = None
+    """A name from ACTORS, for each step or for all."""
+    frames: np.ndarray | None = None
+    """Emulator frames that each step covers, where that is not always `frame_skip`."""
+    lives: np.ndarray | None = None
+    """Lives left after each step."""
+    gaze: np.ndarray | None = None
+    """[steps, 2]: x and y in pixels of the raw screen, NaN where unknown."""
+    frame_skip: int = 1
+    pooling: Pooling = "none"
+    final_screen: bool = True
+    """False where the source lacks the last picture, and the one before stands in."""
+    replayable: bool = False
+    ram_write: RamWrite | None = None
+    continued: bool = False
+    """Play began in a saved game, so the actions mean nothing from a reset."""
+    clipped_rewards: bool = False
+    subject: str | None = None
+    chain: str | None = None
+    """Shared by episodes that continue one another, which a split keeps together."""
+    rewinds: int | None = None
+
+    def __post_init__(self) -> None:
+        steps = len(self.actions)
+        counts = {"pictures": self.screens.count - 1, "rewards": len(self.rewards)}
+        for name in ("actors", "frames", "lives", "gaze"):
+            if isinstance(column := getattr(self, name), np.ndarray):
+                counts[name] = len(column)
+        if steps == 0:
+            raise self._fault("it has no steps")
+        for name, count in counts.items():
+            if count != steps:
+                raise self._fault(f"it has {steps} actions, but {name} for {count} steps")
+        if len(bad := np.flatnonzero((self.actions < LOST) | (self.actions > 17))):
+            raise self._fault(f"action {self.actions[bad[0]]} of step {bad[0]} is not 0 to 17")
+        if len(bad := np.flatnonzero(~(np.abs(self.rewards) < 1e30))):
+            raise self._fault(f"the reward of step {bad[0]} is {self.rewards[bad[0]]}")
+
+    def _fault(self, cause: str) -> LfdError:
+        return LfdError(f"{self.name}: {cause}; mend or remove it")

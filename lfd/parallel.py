@@ -1,0 +1,82 @@
+"""Run independent jobs on several processes, with a progress bar."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+from lfd.errors import LfdError
+from lfd.settings import check_value
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_function: Callable[[Any], Any]  # in a worker: what it runs
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def progress_bar(items: Iterable[Any] | None = None, **options: Any) -> tqdm:
+    """A bar on stderr, drawn only on a terminal."""
+    return tqdm(items, disable=None, leave=False, dynamic_ncols=True, **options)
+
+
+def run_jobs(
+    function: Callable[[Job], Result], jobs: Sequence[Job], workers: int | None, label: str
+) -> Generator[Result, None, None]:
+    """Yield `function(job)` in the order of `jobs`. None means a worker for each core."""
+    check_value("workers", workers, 0)
+    workers = min(cores() if workers is None else workers, len(jobs))
+    here = (function(job) for job in jobs)
+    with closing(here if workers <= 1 else _on_processes(function, jobs, workers)) as results:
+        yield from progress_bar(results, total=len(jobs), desc=label)
+
+
+def _on_processes(
+    function: Callable[[Job], Result], jobs: Sequence[Job], workers: int
+) -> Generator[Result, None, None]:
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(function,)) as pool:
+        try:
+            yield from pool.map(_work, jobs)
+        except BrokenProcessPool:
+            raise LfdError(
+                "a worker process was killed, perhaps for lack of memory; "
+                "run the command again, with fewer --workers"
+            ) from None
+        except BaseException:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()  # or leaving the pool would wait for jobs that nobody wants
+            raise
+
+
+def follow_parent() -> None:
+    """In a worker: leave Ctrl-C to the parent, and never outlive it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent = multiprocessing.parent_process()
+
+    def watch() -> None:
+        if parent is not None:
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _start_worker(function: Callable[[Any], Any]) -> None:
+    global _function
+    _function = function
+    follow_parent()
+
+
+def _work(job: Any) -> Any:
+    return _function(job)

@@ -1,0 +1,74 @@
+"""Turn flat, untrusted settings into checked config dataclasses."""
+
+import dataclasses
+import math
+import tomllib
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from typeguard import CollectionCheckStrategy, TypeCheckError, check_type
+
+from lfd.errors import LfdError, reading, unknown
+
+Config = TypeVar("Config")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def check_value(name: str, value: float | None, low: float, high: float = math.inf) -> None:
+    """Refuse a number outside [low, high]; None means 'not given' and passes."""
+    if value is not None and not (low <= value <= high and math.isfinite(value)):
+        wanted = f"{low:g} or more" if high == math.inf else f"{low:g} to {high:g}"
+        raise LfdError(f"{flag(name)} is {value}; use {wanted}")
+
+
+def check_range(config: object, names: str, low: float, high: float = math.inf) -> None:
+    """Apply `check_value` to the fields in `names`, which are separated by blanks."""
+    for name in names.split():
+        check_value(name, getattr(config, name), low, high)
+
+
+def field_names(config: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(config)]
+
+
+def check_names(settings: Iterable[str], *configs: type) -> None:
+    known = [name for config in configs for name in field_names(config)]
+    for name in settings:
+        if name not in known:
+            raise unknown("setting", name, known)
+
+
+def build(config: type[Config], settings: Mapping[str, Any]) -> Config:
+    """Make a config from those of `settings` that are its fields."""
+    hints = typing.get_type_hints(config)
+    values = {name: settings[name] for name in field_names(config) if name in settings}
+    for name, value in values.items():
+        values[name] = tuple(value) if isinstance(value, list) else value
+        try:
+            check_type(
+                values[name],
+                hints[name],
+                collection_check_strategy=CollectionCheckStrategy.ALL_ITEMS,
+            )
+        except TypeCheckError as error:
+            cause = str(error).splitlines()[0].rstrip(":")
+            raise LfdError(f"{flag(name)} is {value!r}: {cause}; see --help") from None
+    try:
+        return config(**values)
+    except ValueError as error:  # a user's own config raises the plain kind
+        raise LfdError(str(error)) from None
+
+
+def read_toml(path: str | Path) -> dict[str, Any]:
+    """Read a settings file; keys may be spelt like flags, with hyphens."""
+    with reading(path, "mend it; it should be TOML, with a line such as `batch_size = 64`"):
+        return underscored(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+
+
+def underscored(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.replace("-", "_"): value for key, value in table.items()}
