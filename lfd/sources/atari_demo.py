@@ -1,0 +1,41 @@
+"""`<Game>.demo`: a pickle with an action for each frame from reset, and no pictures."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from lfd.atari.games import find_game
+from lfd.atari.replay import replay
+from lfd.episode import Episode, RamWrite
+from lfd.errors import LfdError
+from lfd.sources.base import Part, SourceOptions, below, from_minimal, name_in
+from lfd.sources.old_states import OldStates
+from lfd.sources.pickles import load_pickle
+
+CREDIT = "Tim Salimans, OpenAI (github.com/openai/atari-demo); MIT licence"
+
+
+def find(path: Path, options: SourceOptions) -> Iterator[Part]:
+    for file in below(path, "*.demo"):
+        name = name_in(path, file)
+        yield Part(name, find_game(file.stem), (file,), partial(read, file, name))
+
+
+def read(file: Path, name: str, game: str) -> Iterator[Episode]:
+    demo = load_pickle(file, name)
+    actions = from_minimal(name, game, np.asarray(demo["actions"]))
+    rewards = np.asarray(demo["rewards"], np.float32)
+    if len(rewards) - len(actions) not in (0, 1):  # some files have an extra 0 in front
+        raise LfdError(f"{name}: {len(actions)} actions, but {len(rewards)} rewards; remove it")
+    rams, ram_write = {}, None
+    if len(demo["checkpoints"]):
+        states = OldStates(name, np.stack([np.asarray(state) for state in demo["checkpoints"]]))
+        rams = dict(zip(states.frames[1:], states.rams[1:], strict=True))
+        ram_write = RamWrite(states.frames[0], states.rams[0])
+    episode = replay(
+        name, game, actions, ram_write=ram_write, rewards=rewards[-len(actions) :], rams=rams
+    )
+    yield replace(episode, actors="human")

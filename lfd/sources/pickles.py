@@ -1,0 +1,72 @@
+"""Read pickles of plain data and NumPy arrays, without running anything that they name."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lfd.errors import LfdError
+
+
+class _Dtype:
+    """Stands in for `numpy.dtype`, whose own unpickling can be made to forge object pointers."""
+
+    def __init__(self, code: str, *_: object) -> None:
+        self.dtype = np.dtype(code)
+        if self.dtype.kind not in "biuf":
+            raise ValueError(f"arrays of {self.dtype} are not plain numbers")
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.dtype = self.dtype.newbyteorder(state[1])
+
+
+class _Array:
+    """Stands in for `numpy.ndarray`; `np.asarray` gives the real one."""
+
+    def __init__(self, *_: object) -> None:
+        self.array = np.empty(0)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        shape, dtype, fortran, data = state[-4:]
+        self.array = np.frombuffer(data, dtype.dtype).reshape(shape, order="F" if fortran else "C")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.array, dtype, copy=copy)
+
+
+def _scalar(dtype: _Dtype, data: bytes) -> float:
+    return np.frombuffer(data, dtype.dtype).item()
+
+
+def _from_buffer(data: bytes, dtype: _Dtype, shape: tuple[int, ...], order: str) -> _Array:
+    array = _Array()
+    array.__setstate__((shape, dtype, order == "F", data))
+    return array
+
+
+_ALLOWED: dict[str, Any] = {
+    "numpy.dtype": _Dtype,
+    "numpy.ndarray": _Array,
+    "numpy.core.multiarray._reconstruct": _Array,
+    "numpy.core.multiarray.scalar": _scalar,
+    "numpy.core.numeric._frombuffer": _from_buffer,
+}
+
+
+def load_pickle(path: Path, name: str) -> Any:
+    """The pickle's content. Pass each of its arrays through `np.asarray`."""
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, attribute: str) -> Any:
+            allowed = _ALLOWED.get(f"{module}.{attribute}".replace("._core.", ".core."))
+            if allowed is None:
+                raise LfdError(
+                    f"{name}: the pickle names {module}.{attribute}, and lfd runs no code from "
+                    "data; remove the file"
+                )
+            # A new function each time, so that a pickle cannot alter the shared one.
+            return lambda *arguments: allowed(*arguments)
+
+    with path.open("rb") as file:
+        return Unpickler(file).load()

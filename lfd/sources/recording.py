@@ -1,0 +1,78 @@
+"""lfd's own recordings: `<name>.lfd`, a line for each frame from reset, appended during play.
+
+The first line is JSON with the format version and the game. Each other is
+`frame,action,actor,reward`. A line whose frame goes back is a rewind: it replaces that frame and
+drops those after it. Pictures come from replay, and the rewards verify it.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from lfd.atari.games import find_game
+from lfd.atari.replay import replay
+from lfd.episode import ACTORS, Episode
+from lfd.errors import LfdError, reading
+from lfd.sources.base import Part, SourceOptions, below, name_in
+
+CREDIT = None
+FORMAT_VERSION = 1
+
+
+class RecordingWriter:
+    """Writes one episode to a new file. Each line reaches the system at once."""
+
+    def __init__(self, path: Path, game: str) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.file = path.open("x", encoding="ascii", buffering=1)
+        header = {"format": "lfd-recording", "format_version": FORMAT_VERSION, "game": game}
+        self.file.write(json.dumps(header) + "\n")
+
+    def write(self, frame: int, action: int, actor: str, reward: float) -> None:
+        self.file.write(f"{frame},{action},{actor},{reward:.0f}\n")
+
+    def close(self) -> None:
+        self.file.close()
+
+
+def find(path: Path, options: SourceOptions) -> Iterator[Part]:
+    for file in below(path, "*.lfd"):
+        name = name_in(path, file)
+        try:
+            game = find_game(_header(file, name)["game"])
+        except LfdError:
+            game = None  # reading it says why
+        yield Part(name, game, (file,), partial(read, file, name))
+
+
+def _header(file: Path, name: str) -> dict[str, str]:
+    with reading(name), file.open("rb") as lines:
+        header = json.loads(lines.readline(1000))
+        if header["format_version"] > FORMAT_VERSION:
+            raise LfdError(
+                f"{name}: format version {header['format_version']} is newer than this lfd reads "
+                f"({FORMAT_VERSION}); upgrade lfd"
+            )
+        return {"game": str(header["game"])}
+
+
+def read(file: Path, name: str, game: str) -> Iterator[Episode]:
+    _header(file, name)
+    steps: list[tuple[int, str, float]] = []
+    rewinds = 0
+    # What follows the last line break is a line that a killed recorder did not finish.
+    for number, line in enumerate(file.read_text("ascii").split("\n")[1:-1], start=2):
+        with reading(f"{name} line {number}", "mend the line or remove the file"):
+            frame, action, actor, reward = line.split(",")
+            if not (0 <= int(frame) <= len(steps) and 0 <= int(action) < 18 and actor in ACTORS):
+                raise ValueError(f"{line[:40]!r} cannot follow frame {len(steps) - 1}")
+            rewinds += int(frame) < len(steps)
+            steps[int(frame) :] = [(int(action), actor, float(reward))]
+    if not steps:
+        raise LfdError(f"{name}: holds no frames; remove the file")
+    actions, actors, rewards = map(np.array, zip(*steps, strict=True))
+    yield replace(replay(name, game, actions, rewards=rewards), actors=actors, rewinds=rewinds)

@@ -1,0 +1,1 @@
+"""Datasets on disk: Parquet steps and HDF5 frames, in shards."""

@@ -1,0 +1,128 @@
+"""Open a dataset. No file is read before its checksum has been checked."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import hdf5plugin  # noqa: F401 (importing it teaches h5py zstd)
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+
+from lfd.episode import LOST, RamWrite
+from lfd.errors import LfdError, reading
+from lfd.files import PARTIAL, file_checksum, read_record
+from lfd.store.schema import FORMAT_VERSION, MANIFEST
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    return read_record(folder / MANIFEST, "dataset", FORMAT_VERSION)
+
+
+def listed_files(manifest: dict[str, Any]) -> list[dict[str, Any]]:
+    """The path, size and checksum of each file."""
+    shards = [shard[kind] for shard in manifest["shards"] for kind in ("steps", "frames")]
+    return [*shards, manifest["episodes"]]
+
+
+class Dataset:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        if not (self.path / MANIFEST).is_file():
+            raise LfdError(f"{self.path}: {_why_not(self.path)}")
+        self.manifest = read_manifest(self.path)
+        self.game: str = self.manifest["game"]
+        self.fingerprint: str = self.manifest["fingerprint"]
+        self._checked: set[str] = set()
+        self._last_read: tuple[int, pd.DataFrame] | None = None
+
+    def checked(self, entry: dict[str, Any]) -> Path:
+        """The path of a file that the manifest lists, once it is known to be whole."""
+        path = self.path / entry["path"]
+        advice = "restore it, or preprocess again with --overwrite"
+        if entry["path"] not in self._checked:
+            with reading(path, advice):
+                if file_checksum(path) != entry["sha256"]:
+                    raise LfdError(f"{path}: damaged (its checksum differs); {advice}")
+            self._checked.add(entry["path"])
+        return path
+
+    @cached_property
+    def episodes(self) -> pd.DataFrame:
+        """A row for each episode; the index is the episode's number."""
+        return self._table(self.manifest["episodes"])
+
+    def steps(self, episode: int) -> pd.DataFrame:
+        """A row for each of the episode's steps. Fastest when episodes are asked for in order."""
+        shard = self.episodes.at[episode, "shard"]
+        if self._last_read is None or self._last_read[0] != shard:
+            self._last_read = shard, self._table(self.manifest["shards"][shard]["steps"])
+        table = self._last_read[1]
+        first, end = np.searchsorted(table["episode"].to_numpy(), [episode, episode + 1])
+        return table.iloc[first:end].reset_index(drop=True)
+
+    def actions(self, episode: int) -> np.ndarray:
+        """A full-set id for each step, or LOST."""
+        return self.steps(episode)["action"].fillna(LOST).to_numpy(np.int8)
+
+    def keys(self, episode: int) -> np.ndarray:
+        """A full-set id for each emulator frame. Where one was lost, the keys before stay down."""
+        steps = self.steps(episode)
+        return np.repeat(steps["action"].ffill().fillna(0).to_numpy(np.int8), steps["frames"])
+
+    def ram_write(self, episode: int) -> RamWrite | None:
+        frame, ram = self.episodes.loc[episode, ["ram_write_frame", "ram_write"]]
+        return None if pd.isna(frame) else RamWrite(int(frame), bytes.fromhex(ram))
+
+    def frames_file(self, shard: int) -> Path:
+        return self.checked(self.manifest["shards"][shard]["frames"])
+
+    def screens(self, episode: int, rows: slice = slice(None)) -> np.ndarray:
+        """uint8 [steps + 1, 84, 84], or some rows of it."""
+        with h5py.File(self.frames_file(self.episodes.at[episode, "shard"]), locking=False) as file:
+            return file[str(episode)][rows]
+
+    def _table(self, entry: dict[str, Any]) -> pd.DataFrame:
+        # Without threads: Arrow's pool does not survive the fork of a worker.
+        with self.checked(entry).open("rb") as file:
+            table = pq.ParquetFile(file, pre_buffer=False).read(use_threads=False)
+        return table.to_pandas(use_threads=False)
+
+
+def _why_not(path: Path) -> str:
+    if not path.exists():
+        return "no such dataset; check the path, or make one with lfd preprocess"
+    if (path / PARTIAL).is_dir():
+        return "unfinished; run the command that began it again"
+    if inner := sorted(path.glob(f"*/{MANIFEST}")):
+        return f"holds a dataset for each game; name one, such as {inner[0].parent}"
+    return f"not a dataset (no {MANIFEST}); make one with lfd preprocess"
+
+
+def info(dataset: str | Path) -> dict[str, Any]:
+    """Describe a dataset.
+
+    Args:
+        dataset: The dataset's folder.
+    """
+    data = Dataset(dataset)
+    episodes, files = data.episodes, listed_files(data.manifest)
+    for entry in files:
+        path = data.path / entry["path"]
+        if not path.is_file() or path.stat().st_size != entry["bytes"]:
+            data.checked(entry)
+    return {
+        "path": str(data.path),
+        "game": data.game,
+        "episodes": len(episodes),
+        "steps": int(episodes["steps"].sum()),
+        "frames": int(episodes["frames"].sum()),
+        "bytes": sum(entry["bytes"] for entry in files) + (data.path / MANIFEST).stat().st_size,
+        "scores": episodes["score"].tolist(),
+        "clipped_rewards": bool(episodes["clipped_rewards"].any()),
+        "replayable": int(episodes["replayable"].sum()),
+        "sources": data.manifest["sources"],
+        "skipped": data.manifest["skipped"],
+        "fingerprint": data.fingerprint,
+    }

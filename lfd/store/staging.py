@@ -1,0 +1,89 @@
+"""Finished episodes waiting in `.partial/`, so that an interrupted import loses none."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from lfd import __version__
+from lfd.episode import Episode
+from lfd.errors import LfdError, reading
+from lfd.files import atomic, json_checksum
+from lfd.sources.base import Part, SourceOptions
+from lfd.store.schema import episode_row, step_table
+
+
+@dataclass(frozen=True)
+class Staged:
+    """One episode on disk."""
+
+    row: dict[str, Any]
+    stem: Path
+
+    def steps(self) -> pa.Table:
+        return _read(self.stem.with_suffix(".steps"))
+
+    def chunks(self) -> list[bytes]:
+        return _read(self.stem.with_suffix(".frames"))["chunk"].to_pylist()
+
+
+@dataclass(frozen=True)
+class Job:
+    """Read one part of a dump into a folder of its own."""
+
+    part: Part
+    game: str
+    source: str
+    folder: Path
+
+    def run(self) -> tuple[list[Staged], list[dict[str, str]]]:
+        """The part's episodes, and those that were skipped. Work is never done twice."""
+        done = self.folder / "done.json"
+        if not done.exists():
+            self._stage(done)
+        rows, skipped = json.loads(done.read_bytes())
+        return [Staged(row, self.folder / str(i)) for i, row in enumerate(rows)], skipped
+
+    def _stage(self, done: Path) -> None:
+        rows: list[dict[str, Any]] = []
+        skipped = []
+        for episode in self._read():
+            if isinstance(episode, LfdError):
+                name, _, cause = str(episode).partition(": ")
+                skipped.append({"name": name, "cause": cause})
+                continue
+            stem, steps = self.folder / str(len(rows)), step_table(episode)
+            _write(stem.with_suffix(".steps"), steps)
+            _write(stem.with_suffix(".frames"), pa.table({"chunk": episode.screens.chunks}))
+            rows.append(episode_row(episode, steps, self.source))
+        with atomic(done) as temporary:
+            temporary.write_text(json.dumps([rows, skipped]))
+
+    def _read(self) -> Iterator[Episode | LfdError]:
+        try:
+            with reading(self.part.name):
+                yield from self.part.read(self.game)
+        except LfdError as error:
+            yield error
+
+
+def job_key(part: Part, game: str, options: SourceOptions) -> str:
+    """Changes with anything that could change what the part gives."""
+    stats = [(file.name, file.stat()) for file in part.files if file.exists()]
+    stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
+    return json_checksum([__version__, part.name, game, asdict(options), stamps])[:24]
+
+
+def _write(path: Path, table: pa.Table) -> None:
+    content = pa.BufferOutputStream()
+    with pa.ipc.new_file(content, table.schema) as writer:
+        writer.write_table(table)
+    with atomic(path) as temporary:
+        temporary.write_bytes(content.getvalue())
+
+
+def _read(path: Path) -> pa.Table:
+    return pa.ipc.open_file(path.read_bytes()).read_all()

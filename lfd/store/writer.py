@@ -1,0 +1,127 @@
+"""Pack staged episodes into shards, and put the dataset in place."""
+
+import io
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import hdf5plugin
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lfd.episode import CHUNK_SCREENS, CHUNK_SHAPE, SCREEN_SHAPE
+from lfd.files import PARTIAL, atomic, file_checksum, json_checksum, remove, write_record
+from lfd.store.dataset import listed_files, read_manifest
+from lfd.store.schema import EPISODE_SCHEMA, EPISODES, FORMAT_VERSION, MANIFEST
+from lfd.store.staging import Staged
+
+SHARD_STEPS = 100_000
+"""A shard holds whole episodes, and no more steps than this unless one episode has more."""
+
+
+def write_dataset(
+    folder: Path,
+    game: str,
+    episodes: Sequence[Staged],
+    sources: list[dict[str, Any]],
+    skipped: list[dict[str, str]],
+) -> None:
+    """Build the dataset in `.partial/`. What is in `folder` stays whole until `publish`."""
+    work = folder / PARTIAL
+    rows: list[dict[str, Any]] = []
+    shards: list[dict[str, Any]] = []
+    for group in _in_shards(episodes):
+        numbered = dict(enumerate(group, start=len(rows)))
+        name = f"{len(shards):05d}-{json_checksum([e.row['digest'] for e in group])[:8]}"
+        rows += [
+            {**e.row, "episode": number, "shard": len(shards)} for number, e in numbered.items()
+        ]
+        shards.append(
+            {
+                "steps": _save(work, f"steps/{name}.parquet", _steps_file(numbered)),
+                "frames": _save(work, f"frames/{name}.h5", _frames_file(numbered)),
+            }
+        )
+    manifest = {
+        "game": game,
+        "frame_shape": SCREEN_SHAPE,
+        "fingerprint": json_checksum([row["digest"] for row in rows]),
+        "sources": sources,
+        "skipped": skipped,
+        "episodes": _save(work, EPISODES, _parquet([pa.Table.from_pylist(rows, EPISODE_SCHEMA)])),
+        "shards": shards,
+    }
+    write_record(work / MANIFEST, "dataset", FORMAT_VERSION, manifest)
+
+
+def publish(folder: Path) -> bool:
+    """Move a built dataset into place, if there is one. Safe to repeat after a crash."""
+    work = folder / PARTIAL
+    if not (work / MANIFEST).exists():
+        return False
+    listed = [entry["path"] for entry in listed_files(read_manifest(work))]
+    for path in listed:
+        if (work / path).exists():
+            (folder / path).parent.mkdir(exist_ok=True)
+            (work / path).replace(folder / path)
+    for old in [*folder.glob("steps/*.parquet"), *folder.glob("frames/*.h5")]:
+        if old.relative_to(folder).as_posix() not in listed:
+            old.unlink()
+    (work / MANIFEST).replace(folder / MANIFEST)
+    remove(work)
+    return True
+
+
+def _in_shards(episodes: Sequence[Staged]) -> Iterator[list[Staged]]:
+    group: list[Staged] = []
+    steps = 0
+    for episode in episodes:
+        if group and steps + episode.row["steps"] > SHARD_STEPS:
+            yield group
+            group, steps = [], 0
+        group.append(episode)
+        steps += episode.row["steps"]
+    if group:
+        yield group
+
+
+def _save(work: Path, path: str, content: io.BytesIO) -> dict[str, Any]:
+    # Shards are built in memory, since HDF5 does not fail cleanly on a full disk.
+    with atomic(work / path) as temporary:
+        size = temporary.write_bytes(content.getbuffer())
+    return {"path": path, "bytes": size, "sha256": file_checksum(work / path)}
+
+
+def _parquet(tables: list[pa.Table]) -> io.BytesIO:
+    content = io.BytesIO()
+    pq.write_table(pa.concat_tables(tables), content, compression="zstd")
+    return content
+
+
+def _steps_file(episodes: dict[int, Staged]) -> io.BytesIO:
+    return _parquet(
+        [
+            episode.steps().set_column(0, "episode", [np.full(episode.row["steps"], number, "i4")])
+            for number, episode in episodes.items()
+        ]
+    )
+
+
+def _frames_file(episodes: dict[int, Staged]) -> io.BytesIO:
+    content = io.BytesIO()
+    with h5py.File(content, "w") as file:
+        for number, episode in episodes.items():
+            pictures = file.create_dataset(
+                str(number),
+                shape=(episode.row["steps"] + 1, *SCREEN_SHAPE),
+                maxshape=(None, *SCREEN_SHAPE),  # lets a chunk be longer than a short episode
+                dtype=np.uint8,
+                chunks=CHUNK_SHAPE,
+                track_times=False,
+                **hdf5plugin.Zstd(),
+            )
+            for index, chunk in enumerate(episode.chunks()):
+                pictures.id.write_direct_chunk((index * CHUNK_SCREENS, 0, 0), chunk)
+    return content
