@@ -1,0 +1,76 @@
+"""How stored steps become samples."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+
+from lfd.data.labels import parse_rule
+from lfd.episode import Pooling
+from lfd.errors import LfdError
+from lfd.settings import check_range, flag
+from lfd.store.splits import parse_fold
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    """How stored steps become samples."""
+
+    frame_skip: int | None = None
+    """Emulator frames to an agent's step: 4, unless the dataset fixes another."""
+    pooling: Pooling | None = None
+    """Take the maximum of two adjacent frames: `max`, unless the dataset fixes another."""
+    history: int = 4
+    """Pictures in an observation, a step apart."""
+    action_delay: int = 0
+    """Pair each picture with the action this many frames later, for policies and values alike."""
+    label: str = "raw"
+    """What policies clone: `raw`; `delayed:N`, the keys N frames later; `next:N` or `last:N`, the
+    nearest key within N frames when none is down."""
+    discount: float = 0.99
+    """γ, for each step."""
+    reward: Literal["clip", "scale", "log", "raw"] = "clip"
+    """A step's reward: clipped to ±1, over the mean score, sign(r) ln(1 + |r|), or as it is."""
+    life_terminal: bool = False
+    """End returns where a life is lost."""
+    terminal_bonus: float = 0.0
+    """Added to the reward of each terminal step."""
+    fold: str = "1/8"
+    """K/N holds out every Nth episode, from the Kth."""
+    top_percent: float = 100.0
+    """Train on this share of the episodes, the best by score."""
+    agent_steps: bool = False
+    """Also learn from the steps that an agent played in a shared recording."""
+    cache_mb: int = 1024
+    """Memory for decompressed pictures."""
+
+    def __post_init__(self) -> None:
+        check_range(self, "frame_skip history", 1, 64)
+        check_range(self, "action_delay cache_mb", 0, 2**30)
+        check_range(self, "discount", 0, 1)
+        check_range(self, "terminal_bonus", -1e9, 1e9)
+        check_range(self, "top_percent", 1e-6, 100)
+        parse_fold(self.fold)
+        parse_rule(self.label)
+
+    def rate(self, episodes: pd.DataFrame, place: object) -> tuple[int, Pooling]:
+        """The frame skip and pooling. Episodes stored at a coarser rate leave no choice."""
+        coarse = episodes[(episodes["frame_skip"] > 1) | (episodes["pooling"] != "none")]
+        rates = sorted(set(zip(coarse["frame_skip"].tolist(), coarse["pooling"], strict=True)))
+        skip, pooling = rates[0] if rates else (self.frame_skip or 4, self.pooling or "max")
+        if len(rates) > 1 or (pooling == "max-raw" and 0 < len(coarse) < len(episodes)):
+            raise LfdError(
+                f"{place}: its episodes differ in frame skip or pooling, so no one agent can see "
+                "them alike; preprocess them into separate datasets"
+            )
+        if pooling == "max-raw" and not rates:
+            raise LfdError(f"{place}: stores resized frames, so max-raw is impossible; use max")
+        if skip == 1 and rates:  # pooled already, but at every frame
+            skip = self.frame_skip or 4
+        for name, fixed in {"frame_skip": skip, "pooling": pooling}.items():
+            if getattr(self, name) not in (None, fixed):
+                raise LfdError(
+                    f"{place}: its pictures were stored with {flag(name)} {fixed}, "
+                    f"not {getattr(self, name)}; leave the flag out"
+                )
+        return skip, pooling

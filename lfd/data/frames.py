@@ -1,0 +1,99 @@
+"""Random access to stored pictures, through a cache of bounded size."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, BinaryIO
+
+import h5py
+import numpy as np
+import torch
+import zstandard
+from torch import Tensor
+
+from lfd.episode import CHUNK_SCREENS, CHUNK_SHAPE, SCREEN_SHAPE, unpack_chunk
+from lfd.store.dataset import Dataset
+
+CHUNK_BYTES = int(np.prod(CHUNK_SHAPE))
+OPEN_FILES = 128
+
+
+class Frames:
+    """Numbers the pictures of some episodes, and reads them by number.
+
+    HDF5 is asked once where the chunks lie; after that they are read and decompressed directly.
+    The cache keeps the first chunks that fit, which under random access is as good as any rule.
+    """
+
+    def __init__(self, dataset: Dataset, episodes: Sequence[int], cache_mb: float) -> None:
+        self.cache_mb = cache_mb
+        self.first: dict[int, int] = {}
+        """The number of each episode's first picture."""
+        self._paths = []
+        places: list[np.ndarray] = []
+        for shard, rows in dataset.episodes.loc[episodes].groupby("shard"):
+            self._paths.append(dataset.frames_file(shard).resolve())
+            found: list[Any] = []
+            chunks_before = sum(map(len, places))
+            with h5py.File(self._paths[-1], locking=False) as file:
+                for episode in rows.index:
+                    self.first[episode] = (chunks_before + len(found)) * CHUNK_SCREENS
+                    file[str(episode)].id.chunk_iter(found.append)
+            places.append(np.array([(len(places), c.byte_offset, c.size) for c in found]))
+        self._places = np.concatenate([np.empty((0, 3), np.int64), *places])
+        self._reader: _Reader | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_reader": None}
+
+    def stacks(self, numbers: np.ndarray) -> Tensor:
+        """int [B, history, 1 or 2] -> uint8 [B, history, 84, 84], pooling the last axis."""
+        pictures = self._read(np.moveaxis(numbers, -1, 0).ravel())
+        pictures = pictures.reshape(numbers.shape[-1], *numbers.shape[:-1], *SCREEN_SHAPE)
+        return torch.from_numpy(np.maximum(*pictures) if len(pictures) == 2 else pictures[0])
+
+    def _read(self, numbers: np.ndarray) -> np.ndarray:
+        if self._reader is None or self._reader.process != os.getpid():
+            self._reader = _Reader(self._paths, self._places, self.cache_mb)
+        return self._reader.read(numbers)
+
+
+class _Reader:
+    """One process's open files and cache."""
+
+    def __init__(self, paths: list[Any], places: np.ndarray, cache_mb: float) -> None:
+        self.process = os.getpid()
+        self.paths, self.places = paths, places
+        self.files: dict[int, BinaryIO] = {}
+        self.unpacker = zstandard.ZstdDecompressor()
+        slots = min(len(places), int(cache_mb * 2**20 // CHUNK_BYTES))
+        self.cache = np.empty((slots, *CHUNK_SHAPE), np.uint8)  # pages count only once touched
+        self.cached = np.zeros(len(places), bool)
+
+    def __del__(self) -> None:
+        for file in self.files.values():
+            file.close()
+
+    def read(self, numbers: np.ndarray) -> np.ndarray:
+        chunks, offsets = np.divmod(numbers, CHUNK_SCREENS)
+        hit = chunks < len(self.cache)
+        for chunk in set(chunks[hit & ~self.cached[chunks]].tolist()):
+            self.cache[chunk], self.cached[chunk] = self.chunk(chunk), True
+        if hit.all():
+            return self.cache.reshape(-1, *SCREEN_SHAPE).take(numbers, axis=0)
+        pictures = np.empty((len(numbers), *SCREEN_SHAPE), np.uint8)
+        order, held = np.argsort(chunks), -1
+        for place, chunk, offset in np.stack([order, chunks[order], offsets[order]], 1).tolist():
+            if chunk != held:
+                pixels = self.cache[chunk] if chunk < len(self.cache) else self.chunk(chunk)
+                held = chunk
+            pictures[place] = pixels[offset]
+        return pictures
+
+    def chunk(self, number: int) -> np.ndarray:
+        shard, start, size = self.places[number].tolist()
+        if shard not in self.files:
+            if len(self.files) == OPEN_FILES:
+                self.files.popitem()[1].close()
+            self.files[shard] = self.paths[shard].open("rb", buffering=0)
+        self.files[shard].seek(start)
+        return unpack_chunk(self.files[shard].read(size), self.unpacker)

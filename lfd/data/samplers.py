@@ -1,0 +1,150 @@
+"""Endless streams of index batches, for `DataLoader(batch_sampler=...)`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from lfd.data.sum_tree import SumTree
+from lfd.errors import LfdError
+from lfd.settings import check_value
+
+
+class BatchSampler:
+    """What the training loop asks of every sampler."""
+
+    def __init__(self, size: int, batch_size: int, seed: int = 0) -> None:
+        if size < 1:
+            raise LfdError("a sampler needs at least one item; check that the data is not empty")
+        check_value("batch_size", batch_size, 1)
+        self._size, self._batch_size, self._seed = size, batch_size, seed
+        self._random = np.random.default_rng(seed)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        while True:
+            yield self.draw().tolist()
+
+    def draw(self) -> np.ndarray:
+        """The next batch of indices."""
+        raise NotImplementedError
+
+    def weights(self, indices: ArrayLike) -> torch.Tensor:
+        """What to multiply each sample's loss by."""
+        return torch.ones(len(_array(indices)))
+
+    def anneal(self, progress: float) -> None:
+        """Follow the share of the training budget that is spent, from 0 to 1."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that `load_state_dict` needs to go on with the same draws."""
+        return {"random": self._random.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._random.bit_generator.state = state["random"]
+
+
+class UniformBatchSampler(BatchSampler):
+    """Reshuffled passes without replacement."""
+
+    def __init__(self, size: int, batch_size: int, seed: int = 0) -> None:
+        super().__init__(size, batch_size, seed)
+        self.load_state_dict({"drawn": 0})
+
+    def draw(self) -> np.ndarray:
+        batch = np.empty(0, np.int64)
+        while missing := self._batch_size - len(batch):
+            number, start = divmod(self._drawn, self._size)
+            if number != self._pass:
+                self._order = np.random.default_rng([self._seed, number]).permutation(self._size)
+                self._pass: int = number
+            batch = np.append(batch, self._order[start : start + missing])
+            self._drawn += min(missing, self._size - start)
+        return batch
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"drawn": self._drawn}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._drawn: int = state["drawn"]
+        self._pass = -1
+
+
+class WeightedBatchSampler(BatchSampler):
+    """Draws with replacement, each index in proportion to its weight."""
+
+    def __init__(self, weights: ArrayLike, batch_size: int, seed: int = 0) -> None:
+        values = _checked("weight", weights)
+        super().__init__(len(values), batch_size, seed)
+        if not values.any():
+            raise LfdError("every sampler weight is 0; give some sample a positive weight")
+        self._tree = SumTree(values / values.max())
+
+    def draw(self) -> np.ndarray:
+        return self._tree.find(self._random.random(self._batch_size))
+
+
+class PrioritizedBatchSampler(BatchSampler):
+    """Draws i in proportion to priority_i ** alpha (Schaul et al. 2016, eq. 1 and sec. 3.4).
+
+    All priorities start at 1. A batch takes one index from each equal slice of the total.
+    """
+
+    def __init__(
+        self, size: int, batch_size: int, alpha: float = 0.6, beta: float = 0.4, seed: int = 0
+    ) -> None:
+        super().__init__(size, batch_size, seed)
+        check_value("alpha", alpha, 0)
+        check_value("beta", beta, 0, 1)
+        self._alpha, self._first_beta, self._beta = alpha, beta, beta
+        self._tree = SumTree(np.ones(size))
+
+    def draw(self) -> np.ndarray:
+        slices = np.arange(self._batch_size) + self._random.random(self._batch_size)
+        try:
+            return self._tree.find(slices / self._batch_size)
+        except IndexError:
+            raise LfdError("every priority is 0; add a small constant to each") from None
+
+    def update(self, indices: ArrayLike, priorities: ArrayLike) -> None:
+        """Set priorities, such as |TD error| + 1e-6. One of 0 is never drawn again."""
+        places, values = _array(indices), _checked("priority", priorities)
+        if places.shape != values.shape:
+            raise LfdError(f"got {places.size} indices but {values.size} priorities; match them")
+        if len(places):
+            self._tree.set(places % self._size if places.min() < 0 else places, self._mass(values))
+
+    def weights(self, indices: ArrayLike) -> torch.Tensor:
+        """Importance weights (N P(i)) ** -beta, over the largest among `indices`."""
+        # An index drawn ahead of an update may have lost its priority since.
+        mass = np.maximum(self._tree.leaves[_array(indices)], 1e-300)
+        return torch.from_numpy(((mass.min() / mass) ** self._beta).astype(np.float32))
+
+    def anneal(self, progress: float) -> None:
+        """Raise beta linearly from its first value, at 0, to 1, at 1."""
+        self._beta = self._first_beta + (1 - self._first_beta) * min(progress, 1.0)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "beta": self._beta, "mass": torch.tensor(self._tree.leaves)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._beta, self._tree = state["beta"], SumTree(_array(state["mass"]))
+
+    def _mass(self, priorities: np.ndarray) -> np.ndarray:
+        return priorities**self._alpha if self._alpha else np.sign(priorities)
+
+
+def _array(values: ArrayLike) -> np.ndarray:
+    return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
+
+
+def _checked(kind: str, values: ArrayLike) -> np.ndarray:
+    array = _array(values).astype(np.float64, copy=False)
+    if array.ndim != 1:
+        raise LfdError(f"got {kind} values of shape {array.shape}; give one number for each item")
+    if not (good := (array >= 0) & (array < np.inf)).all():
+        place = good.argmin()
+        raise LfdError(f"{kind} {place} is {array[place]}; use finite numbers, 0 or more")
+    return array

@@ -1,0 +1,108 @@
+"""Everything about the steps but their pictures, in flat arrays of about 25 bytes a row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from lfd.atari.actions import fold_table
+from lfd.data.config import DataConfig
+from lfd.data.labels import delayed, latest, relabel
+from lfd.data.returns import discounted, step_rewards, transformed
+from lfd.episode import LOST
+from lfd.errors import LfdError
+from lfd.store.dataset import Dataset
+from lfd.store.splits import Span
+
+SEGMENT = np.dtype(
+    [
+        *((name, np.int64) for name in ("episode", "origin", "first", "last", "end", "stride")),
+        *((name, np.bool_) for name in ("terminal", "finished", "pooled")),
+        ("score", np.float64),
+    ]
+)
+"""Rows up to `end`, through which returns flow. Of its span, `first` and `last` are the outer
+rows, `origin` is where the episode's step 0 would lie, and `finished` says that the game ends."""
+
+
+class StepTable:
+    def __init__(
+        self,
+        dataset: Dataset,
+        spans: Sequence[Span],
+        config: DataConfig,
+        allowed: Sequence[int],
+        frame_skip: int,
+        score_scale: float,
+    ) -> None:
+        self.config, self.frame_skip, self.score_scale = config, frame_skip, score_scale
+        size = sum(span.stop - span.start for span in spans)
+        self.actions, self.labels = np.zeros(size, np.int8), np.zeros(size, np.int8)
+        self.returns: dict[str, np.ndarray] = {
+            # Doubles, since an n-step reward is the difference of two of these.
+            "discounted": np.zeros(size, np.float64),
+            "short": np.zeros(size, np.float32),
+            "final": np.zeros(size, np.float32),
+        }
+        self._usable = np.zeros(size, bool)
+        self._fold = fold_table(allowed)
+        only_agents = (dataset.episodes["agent_frames"] == dataset.episodes["frames"]).all()
+        self._agent_steps = config.agent_steps or bool(only_agents)
+        episodes = dataset.episodes.to_dict("records")
+        segments, first = [], 0
+        for span in spans:
+            steps = dataset.steps(span.episode)
+            if config.life_terminal and steps["lives"].isna().all():
+                raise LfdError(
+                    f"{dataset.path}: episode {span.episode} does not record lives; "
+                    "use --no-life-terminal"
+                )
+            segments += self._fill(first, span, episodes[span.episode], steps)
+            first += span.stop - span.start
+        self.segments = np.array(segments, SEGMENT)
+        self._ends = self.segments["end"].copy()
+        self.rows: np.ndarray = np.flatnonzero(self._usable).astype(
+            np.int32 if size < 2**31 else np.int64
+        )
+        """The rows that are samples."""
+
+    def segments_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.segments[np.searchsorted(self._ends, rows, side="right")]
+
+    def _fill(self, first: int, span: Span, episode: dict, steps: pd.DataFrame) -> list[tuple]:
+        config, row_frames = self.config, episode["frame_skip"]
+        stride, stop = self.frame_skip // row_frames, span.stop
+        finished = episode["terminated"] and stop == episode["steps"]
+        if stop == episode["steps"] and not finished and not episode["final_screen"]:
+            stop -= 1  # there is no picture to bootstrap from
+        if stop == span.start:
+            return []
+        life_lost = (steps["lives"].diff() < 0).to_numpy()[span.start : stop]
+        steps = steps.iloc[span.start : stop]
+        here = slice(first, first + len(steps))
+
+        keys = steps["action"].fillna(LOST).to_numpy(np.int8)
+        keys = delayed(keys, round(config.action_delay / row_frames))
+        by_agent = (steps["actor"] == "agent").to_numpy()
+        self._usable[here] = (keys != LOST) & (self._agent_steps | ~by_agent)
+        self.actions[here] = self._fold[np.maximum(keys[latest(keys != LOST)], 0)]
+        self.labels[here] = relabel(self.actions[here], config.label, row_frames)
+
+        rewards = steps["reward"].to_numpy(np.float64)
+        self.returns["final"][here] = rewards[::-1].cumsum()[::-1] / self.score_scale
+        terminals = life_lost & config.life_terminal
+        terminals[-1] |= finished
+        ends = [*(np.flatnonzero(terminals[:-1]) + 1), len(steps)]
+        for start, end in zip([0, *ends], ends, strict=False):
+            self._fill_returns(first + start, rewards[start:end], stride, terminals[end - 1])
+        shape = (span.episode, first - span.start, first, here.stop - 1)
+        facts = (finished, episode["pooling"] != "none", episode["score"])
+        return [(*shape, first + end, stride, terminals[end - 1], *facts) for end in ends]
+
+    def _fill_returns(self, first: int, rewards: np.ndarray, stride: int, terminal: bool) -> None:
+        config, here = self.config, slice(first, first + len(rewards))
+        raw = step_rewards(rewards, stride)
+        shaped = transformed(raw, config.reward, self.score_scale)
+        shaped[-stride:] += config.terminal_bonus * terminal
+        self.returns["discounted"][here] = discounted(shaped, stride, config.discount)
+        self.returns["short"][here] = discounted(raw / self.score_scale, stride, config.discount)

@@ -1,0 +1,194 @@
+"""A dataset's steps as a torch Dataset that gathers whole batches."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lfd.atari.actions import AXES
+from lfd.atari.emulator import allowed_actions
+from lfd.batch import Ahead, Batch, DataStats, Needs
+from lfd.data.config import DataConfig
+from lfd.data.frames import Frames
+from lfd.data.table import StepTable
+from lfd.errors import unknown
+from lfd.settings import build, check_names, check_value
+from lfd.store import splits
+from lfd.store.dataset import Dataset
+
+
+class Transitions(torch.utils.data.Dataset[Batch]):
+    """One sample for each stored step whose action is known.
+
+    Args:
+        dataset: The dataset's folder.
+        split: `train` and `validation` are divided by episode, as `fold` says.
+        n_step: How far `batch.ahead[0]` looks; 0 leaves it out.
+        settings: The data settings of `lfd train`, such as `frame_skip` or `discount`.
+    """
+
+    def __init__(
+        self,
+        dataset: str | Path | Dataset,
+        split: Literal["all", "train", "validation"] = "all",
+        *,
+        n_step: int = 1,
+        **settings: Any,
+    ) -> None:
+        check_names(settings, DataConfig)
+        check_value("n_step", n_step, 0)
+        source = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+        self._config = config = build(DataConfig, settings)
+        self._needs = Needs(n_steps=(n_step,) if n_step else ())
+        self._game, episodes = source.game, source.episodes
+        self._frame_skip, self._pooling = config.rate(episodes, source.path)
+        self.actions = allowed_actions(source.game)
+        """The full-set id of each action number in a batch."""
+
+        spans = splits.part(episodes, split, config.fold)
+        learnt = splits.part(episodes, "train", config.fold) if split == "validation" else spans
+        learnt = splits.best(episodes, learnt, config.top_percent)
+        spans = spans if split == "validation" else learnt
+        self._mean_score = float(episodes["score"][[span.episode for span in learnt]].mean())
+        scale = max(1.0, abs(self._mean_score))
+        self._table = StepTable(source, spans, config, self.actions, self._frame_skip, scale)
+        self._frames = Frames(source, [span.episode for span in spans], config.cache_mb)
+        self._first_picture = np.array([self._frames.first.get(e, 0) for e in episodes.index])
+
+    def __len__(self) -> int:
+        return len(self._table.rows)
+
+    def __getitem__(self, index: int) -> Batch:
+        """A batch of one."""
+        return self.__getitems__([index])
+
+    def __getitems__(self, indices: Sequence[int] | np.ndarray) -> Batch:
+        return self.gather(indices, self._needs)
+
+    def gather(self, indices: Sequence[int] | np.ndarray, needs: Needs) -> Batch:
+        """The batch of these samples, with the parts that `needs` asks for."""
+        table, indices = self._table, np.array(indices, np.int64)
+        rows = table.rows[indices].astype(np.int64)
+        segments = table.segments_of(rows)
+        future = rows[:, None] + np.arange(needs.future_actions) * segments["stride"][:, None]
+        return Batch(
+            indices=_longs(indices),
+            observations=self._observations(rows, segments),
+            actions=_longs(table.actions[rows]),
+            labels=_longs(table.labels[rows]),
+            returns={kind: _floats(values[rows]) for kind, values in table.returns.items()},
+            known={k: torch.tensor(known) for k, known in self._known(rows, segments).items()},
+            expert_weights=_floats(np.maximum(segments["score"] / table.score_scale, 0)),
+            past_actions=self._past_actions(rows, segments, needs.past_actions),
+            future_actions=_longs(table.actions[np.minimum(future, segments["last"][:, None])]),
+            ahead=tuple(self._ahead(rows, segments, n, needs) for n in needs.n_steps),
+        )
+
+    def column(
+        self, name: Literal["episode", "step", "action", "label", "score", "return"]
+    ) -> np.ndarray:
+        """One value for each sample, to make sampler weights from."""
+        table = self._table
+        by_row: dict[str, np.ndarray] = {"action": table.actions, "label": table.labels}
+        by_row["return"] = table.returns["discounted"]
+        if name in by_row:
+            return by_row[name][table.rows]
+        if name not in ("episode", "step", "score"):
+            raise unknown("column", name, ["episode", "step", "score", *by_row])
+        counts = np.diff(np.searchsorted(table.rows, table.segments["end"]), prepend=0)
+        if name == "step":
+            return table.rows - np.repeat(table.segments["origin"], counts)
+        return np.repeat(table.segments[name], counts)
+
+    def stats(self) -> DataStats:
+        """What an agent is built from."""
+        ranges = dict.fromkeys(self._table.returns, (np.inf, -np.inf))
+        moments = np.zeros(3)
+        for kind, values in self._known_returns():
+            ranges[kind] = (
+                values.min(initial=ranges[kind][0]),
+                values.max(initial=ranges[kind][1]),
+            )
+            if kind == "discounted":
+                moments += len(values), values.sum(), np.square(values).sum()
+        _, mean, mean_square = moments / max(1, moments[0])
+
+        def shares(column: np.ndarray) -> tuple[float, ...]:
+            return tuple((np.bincount(column, minlength=len(self.actions)) / len(self)).tolist())
+
+        return DataStats(
+            game=self._game,
+            actions=self.actions,
+            action_axes=tuple(AXES[action] for action in self.actions),
+            action_frequencies=shares(self.column("action")),
+            label_frequencies=shares(self.column("label")),
+            mean_score=self._mean_score,
+            return_ranges={
+                kind: (float(low), float(high)) if low <= high else (0.0, 0.0)
+                for kind, (low, high) in ranges.items()
+            },
+            return_variance=max(0.0, float(mean_square - mean**2)),
+            frame_skip=self._frame_skip,
+            history=self._config.history,
+            pooling=self._pooling,
+        )
+
+    def _known_returns(self) -> Iterator[tuple[str, np.ndarray]]:
+        for start in range(0, len(self), 2**16):  # in pieces, to keep memory flat
+            rows = self._table.rows[start : start + 2**16]
+            for kind, known in self._known(rows, self._table.segments_of(rows)).items():
+                yield kind, self._table.returns[kind][rows[known]]
+
+    def _known(self, rows: np.ndarray, segments: np.ndarray) -> dict[str, np.ndarray]:
+        # After 3 / (1 - γ) steps, what a cut recording hides weighs less than 5%.
+        steps_left = (segments["end"] - rows) / segments["stride"]
+        far = segments["terminal"] | (steps_left * (1 - self._config.discount) > 3)
+        return {"discounted": far, "short": far, "final": segments["finished"]}
+
+    def _observations(self, rows: np.ndarray, segments: np.ndarray) -> Tensor:
+        back = np.arange(self._config.history)[::-1] * segments["stride"][:, None]
+        steps = ((rows - segments["origin"])[:, None] - back)[..., None]
+        if self._pooling == "max" and not segments["pooled"].all():
+            steps = steps - np.array([0, 1]) * ~segments["pooled"][:, None, None]
+        first = self._first_picture[segments["episode"]]
+        return self._frames.stacks(first[:, None, None] + np.maximum(steps, 0))
+
+    def _past_actions(self, rows: np.ndarray, segments: np.ndarray, count: int) -> Tensor:
+        past = rows[:, None] - np.arange(count, 0, -1) * segments["stride"][:, None]
+        inside = past >= segments["first"][:, None]
+        return _longs(self._table.actions[past * inside] * inside)
+
+    def _ahead(self, rows: np.ndarray, segments: np.ndarray, n: int, needs: Needs) -> Ahead:
+        returns, end, stride = (
+            self._table.returns["discounted"],
+            segments["end"],
+            segments["stride"],
+        )
+        steps = np.minimum(n, -((rows - end) // stride))
+        later = np.minimum(rows + steps * stride, end)
+        stored = np.minimum(later, segments["last"])
+        discounts = float(self._config.discount) ** steps
+        rewards = returns[rows] - discounts * returns[stored] * (later < end)
+        return Ahead(
+            rewards=_floats(rewards.round(10)),
+            discounts=_floats(discounts * ~((later == end) & segments["terminal"])),
+            observations=self._observations(later, segments),
+            actions=_longs(self._table.actions[stored]),
+            past_actions=self._past_actions(later, segments, needs.past_actions),
+        )
+
+
+def collate(batch: Any) -> Batch:
+    """The `collate_fn` for `Transitions`, which has already gathered the whole batch."""
+    return batch
+
+
+def _longs(values: np.ndarray) -> Tensor:
+    return torch.from_numpy(values.astype(np.int64))
+
+
+def _floats(values: np.ndarray) -> Tensor:
+    return torch.from_numpy(values.astype(np.float32))
