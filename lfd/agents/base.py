@@ -1,0 +1,130 @@
+"""The contract between an agent and the rest of lfd."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from torch import Tensor, nn
+from torch.nn.functional import one_hot
+
+from lfd.batch import Batch, DataStats, Needs, ReturnKind
+from lfd.nets.encoders import Encoder, Norm
+from lfd.settings import check_range
+
+Player = Callable[[Tensor, Tensor], Tensor]
+"""(observations, past actions) -> probabilities [B, choices]. The evaluator makes every draw."""
+
+
+@dataclass(frozen=True)
+class AgentConfig:
+    """Settings that every agent has."""
+
+    encoder: Literal["nature", "impala", "tiny"] = "nature"
+    """The convolutional network."""
+    norm: Norm = "none"
+    """Normalisation inside the encoder."""
+    frame_differences: bool = False
+    """Show older pictures as differences from the newest, so that motion stands out."""
+    temperature: float = 1.0
+    """Of the players that sample; lower is closer to the likeliest action."""
+    epsilon: float = 0.01
+    """How often greedy players act at random."""
+
+    def __post_init__(self) -> None:
+        check_range(self, "temperature", 1e-3)
+        check_range(self, "epsilon", 0, 1)
+
+
+@dataclass(frozen=True)
+class LossOutput:
+    per_sample: Tensor
+    """[B]. The loop applies importance weights, and averages."""
+    priorities: Tensor | None = None
+    """[B], such as TD errors. By default the prioritized sampler uses `per_sample`."""
+    predictions: Tensor | None = None
+    """[B]: the action that the agent would expect of the demonstrator, for accuracy."""
+    metrics: Mapping[str, Tensor] = field(default_factory=dict)
+    """Scalars or [B]; their means are logged."""
+
+
+@dataclass(frozen=True)
+class Value:
+    """A prediction of a return, which held-out episodes can judge."""
+
+    mean: Tensor
+    """[B]."""
+    kind: ReturnKind = "discounted"
+    atoms: Tensor | None = None
+    """[N], rising, where the whole distribution is predicted."""
+    probabilities: Tensor | None = None
+    """[B, N]."""
+
+
+class Agent(nn.Module):
+    """Networks, a loss and players. Keep all state in parameters and buffers: those are saved."""
+
+    Config: ClassVar[type[AgentConfig]] = AgentConfig
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """This agent's own defaults for any of the shared settings."""
+
+    def __init__(self, config: AgentConfig, stats: DataStats) -> None:
+        super().__init__()
+        self.config, self.stats = config, stats
+
+    def loss(self, batch: Batch, progress: float) -> LossOutput:
+        """`progress` runs from 0 to 1 over the budget, be it steps or minutes."""
+        raise NotImplementedError
+
+    def players(self) -> Mapping[str, Player]:
+        """The first is the default."""
+        raise NotImplementedError
+
+    def needs(self, progress: float) -> Needs:
+        return Needs()
+
+    def after_update(self, step: int, progress: float) -> None:
+        """Copy targets and change phases. `step` and `progress` include the update just made."""
+
+    def parameter_groups(self) -> Sequence[tuple[Iterable[nn.Parameter], float]]:
+        """Parameters, each group with its multiple of the learning rate."""
+        return [(self.parameters(), 1.0)]
+
+    def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
+        """The agent's estimates of these states' returns. The first is the one to show."""
+        return {}
+
+    def expand(self, choice: int, past_actions: Sequence[int]) -> Sequence[int]:
+        """The actions, a step each, that a player's choice stands for."""
+        return [choice]
+
+    def forward(self, batch: Batch, progress: float) -> LossOutput:
+        # DistributedDataParallel synchronises only what goes through here.
+        return self.loss(batch, progress)
+
+    def make_encoder(
+        self, features: int = 512, input_dropout: float = 0.0, dropout: float = 0.0
+    ) -> Encoder:
+        """A new encoder, as the settings describe it."""
+        return Encoder(
+            self.config.encoder,
+            self.stats.history,
+            features,
+            norm=self.config.norm,
+            differences=self.config.frame_differences,
+            input_dropout=input_dropout,
+            dropout=dropout,
+        )
+
+    def sampling(self, logits: Player) -> Player:
+        """A player that samples the softmax of `logits(observations, past_actions)`."""
+        return lambda *state: (logits(*state) / self.config.temperature).softmax(-1)
+
+    def greedy(self, scores: Player) -> Player:
+        """An ε-greedy player of `scores(observations, past_actions)`; -inf forbids a choice."""
+
+        def player(observations: Tensor, past_actions: Tensor) -> Tensor:
+            values, epsilon = scores(observations, past_actions), self.config.epsilon
+            best, allowed = one_hot(values.argmax(-1), values.shape[-1]), values > -float("inf")
+            return (1 - epsilon) * best + epsilon * allowed / allowed.sum(-1, keepdim=True)
+
+        return player

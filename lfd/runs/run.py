@@ -1,0 +1,99 @@
+"""A run's folder, format version 1. It holds all that is needed to play, and can be moved."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lfd.agents import agent_class
+from lfd.agents.base import Agent
+from lfd.batch import DataStats
+from lfd.errors import LfdError, log, reading
+from lfd.files import json_checksum, read_record, write_record
+from lfd.runs.tensors import load_state
+from lfd.settings import build
+
+FORMAT_VERSION = 1
+CONFIG = "config.json"
+MODEL = "model.safetensors"
+TAPE = "tape.safetensors"
+METRICS = "metrics.jsonl"
+CHECKPOINT = "checkpoint/state.safetensors"
+EVALUATIONS = "evaluations"
+TENSORBOARD = "tensorboard"
+
+
+def write_config(folder: Path, config: dict[str, Any]) -> None:
+    write_record(folder / CONFIG, "run", FORMAT_VERSION, config)
+
+
+class Run:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        if not (self.path / CONFIG).is_file():
+            cause = f"not a run (no {CONFIG})" if self.path.exists() else "no such run"
+            raise LfdError(f"{self.path}: {cause}; check the path, or make one with lfd train")
+        self.config = read_record(self.path / CONFIG, "run", FORMAT_VERSION)
+        self.settings: dict[str, Any] = self.config["settings"]
+        self.stats = DataStats(**_tupled(self.config["stats"]))
+
+    def agent_class(self, own: type[Agent] | None = None) -> type[Agent]:
+        """A user's own class must be passed in: a name in a file is never imported."""
+        name = self.config["agent"]
+        if not self.config["own_agent"]:
+            return agent_class(name)
+        if own is None or own.__name__ != name:
+            raise LfdError(
+                f"{self.path}: was trained with your own class {name}; "
+                f"open it from Python, and pass agent={name}"
+            )
+        return own
+
+    def agent(self, own: type[Agent] | None = None) -> Agent:
+        """The trained agent, on the CPU and ready to play."""
+        kind = self.agent_class(own)
+        agent = kind(build(kind.Config, self.settings), self.stats)
+        weights = load_state(self.path / MODEL)
+        with reading(self.path / MODEL, "open it with the agent that was trained"):
+            agent.load_state_dict(weights)
+        return agent.eval().requires_grad_(False)
+
+    def tape(self) -> np.ndarray:
+        """The best training demonstration's keys: a full-set id for each frame."""
+        return load_state(self.path / TAPE)["keys"].numpy()
+
+    def metrics(self) -> list[dict[str, Any]]:
+        with reading(self.path / METRICS):
+            # What follows the last line break is a line that a killed run did not finish.
+            return [json.loads(line) for line in (self.path / METRICS).read_text().split("\n")[:-1]]
+
+    def save_evaluation(self, result: dict[str, Any]) -> None:
+        """It replaces an earlier one of the same player and protocol."""
+        protocol = result["protocol"]
+        player = re.sub(r"\W", "_", result["player"])
+        name = f"{player}-{protocol['starts']}-{json_checksum(protocol)[:8]}.json"
+        try:
+            write_record(self.path / EVALUATIONS / name, "evaluation", FORMAT_VERSION, result)
+        except OSError as error:  # a run may be read-only
+            log.warning("%s: the evaluation was not saved (%s)", self.path, error.strerror)
+
+    def evaluations(self) -> list[dict[str, Any]]:
+        """The saved evaluations, the oldest first."""
+        files = sorted((self.path / EVALUATIONS).glob("*.json"), key=lambda f: f.stat().st_mtime_ns)
+        return [read_record(file, "evaluation", FORMAT_VERSION) for file in files]
+
+    def verify(self) -> int:
+        """Check every file, and count them. A run may do without its checkpoint."""
+        states = [MODEL, TAPE, *([CHECKPOINT] if (self.path / CHECKPOINT).parent.exists() else [])]
+        for name in states:
+            load_state(self.path / name)
+        self.metrics()
+        return 2 + len(states) + len(self.evaluations())
+
+
+def _tupled(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _tupled(item) for key, item in value.items()}
+    return tuple(map(_tupled, value)) if isinstance(value, list) else value

@@ -1,0 +1,111 @@
+"""The loop's settings, and how all of a run's settings are gathered."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from importlib.util import find_spec
+from typing import Any, Literal
+
+import torch
+
+from lfd.agents.base import Agent, AgentConfig
+from lfd.data.config import DataConfig
+from lfd.errors import LfdError
+from lfd.settings import build, check_names, check_range
+
+DEFAULT_MINUTES = 5.0
+LOOKAHEAD = 16
+"""How many steps ahead batches are drawn, whatever the number of workers."""
+FREE_ON_RESUME = {"steps", "minutes", "device", "workers", "threads", "cache_mb", "tensorboard"}
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    """The budget, the optimiser and the sampler."""
+
+    steps: int | None = None
+    """The budget in gradient steps."""
+    minutes: float | None = None
+    """The budget by the wall clock; 5 if neither is given."""
+    seed: int = 0
+    """Of the weights, the sampler and the augmentation."""
+    batch_size: int = 32
+    """Samples in a step."""
+    learning_rate: float = 2.5e-4
+    """Adam's."""
+    schedule: Literal["constant", "cosine"] = "constant"
+    """Of the learning rate. `cosine` warms up over 5% of the budget, then falls to 0."""
+    weight_decay: float = 0.0
+    """Decoupled, as in AdamW."""
+    random_shift: int = 0
+    """Move each observation by up to this many pixels."""
+    sampler: Literal["uniform", "weighted", "prioritized"] = "uniform"
+    """How batches are drawn."""
+    weigh_by: tuple[str, ...] = ("actions",)
+    """For `weighted`, any of: actions, score, return, recency, FILE:COLUMN. They multiply."""
+    priority_alpha: float = 0.6
+    """For `prioritized`: the exponent of the priorities."""
+    priority_beta: float = 0.4
+    """For `prioritized`: the first exponent of the importance weights, which rises to 1."""
+    priority_epsilon: float = 1e-6
+    """For `prioritized`: added to each priority."""
+    keep: Literal["last", "best"] = "last"
+    """The weights that play: the last, or those of the lowest held-out loss."""
+    device: str = "auto"
+    """`cpu`, `cuda`, `cuda:1`, ...; `auto` takes a GPU if there is one."""
+    workers: int = 0
+    """Processes that load batches. They change no result."""
+    threads: int | None = None
+    """Torch's CPU threads."""
+    tensorboard: bool = find_spec("tensorboard") is not None
+    """Also log to RUN/tensorboard; on where the extra is installed."""
+
+    def __post_init__(self) -> None:
+        if self.steps is not None and self.minutes is not None:
+            raise LfdError("--steps and --minutes are both given; choose one budget")
+        check_range(self, "steps", 1)
+        check_range(self, "batch_size", 1, 2**16)
+        check_range(self, "threads", 1, 1024)
+        check_range(self, "minutes", 1e-4)
+        check_range(self, "seed", 0, 2**32 - 1)
+        check_range(self, "learning_rate weight_decay priority_alpha", 0)
+        check_range(self, "priority_epsilon", 1e-12)
+        check_range(self, "priority_beta", 0, 1)
+        check_range(self, "random_shift", 0, 42)
+        check_range(self, "workers", 0, LOOKAHEAD - 1)
+
+    def torch_device(self) -> torch.device:
+        if self.device == "auto":
+            return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        try:
+            return torch.zeros(1, device=self.device).add(1).cpu().to(self.device).device
+        except (RuntimeError, AssertionError, ImportError):
+            raise LfdError(f"--device {self.device} is not available here; use cpu") from None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All of a run's settings. Flags, TOML files and `config.json` hold them side by side."""
+
+    agent: AgentConfig
+    data: DataConfig
+    training: TrainConfig
+
+    @classmethod
+    def gather(cls, agent: type[Agent], *layers: Mapping[str, Any]) -> "Settings":
+        """Shared defaults, then the agent's, then each of `layers`."""
+        merged: dict[str, Any] = {"minutes": DEFAULT_MINUTES, **agent.defaults}
+        for layer in layers:
+            check_names(layer, agent.Config, DataConfig, TrainConfig)
+            budget = {name: layer.get(name) for name in ("steps", "minutes")}
+            merged |= {name: value for name, value in layer.items() if name not in budget}
+            if any(value is not None for value in budget.values()):
+                merged |= budget
+        settings = cls(
+            build(agent.Config, merged), build(DataConfig, merged), build(TrainConfig, merged)
+        )
+        if settings.agent.norm == "batch" and settings.training.batch_size < 2:
+            raise LfdError("--norm batch needs a --batch-size of 2 or more; raise it")
+        return settings
+
+    def flat(self) -> dict[str, Any]:
+        return asdict(self.agent) | asdict(self.data) | asdict(self.training)

@@ -1,0 +1,164 @@
+"""Start a run, or go on with one."""
+
+import time
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lfd import __version__
+from lfd.agents import AGENTS, agent_class
+from lfd.agents.base import Agent
+from lfd.data.transitions import Transitions
+from lfd.errors import LfdError, import_extra, log
+from lfd.files import LOCK, PARTIAL, claim, remove
+from lfd.runs.run import CHECKPOINT, CONFIG, EVALUATIONS, MODEL, TAPE, Run, write_config
+from lfd.runs.tensors import load_state, save_state
+from lfd.settings import flag, read_toml
+from lfd.store import splits
+from lfd.store.dataset import Dataset
+from lfd.threads import torch_threads
+from lfd.training.config import FREE_ON_RESUME, Settings
+from lfd.training.loop import Trainer, seed_generators
+
+
+def train(
+    agent: str | type[Agent],
+    dataset: str | Path,
+    *,
+    out: str | Path,
+    config: str | Path | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train an agent on a dataset. Ctrl-C saves the run.
+
+    Args:
+        agent: An agent's name or, from Python, a class of your own.
+        dataset: The dataset's folder.
+        out: The run's folder.
+        config: A TOML file of settings, which flags override.
+        resume: Go on with the run in OUT, if there is one. The budget counts from its beginning.
+        overwrite: Replace the run in OUT.
+    """
+    started, out = time.monotonic(), Path(out)
+    if resume and overwrite:
+        raise LfdError("--resume and --overwrite are both given; choose one")
+    kind = agent_class(agent) if isinstance(agent, str) else agent
+    layers = [read_toml(config) if config else {}, settings]
+    source = Dataset(dataset)
+    with claim(out, CONFIG, "run"):
+        exists = (out / CONFIG).exists()
+        if exists and not (resume or overwrite):
+            raise LfdError(
+                f"{out}: holds a run; add --resume to go on, or --overwrite to replace it"
+            )
+        earlier = Run(out) if exists and resume else None
+        chosen = (
+            _resumed(earlier, kind, source, layers) if earlier else Settings.gather(kind, *layers)
+        )
+        with torch_threads(chosen.training.threads), torch.random.fork_rng(devices=[]):
+            trainer = _trainer(kind, chosen, source)
+            if earlier and ((out / CHECKPOINT).exists() or (out / MODEL).exists()):
+                trainer.load_state_dict(load_state(out / CHECKPOINT))
+            else:
+                _clear(out)
+            if trainer.progress() < 1 and (out / EVALUATIONS).exists():
+                # They are of weights that are about to change.
+                (out / EVALUATIONS).replace(out / f"{EVALUATIONS}-step-{trainer.step}")
+            _describe(out, trainer.agent, chosen, source)
+            trainer.run(out, started)
+    return {
+        "path": str(out),
+        "agent": _name(kind),
+        "game": source.game,
+        "steps": trainer.step,
+        "seconds": trainer.seconds,
+        "samples_per_second": trainer.step * chosen.training.batch_size / trainer.seconds,
+        "players": list(trainer.agent.players()),
+        "validation": {k: v for k, v in trainer.latest.items() if isinstance(v, float)},
+    }
+
+
+def _name(kind: type[Agent]) -> str:
+    """An agent's name in the table, or the class's own for a user's."""
+    home = f"{kind.__module__}:{kind.__qualname__}"
+    return next((name for name in AGENTS if AGENTS[name] == home), kind.__name__)
+
+
+def _resumed(
+    run: Run, kind: type[Agent], source: Dataset, layers: list[dict[str, Any]]
+) -> Settings:
+    """The run's own settings. Only the budget and those of the machine may change."""
+    if run.config["agent"] != _name(kind):
+        raise LfdError(f"{run.path}: is a run of {run.config['agent']}; resume it with that agent")
+    if run.config["dataset"]["fingerprint"] != source.fingerprint:
+        raise LfdError(
+            f"{run.path}: was trained on other data than {source.path} holds; "
+            f"resume with {run.config['dataset']['path']} as it was, or use --overwrite"
+        )
+    here = {name: value for name, value in run.settings.items() if name != "tensorboard"}
+    before, now = Settings.gather(kind, here).flat(), Settings.gather(kind, here, *layers)
+    for name, value in now.flat().items():
+        if value != before[name] and name not in FREE_ON_RESUME:
+            raise LfdError(
+                f"{run.path}: was trained with {flag(name)} {before[name]}, not {value}; "
+                "leave the flag out, or use --overwrite"
+            )
+    return now
+
+
+def _trainer(kind: type[Agent], settings: Settings, source: Dataset) -> Trainer:
+    training, data = settings.training, asdict(settings.data)
+    if training.tensorboard:
+        import_extra("tensorboard", "tensorboard")
+    shared_cache = {"cache_mb": settings.data.cache_mb // max(1, training.workers)}
+    samples = Transitions(source, "train", **data | shared_cache)
+    if not len(samples):
+        raise LfdError(f"{source.path}: no training step has a known action; use other recordings")
+    held_out = Transitions(source, "validation", **data | {"cache_mb": 0})
+    if not len(held_out):
+        log.warning("%s: too small to hold anything out", source.path)
+    seed_generators(torch.device("cpu"), training.seed)
+    return Trainer(kind(settings.agent, samples.stats()), training, samples, held_out)
+
+
+def _clear(out: Path) -> None:
+    """Remove an earlier run, its config first so that no part of it passes for the new one's."""
+    for path in sorted(out.iterdir(), key=lambda path: path.name != CONFIG):
+        if path.name not in (LOCK, PARTIAL):
+            remove(path)
+
+
+def _describe(out: Path, agent: Agent, settings: Settings, source: Dataset) -> None:
+    """Write what does not change as the run learns."""
+    episodes = source.episodes
+    train, validation = splits.split(episodes, settings.data.fold)
+    seen = episodes.loc[[span.episode for span in train]]
+    from_reset = seen[~seen["continued"]]
+    best = (from_reset if len(from_reset) else seen)["score"].idxmax()
+    save_state(out / TAPE, {"keys": torch.tensor(source.keys(best))})
+    libraries = ("torch", "numpy", "ale-py")
+    write_config(
+        out,
+        {
+            "agent": _name(type(agent)),
+            "own_agent": not type(agent).__module__.startswith("lfd.agents."),
+            "settings": settings.flat(),
+            "stats": asdict(agent.stats),
+            "dataset": {
+                "path": str(source.path.resolve()),
+                "fingerprint": source.fingerprint,
+                "mean_score": float(episodes["score"].mean()),
+                "clipped_rewards": bool(episodes["clipped_rewards"].any()),
+                "validation_episodes": [span.episode for span in validation],
+                # Lets any dataset supply starts that this run has not seen.
+                "training_digests": seen["digest"].str[:12].tolist(),
+            },
+            "online_frames": 0,
+            "versions": {"lfd": __version__, **{name: version(name) for name in libraries}},
+        },
+    )

@@ -1,0 +1,91 @@
+"""Judge an agent on held-out episodes, without playing."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lfd.agents.base import Agent, Value
+from lfd.data.transitions import Transitions
+from lfd.training.metrics import Averages
+
+BATCH_SIZE = 64
+LEVELS = torch.linspace(0.1, 0.9, 9)
+
+
+@torch.no_grad()
+def validate(
+    agent: Agent, data: Transitions, progress: float, samples: int, device: torch.device
+) -> dict[str, Any]:
+    """Figures on up to `samples` evenly spaced samples."""
+    indices = np.linspace(0, len(data) - 1, min(samples, len(data))).round().astype(np.int64)
+    averages, actions = Averages(), agent.stats.num_actions
+    confusion = torch.zeros(actions * actions, dtype=torch.int64)
+    judged: dict[str, list[Tensor]] = defaultdict(list)
+    agent.eval()
+    for start in range(0, len(indices), BATCH_SIZE):
+        batch = data.gather(indices[start : start + BATCH_SIZE], agent.needs(progress)).to(device)
+        output = agent.loss(batch, progress)
+        averages.add(output, batch)
+        if output.predictions is not None:
+            pairs = batch.labels * actions + output.predictions
+            confusion += pairs.cpu().bincount(minlength=len(confusion))
+        for name, value in agent.values(batch.observations, batch.past_actions).items():
+            judged[name].append(
+                _outcomes(value, batch.returns[value.kind], batch.known[value.kind])
+            )
+    agent.train()
+
+    figures: dict[str, Any] = averages.take()
+    if confusion.any():
+        figures |= action_figures(confusion.view(actions, actions))
+    for name, outcomes in judged.items():
+        figures |= {f"{name}_{key}": x for key, x in value_figures(torch.cat(outcomes)).items()}
+    return figures
+
+
+def action_figures(confusion: Tensor) -> dict[str, Any]:
+    """From counts [label, prediction]. A rate of no cases is None."""
+    hits, labels, predictions = confusion.diag(), confusion.sum(1), confusion.sum(0)
+
+    def rates(counts: Tensor, totals: Tensor) -> list[float | None]:
+        return [c / t if t else None for c, t in zip(counts.tolist(), totals.tolist(), strict=True)]
+
+    return {
+        "confusion": confusion.tolist(),
+        "label_counts": labels.tolist(),
+        "prediction_counts": predictions.tolist(),
+        "recall": rates(hits, labels),
+        "false_positive_rate": rates(predictions - hits, labels.sum() - labels),
+    }
+
+
+def _outcomes(value: Value, returns: Tensor, known: Tensor) -> Tensor:
+    """[B, 3 or 5]: known, prediction, return, and the predicted CDF on either side of its atom."""
+    columns = [known.float(), value.mean.float(), returns]
+    if value.atoms is not None and value.probabilities is not None:
+        atom = torch.bucketize(returns, value.atoms).clamp(max=len(value.atoms) - 1)[:, None]
+        above = value.probabilities.cumsum(-1).gather(1, atom)[:, 0]
+        columns += [above - value.probabilities.gather(1, atom)[:, 0], above]
+    return torch.stack(columns, dim=1).cpu()
+
+
+def value_figures(outcomes: Tensor) -> dict[str, float]:
+    """The mean prediction, and how it compares with the returns that are known.
+
+    `drift` is the mean error. `calibration_error` is the mean gap between a quantile's level and
+    the share of returns under it, an atom's mass being spread evenly (Czado et al. 2009, eq. 1).
+    """
+    figures = {"mean": outcomes[:, 1].mean()}
+    _, predicted, real, *cdf = outcomes[outcomes[:, 0] > 0].T
+    if len(real):
+        figures["drift"] = (predicted - real).mean()
+        figures["rmse"] = (predicted - real).square().mean().sqrt()
+        figures["relative_rmse"] = figures["rmse"] / real.abs().mean()
+    if len(real) and cdf:
+        below, above = cdf
+        shares = ((LEVELS[:, None] - below) / (above - below).clamp(min=1e-9)).clamp(0, 1).mean(1)
+        figures["calibration_error"] = (shares - LEVELS).abs().mean()
+    return {name: float(value) for name, value in figures.items()}
