@@ -1,0 +1,73 @@
+"""The command line. A command is a module here with `run(argv)` and `show(result)`."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from importlib import import_module
+
+from lfd import __version__
+from lfd.errors import LfdError, log, unknown
+
+COMMANDS = {
+    "demo": "the whole way on scripted play, in about two minutes",
+    "preprocess": "turn a dump of recorded play into a dataset",
+    "info": "describe a dataset",
+    "verify": "check a dataset or a run against its checksums",
+    "train": "train an agent on a dataset",
+    "evaluate": "score a run in the emulator",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine())
+    log.addHandler(handler)
+    try:
+        print(_dispatch(list(sys.argv[1:] if argv is None else argv)), flush=True)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except LfdError as error:
+        log.error("%s", error)
+        return 2
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        log.error("%s%s; mend that and run the command again", place, error.strerror or error)
+        return 2
+    except KeyboardInterrupt as interrupt:
+        log.error("%s", str(interrupt) or "interrupted")
+        return 130
+    finally:
+        log.removeHandler(handler)
+    return 0
+
+
+def _dispatch(argv: list[str]) -> str:
+    if not argv or argv[0] in ("-h", "--help"):
+        return _usage()
+    if argv[0] == "--version":
+        return f"lfd {__version__}"
+    if argv[0] not in COMMANDS:
+        raise unknown("command", argv[0], COMMANDS)
+    command = import_module(f"{__name__}.{argv[0]}")
+    if "--json" not in argv or {"-h", "--help"} & set(argv):
+        return command.show(command.run(argv[1:]))
+    with redirect_stdout(sys.stderr):  # whatever a library prints, stdout is the JSON alone
+        return json.dumps(command.run(argv[1:]))
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items())
+    return (
+        "usage: lfd COMMAND ...\n\nOffline learning from human Atari demonstrations.\n\n"
+        f"{commands}\n\nlfd COMMAND --help lists a command's options; lfd --version, the version."
+    )
+
+
+class _OneLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        # Messages quote data files, which may hold line breaks or terminal codes.
+        text = "".join(c if c.isprintable() else " " for c in record.getMessage())
+        return f"lfd: {text}"

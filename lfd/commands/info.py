@@ -1,0 +1,31 @@
+from typing import Any
+
+import lfd
+from lfd.commands.flags import parse
+from lfd.commands.text import number, table
+
+
+def run(argv: list[str]) -> dict[str, Any]:
+    return lfd.info(**parse("info", lfd.info, argv))
+
+
+def show(info: dict[str, Any]) -> str:
+    scores = info["scores"]
+    spread = (
+        f"mean {number(sum(scores) / len(scores))}, {number(min(scores))} to {number(max(scores))}"
+    )
+    rows = [
+        ("dataset", info["path"]),
+        ("game", info["game"]),
+        ("episodes", f"{info['episodes']:,}, of which {info['replayable']:,} replay exactly"),
+        ("steps", f"{info['steps']:,}, covering {info['frames']:,} frames"),
+        ("clipped return" if info["clipped_rewards"] else "score", spread),
+        (
+            "size",
+            f"{info['bytes'] / 1e6:,.1f} MB, {info['bytes'] / info['steps']:,.0f} bytes a step",
+        ),
+        *(("source", ": ".join(filter(None, (s["format"], s["credit"])))) for s in info["sources"]),
+        *(("skipped", entry["name"]) for entry in info["skipped"]),
+        ("fingerprint", info["fingerprint"][:16]),
+    ]
+    return table(rows, left=2)

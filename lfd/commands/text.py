@@ -1,0 +1,20 @@
+"""Numbers and tables for the terminal."""
+
+from collections.abc import Sequence
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}"
+
+
+def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
+    """Columns after the first `left` are aligned to the right."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(widths[place]) if place < left else cell.rjust(widths[place])
+            for place, cell in enumerate(row)
+        ).rstrip()
+        for row in cells
+    )

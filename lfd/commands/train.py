@@ -1,0 +1,44 @@
+from dataclasses import replace
+from typing import Any
+
+import lfd
+from lfd.agents import AGENTS, agent_class
+from lfd.commands.flags import parse
+from lfd.commands.text import table
+from lfd.errors import LfdError
+
+
+def run(argv: list[str]) -> dict[str, Any]:
+    agents = ", ".join(AGENTS)
+    if argv[:1] in (["-h"], ["--help"]):
+        print(f"usage: lfd train AGENT DATASET --out RUN ...\n\nAGENT is one of: {agents}.")
+        print("lfd train AGENT --help lists its settings.")
+        raise SystemExit(0)
+    if not argv or argv[0].startswith("-"):
+        raise LfdError(
+            f"name the agent first: lfd train AGENT DATASET --out RUN, with one of {agents}"
+        )
+    kind = agent_class(argv[0])
+
+    from lfd.training.config import Settings  # brings torch, which the lines above do without
+
+    defaults = Settings.gather(kind)
+    training = replace(defaults.training, minutes=None)  # or --steps would make two budgets
+    groups = {"agent": defaults.agent, "data": defaults.data, "training": training}
+    return lfd.train(argv[0], **parse(f"train {argv[0]}", lfd.train, argv[1:], groups, ["agent"]))
+
+
+def show(result: dict[str, Any]) -> str:
+    pace = f"{result['seconds']:,.0f} s, {result['samples_per_second']:,.0f} samples a second"
+    held_out = ", ".join(
+        f"{name} {value:.3g}"
+        for name, value in result["validation"].items()
+        if name in ("loss", "accuracy") or name.endswith(("_relative_rmse", "_calibration_error"))
+    )
+    rows = [
+        ("run", result["path"]),
+        ("trained", f"{result['agent']} on {result['game']}, {result['steps']:,} steps in {pace}"),
+        ("held out", held_out or "nothing"),
+        ("players", ", ".join(result["players"])),
+    ]
+    return table(rows, left=2)

@@ -1,0 +1,77 @@
+"""The rules of an evaluation. Scores compare only under equal rules."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from lfd.errors import LfdError
+from lfd.settings import check_range, check_value, flag
+
+MOST_EPISODES = 10**6
+MOST_SEED = 2**32 - 1
+MOST_NOOPS = 30
+PREFIX_FRAMES = (240, 1200)
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The rules of the evaluation. Games are whole, with all lives, and scores are raw."""
+
+    episodes: int = 30
+    """Games to play."""
+    starts: Literal["noop", "human", "open-loop", "reset"] = "noop"
+    """`noop`: 1 to 30 frames without a key. `human`: a held-out demonstration replays exactly,
+    then hands over. `open-loop`: a recording's opening keys are played blind. `reset`: nothing."""
+    prefix_frames: tuple[int, int] | None = None
+    """The shortest and longest opening, for human and open-loop starts: 240 1200 by default."""
+    prefix_fraction: tuple[float, float] | None = None
+    """The same, in shares of each demonstration's length."""
+    sticky: float = 0.25
+    """The chance, on each of the agent's frames, that the keys before stay down."""
+    max_frames: int = 108_000
+    """Cut a game short after this many of the agent's frames."""
+    stuck_frames: int = 18_000
+    """Cut a game short after this many frames without a reward."""
+    fire_on_reset: bool = False
+    """Press FIRE for the agent, for one step at the start and after each lost life."""
+    include_prefix: bool = False
+    """Count the opening's points in the score."""
+    seed: int = 0
+    """Of the starts, the sticky actions and the players' draws."""
+
+    def __post_init__(self) -> None:
+        check_range(self, "episodes", 1, MOST_EPISODES)
+        check_range(self, "seed", 0, MOST_SEED)
+        check_range(self, "sticky", 0, 1)
+        check_range(self, "max_frames stuck_frames", 1)
+        if self.prefix_frames and self.prefix_fraction:
+            raise LfdError("--prefix-frames and --prefix-fraction are both given; choose one")
+        for name, most in (("prefix_frames", 10**9), ("prefix_fraction", 1)):
+            if (bounds := getattr(self, name)) is None:
+                continue
+            if not self.has_prefix:
+                raise LfdError(f"{flag(name)} needs an opening to measure; add --starts human")
+            check_value(name, bounds[0], 0, most)
+            check_value(name, bounds[1], bounds[0], most)
+
+    @property
+    def has_prefix(self) -> bool:
+        return self.starts in ("human", "open-loop")
+
+    def prefix_bounds(self, frames: int) -> tuple[int, int]:
+        """The shortest and longest opening of a demonstration; the last frame is never played."""
+        if self.prefix_fraction:
+            low, high = (min(round(share * frames), frames - 1) for share in self.prefix_fraction)
+            return low, high
+        low, high = self.prefix_frames or PREFIX_FRAMES
+        return low, min(high, frames - 1)
+
+    def episode_seed(self, number: int) -> int:
+        return self.seed * MOST_EPISODES + number
+
+    def describe(self) -> dict[str, Any]:
+        """The rules as JSON, with the defaults spelt out."""
+        rules = asdict(self)
+        if self.has_prefix and not self.prefix_fraction:
+            rules["prefix_frames"] = self.prefix_frames or PREFIX_FRAMES
+        rules["noops"] = (1, MOST_NOOPS) if self.starts in ("noop", "open-loop") else None
+        return {name: list(x) if isinstance(x, tuple) else x for name, x in rules.items()}

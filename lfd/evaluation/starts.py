@@ -1,0 +1,76 @@
+"""How each episode opens, before the agent takes over."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lfd.atari.actions import NOOP
+from lfd.episode import RamWrite
+from lfd.errors import LfdError
+from lfd.evaluation.protocol import MOST_NOOPS, Protocol
+from lfd.store.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Start:
+    seed: int
+    keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int8))
+    """A full-set id for each frame of the opening."""
+    demonstration: int | None = None
+    ram_write: RamWrite | None = None
+    recorded_score: float | None = None
+    """What an exact opening must earn."""
+
+
+class Starts:
+    """Makes a protocol's starts. Human and open-loop ones come from `episodes` of `dataset`."""
+
+    def __init__(
+        self, protocol: Protocol, dataset: Dataset | None = None, episodes: Sequence[int] = ()
+    ) -> None:
+        self.protocol, self.dataset = protocol, dataset
+        self.demonstrations = _usable(protocol, dataset, episodes) if dataset else []
+
+    def all(self) -> list[Start]:
+        """The demonstrations take turns."""
+        return [self.make(self.protocol.episode_seed(n), n) for n in range(self.protocol.episodes)]
+
+    def make(self, seed: int, turn: int = 0) -> Start:
+        random = np.random.default_rng([seed, 0])
+        noops = np.full(random.integers(1, MOST_NOOPS + 1), NOOP, np.int8)
+        if self.dataset is None:
+            return Start(seed, noops) if self.protocol.starts == "noop" else Start(seed)
+        episode = self.demonstrations[turn % len(self.demonstrations)]
+        keys = self.dataset.keys(episode)
+        frames = random.integers(*self.protocol.prefix_bounds(len(keys)), endpoint=True)
+        if self.protocol.starts == "open-loop":
+            return Start(seed, np.append(noops, keys[:frames]), episode)
+        return exact_start(self.dataset, episode, int(frames), seed)
+
+
+def exact_start(dataset: Dataset, episode: int, frames: int, seed: int) -> Start:
+    """The state that a replayable episode reached after `frames` frames."""
+    score = float(dataset.steps(episode)["reward"].to_numpy(np.float64)[:frames].sum())
+    return Start(seed, dataset.keys(episode)[:frames], episode, dataset.ram_write(episode), score)
+
+
+def _usable(protocol: Protocol, dataset: Dataset, episodes: Sequence[int]) -> list[int]:
+    rows = dataset.episodes.loc[list(episodes)]
+    rows = rows[~rows["continued"]]
+    if rows.empty:
+        raise LfdError(
+            f"{dataset.path}: no held-out episode begins at a reset, so none gives a start; "
+            "use --starts noop, or another --dataset"
+        )
+    if protocol.starts == "human" and (rows := rows[rows["replayable"]]).empty:
+        raise LfdError(
+            f"{dataset.path}: no held-out episode replays exactly; use --starts open-loop"
+        )
+    bounds = {episode: protocol.prefix_bounds(frames) for episode, frames in rows["frames"].items()}
+    if usable := [episode for episode, (low, high) in bounds.items() if low <= high]:
+        return usable
+    raise LfdError(
+        f"{dataset.path}: its longest held-out episode has {rows['frames'].max()} frames; "
+        "lower --prefix-frames"
+    )

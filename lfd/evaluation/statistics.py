@@ -1,0 +1,29 @@
+"""Intervals for scores."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+RESAMPLES = 4000
+
+
+def mean_interval(
+    scores: Sequence[float], groups: Sequence[Hashable] | None = None
+) -> tuple[float, float]:
+    """A 95% percentile bootstrap interval of the mean.
+
+    Scores of one group, such as starts from one demonstration, are not independent: groups are
+    resampled first, and then the scores within each.
+    """
+    members: dict[Hashable, list[float]] = {}
+    for score, group in zip(scores, groups or [None] * len(scores), strict=True):
+        members.setdefault(group, []).append(score)
+    random = np.random.default_rng(0)
+    picks = random.multinomial(len(members), [1 / len(members)] * len(members), size=RESAMPLES)
+    sums, counts = np.zeros(RESAMPLES), np.zeros(RESAMPLES)
+    for times, values in zip(picks.T, members.values(), strict=True):
+        distinct, shares = np.unique(values, return_counts=True)
+        sums += random.multinomial(times * len(values), shares / len(values)) @ distinct
+        counts += times * len(values)
+    low, high = np.percentile(sums / counts, [2.5, 97.5])
+    return float(low), float(high)

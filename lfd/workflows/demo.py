@@ -1,0 +1,92 @@
+"""The whole way in about two minutes, with no download."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lfd.atari.actions import ACTION_NAMES, FIRE, NOOP
+from lfd.atari.emulator import Emulator
+from lfd.errors import LfdError
+from lfd.evaluation.evaluate import evaluate
+from lfd.files import claim, remove, write_record
+from lfd.settings import flag
+from lfd.sources.recording import RecordingWriter
+from lfd.store.preprocess import preprocess
+from lfd.training.train import train
+
+GAME = "breakout"
+EPISODES, FRAMES = 24, 1500
+RECIPE: dict[str, Any] = {
+    "steps": 3000,
+    "learning_rate": 0.001,
+    "schedule": "cosine",
+    "norm": "batch",
+    "frame_differences": True,
+    "temperature": 0.3,
+}
+RULES: dict[str, Any] = {"episodes": 12, "max_frames": 4000, "player": "all"}
+RIGHT, LEFT = ACTION_NAMES.index("RIGHT"), ACTION_NAMES.index("LEFT")
+PADDLE_X, BALL_X, BALL_Y = 72, 99, 101  # Breakout's RAM addresses
+
+
+def demo(*, out: str | Path = "lfd-demo", overwrite: bool = False) -> dict[str, Any]:
+    """Record a scripted Breakout player, then preprocess, train and evaluate. Needs no download.
+
+    Args:
+        out: The folder for the recordings, the dataset and the run.
+        overwrite: Replace an earlier demo in OUT.
+    """
+    out = Path(out)
+    dump, dataset, run = out / "scripted", out / "dataset", out / "run"
+    commands = [
+        _command("preprocess", dump, out=dataset),
+        _command("train", "bc", dataset, out=run, **RECIPE),
+        _command("evaluate", run, **RULES),
+    ]
+    with claim(out, "demo.json", "demo"):
+        if (out / "demo.json").exists() and not overwrite:
+            raise LfdError(f"{out}: holds a demo; add --overwrite to replace it")
+        for folder in (out / "demo.json", dump, dataset, run):
+            remove(folder)
+        _say(f"Recording a scripted {GAME} player into {dump}")
+        try:
+            for episode in range(EPISODES):
+                record_scripted(dump / f"{episode:02d}.lfd", episode, FRAMES)
+            _say(commands[0])
+            preprocess(dump, out=dataset)
+            _say(commands[1])
+            train("bc", dataset, out=run, **RECIPE)
+            _say(commands[2])
+            return {"commands": commands, "evaluation": evaluate(run, **RULES)}
+        finally:
+            write_record(out / "demo.json", "demo", 1, {"commands": commands})
+
+
+def record_scripted(path: Path, seed: int, frames: int) -> None:
+    """Serve, and keep the paddle under the ball, reading both from the RAM."""
+    emulator, writer = Emulator(GAME), RecordingWriter(path, GAME)
+    random, action = np.random.default_rng(seed), NOOP
+    while emulator.frame < frames and not emulator.game_over:
+        if emulator.frame % 4 == 0:
+            ram = emulator.ram()
+            gap = ram[BALL_X] - ram[PADDLE_X] - 4
+            action = RIGHT if gap > 6 else LEFT if gap < -6 else NOOP
+            action = action if ram[BALL_Y] else FIRE
+            if random.random() < 0.1:  # slips, so that the clone sees how to recover
+                action = int(random.choice([NOOP, RIGHT, LEFT]))
+        writer.write(emulator.frame, action, "scripted", emulator.act(action))
+    writer.close()
+
+
+def _command(*words: object, **options: object) -> str:
+    for name, value in options.items():
+        words += (flag(name),) if value is True else (flag(name), value)
+    return shlex.join(["lfd", *map(str, words)])
+
+
+def _say(line: str) -> None:
+    if sys.stderr.isatty():
+        print(line, file=sys.stderr)
