@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: venv demo test lint
+.PHONY: venv demo test lint peers bench
 
 venv: .venv/installed
 
@@ -9,6 +9,16 @@ venv: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+benchmarks/work/peers/installed: benchmarks/peers.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
+
+peers: benchmarks/work/peers/installed
+
+bench: venv peers
+	$(BIN)/python -m benchmarks.speed
 
 demo: venv
 	$(BIN)/lfd demo --overwrite

@@ -14,11 +14,17 @@ if TYPE_CHECKING:
     from lfd.batch import Needs as Needs
     from lfd.errors import LfdError as LfdError
     from lfd.evaluation.environment import HybridEnv as HybridEnv
-    from lfd.evaluation.evaluate import evaluate as evaluate
+    from lfd.recorder.record import record as record
+    from lfd.reporting.report import report as report
     from lfd.store.dataset import info as info
     from lfd.store.preprocess import preprocess as preprocess
     from lfd.training.train import train as train
+    from lfd.workflows.compare import compare as compare
     from lfd.workflows.demo import demo as demo
+    from lfd.workflows.evaluate import evaluate as evaluate
+    from lfd.workflows.export import export as export
+    from lfd.workflows.fetch import fetch as fetch
+    from lfd.workflows.sweep import sweep as sweep
     from lfd.workflows.verify import verify as verify
 
 __version__ = "0.1.0"
@@ -30,10 +36,16 @@ _HOMES = {
     "LfdError": "lfd.errors",
     "LossOutput": "lfd.agents.base",
     "Needs": "lfd.batch",
+    "compare": "lfd.workflows.compare",
     "demo": "lfd.workflows.demo",
-    "evaluate": "lfd.evaluation.evaluate",
+    "evaluate": "lfd.workflows.evaluate",
+    "export": "lfd.workflows.export",
+    "fetch": "lfd.workflows.fetch",
     "info": "lfd.store.dataset",
     "preprocess": "lfd.store.preprocess",
+    "record": "lfd.recorder.record",
+    "report": "lfd.reporting.report",
+    "sweep": "lfd.workflows.sweep",
     "train": "lfd.training.train",
     "verify": "lfd.workflows.verify",
 }

@@ -13,11 +13,17 @@ from lfd.errors import LfdError, log, unknown
 
 COMMANDS = {
     "demo": "the whole way on scripted play, in about two minutes",
+    "fetch": "download a public dump",
+    "record": "play a game in a window, and record it",
     "preprocess": "turn a dump of recorded play into a dataset",
     "info": "describe a dataset",
     "verify": "check a dataset or a run against its checksums",
     "train": "train an agent on a dataset",
     "evaluate": "score a run in the emulator",
+    "sweep": "train and score a grid of runs",
+    "compare": "tabulate the scores of several runs",
+    "report": "show datasets and runs in one HTML file",
+    "export": "write a dataset for Minari or d3rlpy, or a run as ONNX",
 }
 
 

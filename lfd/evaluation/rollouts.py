@@ -14,13 +14,18 @@ from lfd.threads import torch_threads
 
 
 def play_all(
-    policy: Policy, protocol: Protocol, starts: Sequence[Start], workers: int | None, label: str
+    policy: Policy,
+    protocol: Protocol,
+    starts: Sequence[Start],
+    workers: int | None,
+    label: str,
+    ray: str | None = None,
 ) -> list[dict[str, Any]]:
     """A result for each start."""
     groups = [starts[first : first + policy.width] for first in range(0, len(starts), policy.width)]
     # One thread everywhere: the number of threads can change how sums round.
     with torch_threads(1):
-        played = run_jobs(partial(play_group, policy, protocol), groups, workers, label)
+        played = run_jobs(partial(play_group, policy, protocol), groups, workers, label, ray)
         return [result for results in played for result in results]
 
 

@@ -23,6 +23,7 @@ def preprocess(
     format: str | None = None,
     game: str | None = None,
     workers: int | None = None,
+    ray: str | None = None,
     strict: bool = False,
     overwrite: bool = False,
 ) -> dict[str, Any]:
@@ -35,9 +36,12 @@ def preprocess(
         game: The game to take from a dump of several, or the game of a dump that does not name
             it. `all` writes OUT/<game> for each.
         workers: Processes; one for each core by default.
+        ray: The address of a Ray cluster to work on, whose nodes see DUMP and OUT at the same paths.
         strict: Stop at a damaged episode instead of skipping it.
         overwrite: Replace the dataset in OUT.
     """
+    if ray is not None:
+        dump, out = Path(dump).absolute(), Path(out).absolute()
     every_game = game == "all"
     options = SourceOptions(game=None if every_game or game is None else game_id(game))
     format, parts = detect(Path(dump), format, options)
@@ -61,7 +65,7 @@ def preprocess(
             for part in games[name]
         ]
         try:
-            episodes, skipped = _stage(jobs, workers, strict)
+            episodes, skipped = _stage(jobs, workers, ray, strict)
             if jobs and not any(episodes.values()):
                 raise _nothing_usable(Path(dump), skipped)
         except _BadInput:
@@ -109,12 +113,12 @@ def _by_game(
 
 
 def _stage(
-    jobs: list[Job], workers: int | None, strict: bool
+    jobs: list[Job], workers: int | None, ray: str | None, strict: bool
 ) -> tuple[dict[str, list[Staged]], dict[str, list[dict[str, str]]]]:
     """Each game's episodes, and those that were skipped."""
     episodes: dict[str, list[Staged]] = {job.game: [] for job in jobs}
     skipped: dict[str, list[dict[str, str]]] = {job.game: [] for job in jobs}
-    results = run_jobs(Job.run, jobs, workers, "preprocess")
+    results = run_jobs(Job.run, jobs, workers, "preprocess", ray)
     with closing(results):
         for job, (good, bad) in zip(jobs, results, strict=True):
             if bad and strict:

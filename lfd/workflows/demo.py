@@ -10,12 +10,12 @@ import numpy as np
 from lfd.atari.actions import ACTION_NAMES, FIRE, NOOP
 from lfd.atari.emulator import Emulator
 from lfd.errors import LfdError
-from lfd.evaluation.evaluate import evaluate
 from lfd.files import claim, remove, write_record
 from lfd.settings import flag
 from lfd.sources.recording import RecordingWriter
 from lfd.store.preprocess import preprocess
 from lfd.training.train import train
+from lfd.workflows.evaluate import evaluate
 
 GAME = "breakout"
 EPISODES, FRAMES = 24, 1500

@@ -25,6 +25,7 @@ def evaluate(
     player: str | None = None,
     dataset: str | Path | None = None,
     workers: int | None = None,
+    ray: str | None = None,
     agent: type[Agent] | None = None,
     game: str | None = None,
     **settings: Any,
@@ -37,6 +38,7 @@ def evaluate(
             `all`, for every one on the same starts.
         dataset: Where human starts come from; by default the dataset that the run was trained on.
         workers: Processes; one for each core by default. They change no score.
+        ray: The address of a Ray cluster to play on.
         agent: The class of your own that the run was trained with.
         game: The game that a function plays, if no dataset names it.
     """
@@ -72,7 +74,7 @@ def evaluate(
 
     results = {}
     for name in players:
-        episodes = play_all(subject.policies[name], protocol, starts, workers, name)
+        episodes = play_all(subject.policies[name], protocol, starts, workers, name, ray)
         results[name] = {
             **subject.facts,
             "game": subject.view.game,
