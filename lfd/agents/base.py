@@ -97,10 +97,6 @@ class Agent(nn.Module):
         """The actions, a step each, that a player's choice stands for."""
         return [choice]
 
-    def forward(self, batch: Batch, progress: float) -> LossOutput:
-        # DistributedDataParallel synchronises only what goes through here.
-        return self.loss(batch, progress)
-
     def make_encoder(
         self, features: int = 512, input_dropout: float = 0.0, dropout: float = 0.0
     ) -> Encoder:

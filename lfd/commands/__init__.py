@@ -28,11 +28,14 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    handler = logging.StreamHandler()
+    speaks = "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0"  # one for all
+    handler = logging.StreamHandler() if speaks else logging.NullHandler()
     handler.setFormatter(_OneLine())
     log.addHandler(handler)
     try:
-        print(_dispatch(list(sys.argv[1:] if argv is None else argv)), flush=True)
+        output = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        if speaks:
+            print(output, flush=True)
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except LfdError as error:

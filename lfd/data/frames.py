@@ -41,12 +41,28 @@ class Frames:
             places.append(np.array([(len(places), c.byte_offset, c.size) for c in found]))
         self._places = np.concatenate([np.empty((0, 3), np.int64), *places])
         self._reader: _Reader | None = None
+        self._on_device: Tensor | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_reader": None}
 
+    def move_to(self, device: torch.device) -> bool:
+        """Keep all the pictures on a GPU, if they fit in half its free memory."""
+        if len(self._places) * CHUNK_BYTES > torch.cuda.mem_get_info(device)[0] / 2:
+            return False
+        reader = _Reader(self._paths, self._places, cache_mb=0)
+        chunks = torch.empty(len(self._places), *CHUNK_SHAPE, dtype=torch.uint8, device=device)
+        for first in range(0, len(chunks), 256):
+            some = [reader.chunk(number) for number in range(len(chunks))[first : first + 256]]
+            chunks[first : first + 256] = torch.from_numpy(np.stack(some))
+        self._on_device = chunks.flatten(0, 1)
+        return True
+
     def stacks(self, numbers: np.ndarray) -> Tensor:
         """int [B, history, 1 or 2] -> uint8 [B, history, 84, 84], pooling the last axis."""
+        if self._on_device is not None:
+            places = torch.from_numpy(numbers).to(self._on_device.device, non_blocking=True)
+            return self._on_device[places].amax(dim=2)
         pictures = self._read(np.moveaxis(numbers, -1, 0).ravel())
         pictures = pictures.reshape(numbers.shape[-1], *numbers.shape[:-1], *SCREEN_SHAPE)
         return torch.from_numpy(np.maximum(*pictures) if len(pictures) == 2 else pictures[0])

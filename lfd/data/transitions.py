@@ -136,6 +136,10 @@ class Transitions(torch.utils.data.Dataset[Batch]):
             pooling=self._pooling,
         )
 
+    def _keep_on(self, device: torch.device) -> bool:
+        """Keep the pictures on a GPU if they fit. Observations then arrive there."""
+        return self._frames.move_to(device)
+
     def _known_returns(self) -> Iterator[tuple[str, np.ndarray]]:
         for start in range(0, len(self), 2**16):  # in pieces, to keep memory flat
             rows = self._table.rows[start : start + 2**16]

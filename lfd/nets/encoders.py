@@ -12,6 +12,9 @@ Norm = Literal["none", "batch", "layer"]
 class Encoder(nn.Module):
     """uint8 [B, history, 84, 84] -> float [B, features]."""
 
+    in_bfloat16 = False
+    """Set by training. Heads and losses stay in float32, and so does play."""
+
     def __init__(
         self,
         kind: str,
@@ -42,14 +45,24 @@ class Encoder(nn.Module):
         if self.differences:  # the newest picture, and how each older one differs from it
             x[..., :-1, :] -= x[..., -1:, :]
         x = self.input_dropout(x.flatten(3)).permute(0, 3, 1, 2)
+        if not self.in_bfloat16:
+            return self._features(x)
+        with torch.autocast(x.device.type, torch.bfloat16):
+            return self._features(x).float()
+
+    def _features(self, x: Tensor) -> Tensor:
         return self.top(self.body(x).permute(0, 2, 3, 1).flatten(1))
 
 
 def _space_to_depth(pictures: Tensor, patch: int) -> Tensor:
     """Fold square patches into channels: a strided first convolution becomes a fast plain one."""
-    side = pictures.shape[-1] // patch
-    patches = pictures.unflatten(2, (side, patch)).unflatten(4, (side, patch))
-    return patches.permute(0, 2, 4, 1, 3, 5).contiguous().flatten(4)
+    history, side = pictures.shape[1], pictures.shape[-1] // patch
+    # Moving four pixels as one integer is ten times faster, but ONNX cannot express it.
+    if patch % 4 == 0 and not torch.compiler.is_exporting():
+        pictures = pictures.contiguous().view(torch.int32)
+    patches = pictures.unflatten(2, (side, patch)).unflatten(4, (side, -1))
+    patches = patches.permute(0, 2, 4, 1, 3, 5).flatten(3).contiguous().view(torch.uint8)
+    return patches.unflatten(3, (history, -1))
 
 
 def _activation(width: int, norm: Norm, flat: bool = False) -> list[nn.Module]:

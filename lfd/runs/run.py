@@ -1,5 +1,6 @@
 """A run's folder, format version 1. It holds all that is needed to play, and can be moved."""
 
+import hashlib
 import json
 import re
 from pathlib import Path
@@ -27,6 +28,16 @@ TENSORBOARD = "tensorboard"
 
 def write_config(folder: Path, config: dict[str, Any]) -> None:
     write_record(folder / CONFIG, "run", FORMAT_VERSION, config)
+
+
+def checked_metrics(path: Path, extent: dict[str, Any]) -> bytes:
+    """The part of `metrics.jsonl` that a checkpoint vouches for."""
+    advice = "restore it, or train again"
+    with reading(path, advice):
+        content = path.read_bytes()[: extent["bytes"]]
+    if hashlib.sha256(content).hexdigest() != extent["sha256"]:
+        raise LfdError(f"{path}: damaged (its checksum differs); {advice}")
+    return content
 
 
 class Run:
@@ -65,6 +76,8 @@ class Run:
         return load_state(self.path / TAPE)["keys"].numpy()
 
     def metrics(self) -> list[dict[str, Any]]:
+        if (self.path / CHECKPOINT).parent.exists():
+            checked_metrics(self.path / METRICS, load_state(self.path / CHECKPOINT)["logged"])
         with reading(self.path / METRICS):
             # What follows the last line break is a line that a killed run did not finish.
             return [json.loads(line) for line in (self.path / METRICS).read_text().split("\n")[:-1]]
@@ -86,11 +99,10 @@ class Run:
 
     def verify(self) -> int:
         """Check every file, and count them. A run may do without its checkpoint."""
-        states = [MODEL, TAPE, *([CHECKPOINT] if (self.path / CHECKPOINT).parent.exists() else [])]
-        for name in states:
-            load_state(self.path / name)
+        load_state(self.path / MODEL)
+        self.tape()
         self.metrics()
-        return 2 + len(states) + len(self.evaluations())
+        return 4 + (self.path / CHECKPOINT).exists() + len(self.evaluations())
 
 
 def _tupled(value: Any) -> Any:

@@ -5,8 +5,6 @@ from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from typing import Any, Literal
 
-import torch
-
 from lfd.agents.base import Agent, AgentConfig
 from lfd.data.config import DataConfig
 from lfd.errors import LfdError
@@ -15,7 +13,16 @@ from lfd.settings import build, check_names, check_range
 DEFAULT_MINUTES = 5.0
 LOOKAHEAD = 16
 """How many steps ahead batches are drawn, whatever the number of workers."""
-FREE_ON_RESUME = {"steps", "minutes", "device", "workers", "threads", "cache_mb", "tensorboard"}
+FREE_ON_RESUME = {
+    "steps",
+    "minutes",
+    "device",
+    "workers",
+    "threads",
+    "precision",
+    "cache_mb",
+    "tensorboard",
+}
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,8 @@ class TrainConfig:
     """The weights that play: the last, or those of the lowest held-out loss."""
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:1`, ...; `auto` takes a GPU if there is one."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the encoders in training; `auto` takes bfloat16 where the hardware has it."""
     workers: int = 0
     """Processes that load batches. They change no result."""
     threads: int | None = None
@@ -72,14 +81,6 @@ class TrainConfig:
         check_range(self, "priority_beta", 0, 1)
         check_range(self, "random_shift", 0, 42)
         check_range(self, "workers", 0, LOOKAHEAD - 1)
-
-    def torch_device(self) -> torch.device:
-        if self.device == "auto":
-            return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        try:
-            return torch.zeros(1, device=self.device).add(1).cpu().to(self.device).device
-        except (RuntimeError, AssertionError, ImportError):
-            raise LfdError(f"--device {self.device} is not available here; use cpu") from None
 
 
 @dataclass(frozen=True)

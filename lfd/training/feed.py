@@ -47,12 +47,19 @@ class Request:
 
 
 class Feed:
-    """`plan(k)` gives the progress and the needs of the step that lies k steps ahead."""
+    """`plan(k)` gives the progress and the needs of the step that lies k steps ahead.
+
+    `share` is the part of each batch that this process reads.
+    """
 
     def __init__(
-        self, data: Transitions, config: TrainConfig, plan: Callable[[int], tuple[float, Needs]]
+        self,
+        data: Transitions,
+        config: TrainConfig,
+        plan: Callable[[int], tuple[float, Needs]],
+        share: slice,
     ) -> None:
-        self.data, self.config, self.plan = data, config, plan
+        self.data, self.config, self.plan, self.share = data, config, plan, share
         self.sampler = make_sampler(config, data)
         self.queue: deque[Request] = deque()
         self.taken = 0
@@ -60,7 +67,8 @@ class Feed:
     def batches(self, device: torch.device) -> Generator[tuple[Request, Batch], None, None]:
         """Endless. Call `done` after each."""
         self._fill()
-        workers = self.config.workers
+        on_device = device.type == "cuda" and self.data._keep_on(device)
+        workers = 0 if on_device else self.config.workers
         loader = DataLoader(
             _Gatherer(self.data),
             sampler=self._requests(),
@@ -69,7 +77,7 @@ class Feed:
             num_workers=workers,
             prefetch_factor=min(2, (LOOKAHEAD - 1) // workers) if workers else None,
             worker_init_fn=_start_worker,
-            pin_memory=device.type == "cuda",
+            pin_memory=device.type == "cuda" and not on_device,
             generator=torch.Generator(),
         )
         try:
@@ -113,7 +121,7 @@ class Feed:
     def _requests(self) -> Iterator[tuple[np.ndarray, Needs]]:
         for number in count(self.taken):
             request = self.queue[number - self.taken]
-            yield request.indices, request.needs
+            yield request.indices[self.share], request.needs
 
 
 class _Gatherer(Dataset[Batch]):

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,8 @@ from torch import Tensor
 from lfd.agents.base import LossOutput
 from lfd.batch import Batch
 from lfd.errors import import_extra
-from lfd.runs.run import METRICS, TENSORBOARD
+from lfd.files import atomic, file_checksum
+from lfd.runs.run import METRICS, TENSORBOARD, checked_metrics
 
 
 class Averages:
@@ -42,19 +42,23 @@ class Averages:
 
 
 class MetricsLog:
-    """`metrics.jsonl`, and TensorBoard if asked. What lies after `step` is dropped."""
+    """`metrics.jsonl`, and TensorBoard if asked."""
 
-    def __init__(self, folder: Path, step: int, size: int, tensorboard: bool) -> None:
-        self.path = folder / METRICS
-        self.path.touch()
-        os.truncate(self.path, min(size, self.size()))
-        self.board = None
-        if tensorboard:
+    def __init__(self, folder: Path, tensorboard: bool) -> None:
+        self.folder, self.path, self.tensorboard = folder, folder / METRICS, tensorboard
+        self.board: Any = None
+
+    def open(self, step: int, extent: dict[str, Any]) -> None:
+        """Go on from a checkpoint's `extent`, dropping what was logged after it."""
+        kept = checked_metrics(self.path, extent) if extent else b""
+        with atomic(self.path) as temporary:
+            temporary.write_bytes(kept)
+        if self.tensorboard:
             writers = import_extra("torch.utils.tensorboard", "tensorboard")
-            self.board = writers.SummaryWriter(str(folder / TENSORBOARD), purge_step=step + 1)
+            self.board = writers.SummaryWriter(str(self.folder / TENSORBOARD), purge_step=step + 1)
 
-    def size(self) -> int:
-        return self.path.stat().st_size
+    def extent(self) -> dict[str, Any]:
+        return {"bytes": self.path.stat().st_size, "sha256": file_checksum(self.path)}
 
     def write(self, step: int, seconds: float, split: str, figures: dict[str, Any]) -> None:
         scalars = {name: value for name, value in figures.items() if isinstance(value, float)}

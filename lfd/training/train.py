@@ -1,6 +1,7 @@
 """Start a run, or go on with one."""
 
 import time
+from contextlib import ExitStack
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -13,15 +14,26 @@ from lfd.agents import AGENTS, agent_class
 from lfd.agents.base import Agent
 from lfd.data.transitions import Transitions
 from lfd.errors import LfdError, import_extra, log
-from lfd.files import LOCK, PARTIAL, claim, remove
-from lfd.runs.run import CHECKPOINT, CONFIG, EVALUATIONS, MODEL, TAPE, Run, write_config
+from lfd.files import claim, remove
+from lfd.runs.run import (
+    CHECKPOINT,
+    CONFIG,
+    EVALUATIONS,
+    MODEL,
+    TAPE,
+    TENSORBOARD,
+    Run,
+    write_config,
+)
 from lfd.runs.tensors import load_state, save_state
 from lfd.settings import flag, read_toml
 from lfd.store import splits
 from lfd.store.dataset import Dataset
 from lfd.threads import torch_threads
 from lfd.training.config import FREE_ON_RESUME, Settings
-from lfd.training.loop import Trainer, seed_generators
+from lfd.training.loop import Trainer
+from lfd.training.machine import seed_generators
+from lfd.training.ranks import Ranks, join_ranks
 
 
 def train(
@@ -50,27 +62,19 @@ def train(
     kind = agent_class(agent) if isinstance(agent, str) else agent
     layers = [read_toml(config) if config else {}, settings]
     source = Dataset(dataset)
-    with claim(out, CONFIG, "run"):
-        exists = (out / CONFIG).exists()
-        if exists and not (resume or overwrite):
-            raise LfdError(
-                f"{out}: holds a run; add --resume to go on, or --overwrite to replace it"
-            )
-        earlier = Run(out) if exists and resume else None
+    with join_ranks() as ranks, ExitStack() as held:
+        ranks.by_writer(lambda: held.enter_context(claim(out, CONFIG, "run")))
+        earlier = ranks.by_writer(lambda: _earlier_run(out, resume, overwrite))
         chosen = (
             _resumed(earlier, kind, source, layers) if earlier else Settings.gather(kind, *layers)
         )
-        with torch_threads(chosen.training.threads), torch.random.fork_rng(devices=[]):
-            trainer = _trainer(kind, chosen, source)
-            if earlier and ((out / CHECKPOINT).exists() or (out / MODEL).exists()):
-                trainer.load_state_dict(load_state(out / CHECKPOINT))
-            else:
-                _clear(out)
-            if trainer.progress() < 1 and (out / EVALUATIONS).exists():
-                # They are of weights that are about to change.
-                (out / EVALUATIONS).replace(out / f"{EVALUATIONS}-step-{trainer.step}")
-            _describe(out, trainer.agent, chosen, source)
-            trainer.run(out, started)
+        held.enter_context(torch_threads(chosen.training.threads))
+        held.enter_context(torch.random.fork_rng(devices=[]))
+        trainer = _trainer(kind, chosen, source, ranks)
+        if state := ranks.by_writer(lambda: _checkpoint(out) if earlier else None):
+            trainer.load_state_dict(state)
+        ranks.by_writer(lambda: _prepare(out, trainer, chosen, source))
+        trainer.run(out, started)
     return {
         "path": str(out),
         "agent": _name(kind),
@@ -87,6 +91,24 @@ def _name(kind: type[Agent]) -> str:
     """An agent's name in the table, or the class's own for a user's."""
     home = f"{kind.__module__}:{kind.__qualname__}"
     return next((name for name in AGENTS if AGENTS[name] == home), kind.__name__)
+
+
+def _earlier_run(out: Path, resume: bool, overwrite: bool) -> Run | None:
+    """The run to go on with."""
+    if overwrite or not (out / CONFIG).exists():
+        return None
+    if not resume:
+        raise LfdError(f"{out}: holds a run; add --resume to go on, or --overwrite to replace it")
+    return Run(out)
+
+
+def _checkpoint(out: Path) -> dict[str, Any] | None:
+    """None if the run was stopped before it had saved anything."""
+    return (
+        load_state(out / CHECKPOINT)
+        if (out / CHECKPOINT).exists() or (out / MODEL).exists()
+        else None
+    )
 
 
 def _resumed(
@@ -111,7 +133,7 @@ def _resumed(
     return now
 
 
-def _trainer(kind: type[Agent], settings: Settings, source: Dataset) -> Trainer:
+def _trainer(kind: type[Agent], settings: Settings, source: Dataset, ranks: Ranks) -> Trainer:
     training, data = settings.training, asdict(settings.data)
     if training.tensorboard:
         import_extra("tensorboard", "tensorboard")
@@ -123,14 +145,23 @@ def _trainer(kind: type[Agent], settings: Settings, source: Dataset) -> Trainer:
     if not len(held_out):
         log.warning("%s: too small to hold anything out", source.path)
     seed_generators(torch.device("cpu"), training.seed)
-    return Trainer(kind(settings.agent, samples.stats()), training, samples, held_out)
+    return Trainer(kind(settings.agent, samples.stats()), training, samples, held_out, ranks)
 
 
-def _clear(out: Path) -> None:
-    """Remove an earlier run, its config first so that no part of it passes for the new one's."""
-    for path in sorted(out.iterdir(), key=lambda path: path.name != CONFIG):
-        if path.name not in (LOCK, PARTIAL):
-            remove(path)
+def _prepare(out: Path, trainer: Trainer, settings: Settings, source: Dataset) -> None:
+    """Make the folder ready. This comes last, so that bad input costs no earlier run."""
+    if trainer.step == 0:
+        # The config goes first, so that no part of an earlier run passes for the new one's.
+        for name in (CONFIG, MODEL, Path(CHECKPOINT).parent, TENSORBOARD):
+            remove(out / name)
+        for evaluations in out.glob(f"{EVALUATIONS}*"):
+            remove(evaluations)
+    elif trainer.progress() < 1 and (out / EVALUATIONS).exists():
+        # They are of weights that are about to change.
+        (out / EVALUATIONS).replace(out / f"{EVALUATIONS}-step-{trainer.step}")
+    for leftover in [*out.glob(".*.tmp"), *(out / CHECKPOINT).parent.glob(".*.tmp")]:
+        remove(leftover)
+    _describe(out, trainer.agent, settings, source)
 
 
 def _describe(out: Path, agent: Agent, settings: Settings, source: Dataset) -> None:

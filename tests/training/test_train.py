@@ -36,7 +36,7 @@ def test_ctrl_c_saves_and_resume_goes_on_exactly(scripted, tmp_path, monkeypatch
     lfd.train("bc", scripted, out=tmp_path / "whole", **settings)
 
     def interrupt(self, step, progress):
-        if step == 67:
+        if step == 66:
             os.kill(os.getpid(), signal.SIGINT)
 
     monkeypatch.setattr(Cloning, "after_update", interrupt)

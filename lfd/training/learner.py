@@ -1,0 +1,96 @@
+"""One gradient step."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lfd.agents.base import Agent, LossOutput
+from lfd.batch import Batch
+from lfd.nets.encoders import Encoder
+from lfd.training.augment import shifted
+from lfd.training.config import TrainConfig
+from lfd.training.machine import has_bfloat16, keep_freed_memory, seed_generators
+from lfd.training.ranks import Ranks
+
+WARMUP = 0.05
+
+
+class Learner:
+    """An agent and its optimiser."""
+
+    def __init__(
+        self, agent: Agent, config: TrainConfig, device: torch.device, ranks: Ranks
+    ) -> None:
+        keep_freed_memory()
+        self.config, self.device, self.ranks = config, device, ranks
+        self.agent = agent.to(device).train()
+        halved = (
+            has_bfloat16(device) if config.precision == "auto" else config.precision == "bfloat16"
+        )
+        for module in agent.modules():
+            if isinstance(module, Encoder):
+                module.in_bfloat16 = halved
+        groups = [
+            {"params": [p for p in parameters if p.requires_grad], "multiple": multiple}
+            for parameters, multiple in agent.parameter_groups()
+        ]
+        self.optimizer = torch.optim.AdamW(groups, weight_decay=config.weight_decay, fused=True)
+        self._loss = _Loss(agent)
+        self._synchronised_loss = ranks.synchronised(self._loss)
+
+    def update(self, batch: Batch, weights: Tensor, step: int, progress: float) -> LossOutput:
+        # Seeded by the step, so that dropout and augmentation have no state to save.
+        seed_generators(self.device, self.config.seed, step, self.ranks.rank)
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.learning_rate(progress) * group["multiple"]
+        self.optimizer.zero_grad()
+        losses = self._synchronised_loss(shifted(batch, self.config.random_shift), progress)
+        (losses * weights.to(self.device, non_blocking=True)).mean().backward()
+        self.optimizer.step()
+        return self._loss.output
+
+    def learning_rate(self, progress: float) -> float:
+        if self.config.schedule == "constant":
+            return float(self.config.learning_rate)
+        rise = min(1.0, 0.05 + progress / WARMUP)
+        return self.config.learning_rate * rise * (1 + math.cos(math.pi * progress)) / 2
+
+    def gradient_norm(self) -> float:
+        gradients = [p.grad for p in self.agent.parameters() if p.grad is not None]
+        return float(nn.utils.get_total_norm(gradients))
+
+    def state_dict(self) -> dict[str, Any]:
+        moments = self.optimizer.state_dict()["state"]
+        return {
+            "agent": self.agent.state_dict(),
+            "optimizer": {str(place): state for place, state in moments.items()},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.agent.load_state_dict(state["agent"])
+        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+        # The fused optimiser needs each moment laid out in memory as its parameter is.
+        moments = {
+            int(place): {
+                name: torch.empty_like(parameters[int(place)]).copy_(value) if value.ndim else value
+                for name, value in saved.items()
+            }
+            for place, saved in state["optimizer"].items()
+        }
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+
+
+class _Loss(nn.Module):
+    """DDP synchronises what goes through `forward`, and expects a gradient for all it returns."""
+
+    output: LossOutput
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self.agent = agent
+
+    def forward(self, batch: Batch, progress: float) -> Tensor:
+        self.output = self.agent.loss(batch, progress)
+        return self.output.per_sample

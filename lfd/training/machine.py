@@ -1,0 +1,47 @@
+"""Make the most of the machine that training runs on."""
+
+import ctypes
+import os
+import platform
+
+import torch
+
+from lfd.errors import LfdError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def find_device(name: str) -> torch.device:
+    """`auto` is a GPU if there is one; under torchrun, `cuda` is this rank's own."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        place = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name
+        device = torch.zeros(1, device=place).cpu().to(place).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise LfdError(f"--device {name} is not available here; use cpu") from None
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware has it. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each step's tensors to the system, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it accepts
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
+def seed_generators(device: torch.device, *numbers: int) -> None:
+    seed = hash(numbers) % 2**63  # the same in every process, for integers
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
