@@ -10,6 +10,9 @@ if TYPE_CHECKING:
 
 AGENTS = {
     "bc": "lfd.agents.bc:Cloning",
+    "detached": "lfd.agents.detached:Detached",
+    "behavioral-dist": "lfd.agents.behavioral_dist:BehavioralDist",
+    "lfd-dqn": "lfd.agents.lfd_dqn:LfdDqn",
 }
 
 

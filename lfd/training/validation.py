@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lfd.agents.base import Agent, Value
 from lfd.data.transitions import Transitions
+from lfd.losses.distribution import bins
 from lfd.training.metrics import Averages
 
 BATCH_SIZE = 64
@@ -66,7 +67,7 @@ def _outcomes(value: Value, returns: Tensor, known: Tensor) -> Tensor:
     """[B, 3 or 5]: known, prediction, return, and the predicted CDF on either side of its atom."""
     columns = [known.float(), value.mean.float(), returns]
     if value.atoms is not None and value.probabilities is not None:
-        atom = torch.bucketize(returns, value.atoms).clamp(max=len(value.atoms) - 1)[:, None]
+        atom = bins(returns, value.atoms)[:, None]
         above = value.probabilities.cumsum(-1).gather(1, atom)[:, 0]
         columns += [above - value.probabilities.gather(1, atom)[:, 0], above]
     return torch.stack(columns, dim=1).cpu()
@@ -75,15 +76,17 @@ def _outcomes(value: Value, returns: Tensor, known: Tensor) -> Tensor:
 def value_figures(outcomes: Tensor) -> dict[str, float]:
     """The mean prediction, and how it compares with the returns that are known.
 
-    `drift` is the mean error. `calibration_error` is the mean gap between a quantile's level and
-    the share of returns under it, an atom's mass being spread evenly (Czado et al. 2009, eq. 1).
+    `drift` is the mean error. Relative figures are over the returns' mean size.
+    `calibration_error` is the mean gap between a quantile's level and the share of returns under
+    it, an atom's mass being spread evenly (Czado et al. 2009, eq. 1).
     """
     figures = {"mean": outcomes[:, 1].mean()}
     _, predicted, real, *cdf = outcomes[outcomes[:, 0] > 0].T
     if len(real):
         figures["drift"] = (predicted - real).mean()
         figures["rmse"] = (predicted - real).square().mean().sqrt()
-        figures["relative_rmse"] = figures["rmse"] / real.abs().mean()
+    if real.any():
+        figures |= {f"relative_{x}": figures[x] / real.abs().mean() for x in ("mean", "rmse")}
     if len(real) and cdf:
         below, above = cdf
         shares = ((LEVELS[:, None] - below) / (above - below).clamp(min=1e-9)).clamp(0, 1).mean(1)

@@ -1,0 +1,140 @@
+"""One value network and its target, with a choice of heads, bootstrap rules and n schedules."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from lfd.agents.base import LossOutput, Player, Value
+from lfd.agents.parts.bootstrap import Bootstrapping, CopyConfig, backup
+from lfd.agents.parts.common import ORIGINAL_DEFAULTS, summed
+from lfd.batch import Batch, DataStats, Needs
+from lfd.errors import LfdError
+from lfd.losses.value import Distance, double, regression, take, trusting
+from lfd.nets.encoders import Encoder
+from lfd.nets.heads import ActionIn, Dueling, signed_codes
+from lfd.nets.targets import Target
+from lfd.settings import check_range
+
+HeadKind = Literal["q", "dueling", "va-out", "va-in"]
+LONGEST_N = 8192
+
+
+@dataclass(frozen=True)
+class LfdDqnConfig(CopyConfig):
+    """Temporal-difference learning of Q, or of the demonstrators' V and advantages."""
+
+    head: HeadKind | None = None
+    """`q` and `dueling` learn Q. `va-out` and `va-in` learn V and advantages, with the action as
+    an output or an input. By default `va-out`, or `q` if a --target is given."""
+    target: Literal["max", "double", "sarsa", "margin"] | None = None
+    """What Q bootstraps from: the best action (the default), the online network's choice, the
+    demonstrator's, or a mix that trusts good players more."""
+    loss: Distance = "l1"
+    """Of the errors. `l1` learns medians, and `l2` means."""
+    myopic: bool = False
+    """Learn the n steps' rewards alone, without bootstrapping."""
+    value_only: bool = False
+    """Learn V but no advantages, which leaves the players untrained."""
+    n_schedule: Literal["constant", "linear", "halving"] = "constant"
+    """`linear` lowers n by --n-decrease in each of the --periods. `halving` starts at 8192, and
+    halves it in every two."""
+    n_decrease: int = 1
+    """For the `linear` schedule."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "n_decrease", 0, 2**30)
+        if self.target and not self.learns_q:
+            raise LfdError(f"--target does not apply to --head {self.head}; use q or dueling")
+        if self.value_only and self.learns_q:
+            raise LfdError("--value-only needs a V apart from Q; use --head va-out or va-in")
+
+    @property
+    def head_kind(self) -> HeadKind:
+        return self.head or ("q" if self.target else "va-out")
+
+    @property
+    def learns_q(self) -> bool:
+        return self.head_kind in ("q", "dueling")
+
+    def n(self, progress: float) -> int:
+        if self.n_schedule == "halving":
+            return max(1, int(LONGEST_N * 2 ** (-self.period(progress) / 2)))
+        decrease = self.n_decrease if self.n_schedule == "linear" else 0
+        return max(1, self.n_step - decrease * self.period(progress))
+
+
+class Network(nn.Module):
+    """observations -> Q [B, A] and its maximum [B], or the advantages and V."""
+
+    def __init__(self, encoder: Encoder, config: LfdDqnConfig, stats: DataStats) -> None:
+        super().__init__()
+        self.encoder, width = encoder, encoder.features
+        self.v = None if config.learns_q else nn.Linear(width, 1)
+        self.scores: nn.Module
+        if config.head_kind == "va-in":
+            hidden = ActionIn(width, signed_codes(stats.action_axes))
+            self.scores = nn.Sequential(hidden, nn.Linear(hidden.width, 1), nn.Flatten())
+        else:
+            head = Dueling if config.head_kind == "dueling" else nn.Linear
+            self.scores = head(width, stats.num_actions)
+
+    def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.encoder(observations)
+        scores = self.scores(features)
+        return scores, self.v(features)[:, 0] if self.v else scores.amax(-1)
+
+
+class LfdDqn(Bootstrapping):
+    Config = LfdDqnConfig
+    config: LfdDqnConfig
+    defaults: ClassVar = ORIGINAL_DEFAULTS
+
+    def __init__(self, config: LfdDqnConfig, stats: DataStats) -> None:
+        super().__init__(config, stats)
+        self.online = Network(self.make_encoder(), config, stats)
+        self.target = Target(self.online)
+
+    def needs(self, progress: float) -> Needs:
+        return Needs(n_steps=(self.config.n(progress),))
+
+    def loss(self, batch: Batch, progress: float) -> LossOutput:
+        config, (ahead,) = self.config, batch.ahead
+        scores, v = self.online(batch.observations)
+        taken = take(scores, batch.actions)
+        targets = ahead.rewards if config.myopic else backup(ahead, self._bootstrap(batch))
+        errors = {"q": taken - targets} if config.learns_q else {"v": v - targets}
+        if not (config.learns_q or config.value_only):
+            _, slow_v = self.target(batch.observations)
+            errors["advantage"] = taken - (targets - slow_v)
+        return summed(
+            {name: regression(error, config.loss) for name, error in errors.items()},
+            priorities=next(iter(errors.values())).abs(),
+            scores=scores,
+            metrics={"value": v, "n": v.new_full((), config.n(progress))},
+        )
+
+    @torch.no_grad()
+    def _bootstrap(self, batch: Batch) -> Tensor:
+        rule, (ahead,) = self.config.target, batch.ahead
+        target_q, value = self.target(ahead.observations)
+        if rule in (None, "max"):
+            return value
+        if rule == "sarsa":
+            return take(target_q, ahead.actions)
+        online_q, _ = self.online(ahead.observations)
+        if rule == "double":
+            return double(target_q, online_q)
+        return trusting(target_q, online_q, ahead.actions, batch.expert_weights)
+
+    def scores(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        return self.online(observations)[0]
+
+    def players(self) -> Mapping[str, Player]:
+        return {"greedy": self.greedy(self.scores), "softmax": self.sampling(self.scores)}
+
+    def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
+        return {"q" if self.config.learns_q else "v": Value(self.online(observations)[1])}

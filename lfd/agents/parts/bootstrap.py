@@ -1,0 +1,66 @@
+"""Agents that learn from a target network's values, n steps on."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lfd.agents.base import Agent, AgentConfig
+from lfd.batch import Ahead, Needs
+from lfd.nets.targets import Target
+from lfd.settings import check_range
+
+
+def backup(ahead: Ahead, values: Tensor) -> Tensor:
+    """R + d · value, the n-step target (Sutton and Barto 2018, eq. 7.1)."""
+    return ahead.rewards + ahead.discounts * values
+
+
+@dataclass(frozen=True)
+class StepsConfig(AgentConfig):
+    n_step: int = 1
+    """Steps of real rewards before a target bootstraps."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "n_step", 1, 2**30)
+
+
+@dataclass(frozen=True)
+class CopyConfig(StepsConfig):
+    target_period: int = 8000
+    """Copy the target networks after this many gradient steps."""
+    periods: int = 100
+    """Also copy them at this many even points of the budget, so that a short run learns too."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "target_period periods", 1, 2**53)
+
+    def period(self, progress: float) -> int:
+        return int(progress * self.periods)
+
+
+class Bootstrapping(Agent):
+    """Asks for n-step batches, and copies `self.target` on time."""
+
+    config: CopyConfig
+    target: Target
+    progress = 0.0
+    """As of the last update. It is saved with the weights, but reading it waits for no GPU."""
+
+    def needs(self, progress: float) -> Needs:
+        return Needs(n_steps=(self.config.n_step,))
+
+    def after_update(self, step: int, progress: float) -> None:
+        config = self.config
+        new_period = config.period(progress) != config.period(self.progress)
+        if new_period or step % config.target_period == 0:
+            self.target.update()
+        self.progress = progress
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.progress, dtype=torch.float64)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.progress = float(state)

@@ -1,0 +1,17 @@
+"""Losses that improve on the demonstrators' policy β. Logits are [B, A] and results are [B]."""
+
+from torch import Tensor
+
+from lfd.losses.policy import cross_entropy
+
+
+def truncated_ratio(logits: Tensor, beta_logits: Tensor, actions: Tensor) -> Tensor:
+    """min(1, π(a) / β(a)), without gradient (Munos et al. 2016, Retrace's coefficient)."""
+    log_ratio = cross_entropy(beta_logits, actions) - cross_entropy(logits, actions)
+    return log_ratio.detach().clamp(max=0).exp()
+
+
+def policy_gradient(logits: Tensor, beta_logits: Tensor, actions: Tensor, gains: Tensor) -> Tensor:
+    """sg[min(1, π/β) · gain] · CE(π, a): the gradient of Degris et al. 2012, truncated."""
+    weights = truncated_ratio(logits, beta_logits, actions) * gains.detach()
+    return weights * cross_entropy(logits, actions)

@@ -1,0 +1,44 @@
+"""Losses and bootstrap rules of scalar values. Unless stated, q is [B, A] and results are [B]."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+Distance = Literal["l1", "l2", "huber"]
+MARGIN = 0.8
+
+
+def take(values: Tensor, actions: Tensor) -> Tensor:
+    """Each sample's entry for its action: values [B, A, ...], actions [B] int64 -> [B, ...]."""
+    return values[torch.arange(len(actions), device=actions.device), actions]
+
+
+def regression(errors: Tensor, distance: Distance) -> Tensor:
+    """|e|, e², or Huber's (1964) loss: e²/2 up to |e| = 1, and |e| - 1/2 beyond."""
+    if distance == "huber":
+        return functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
+    return errors.abs() if distance == "l1" else errors.square()
+
+
+def expected(logits: Tensor, q: Tensor) -> Tensor:
+    """Σ π(b) Q(b), the bootstrap of Expected Sarsa (Sutton and Barto 2018, eq. 6.9)."""
+    return (logits.softmax(-1) * q).sum(-1)
+
+
+def double(target_q: Tensor, online_q: Tensor) -> Tensor:
+    """The target's value of the online network's choice (van Hasselt et al. 2016, eq. 4)."""
+    return take(target_q, online_q.argmax(-1))
+
+
+def with_margin(q: Tensor, actions: Tensor, margin: float = MARGIN) -> Tensor:
+    """Q(b) + margin · 1(b ≠ a) (Hester et al. 2018, the term inside J_E) -> [B, A]."""
+    return q + margin * (torch.arange(q.shape[-1], device=q.device) != actions[:, None])
+
+
+def trusting(target_q: Tensor, online_q: Tensor, actions: Tensor, expert_weights: Tensor) -> Tensor:
+    """The `margin` bootstrap: the better the player, the nearer it is to Sarsa's."""
+    trust = (expert_weights / 2).clamp(max=1)
+    rival = double(target_q, with_margin(online_q, actions))
+    return trust * take(target_q, actions) + (1 - trust) * rival

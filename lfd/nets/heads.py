@@ -1,0 +1,92 @@
+"""From features to values, logits and distributions."""
+
+from collections.abc import Sequence
+from math import sqrt
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import leaky_relu, one_hot
+
+from lfd.nets.encoders import Encoder
+
+Axes = Sequence[tuple[int, int, int]]
+"""For each action (fire, vertical, horizontal); up and right are +1."""
+AXIS_SIZES = (2, 3, 3)
+HIDDEN = 256
+
+
+class Dueling(nn.Linear):
+    """Q = V + A - mean A (Wang et al. 2016, eq. 9)."""
+
+    def __init__(self, features: int, actions: int) -> None:
+        super().__init__(features, 1 + actions)
+
+    def forward(self, features: Tensor) -> Tensor:
+        outputs = super().forward(features)
+        value, advantages = outputs[:, :1], outputs[:, 1:]
+        return value + advantages - advantages.mean(-1, keepdim=True)
+
+
+def network(encoder: Encoder, outputs: int, head: type[nn.Linear] = nn.Linear) -> nn.Sequential:
+    """An encoder with one head: observations -> [B, outputs]."""
+    return nn.Sequential(encoder, head(encoder.features, outputs))
+
+
+def axis_classes(axes: Axes) -> Tensor:
+    """int64 [A, 3]: fire 0/1, vertical none/up/down, horizontal none/right/left."""
+    return torch.tensor(axes) % 3
+
+
+class Codes(nn.Module):
+    """A vector for each action. Calling it gives the table, [A, width]."""
+
+    table: Tensor
+
+    def __init__(self, table: Tensor, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.register_buffer("table", table, persistent=False)
+
+    def forward(self) -> Tensor:
+        return self.table
+
+
+def signed_codes(axes: Axes) -> Codes:
+    return Codes(torch.tensor(axes, dtype=torch.float32), 3)
+
+
+def hot_codes(axes: Axes) -> Codes:
+    """The three axes' one-hots, joined and scaled to length 1."""
+    hots = map(one_hot, axis_classes(axes).T, AXIS_SIZES)
+    return Codes(torch.cat(list(hots), -1) / sqrt(3), sum(AXIS_SIZES))
+
+
+class ActionIn(nn.Module):
+    """A hidden layer on [features, code]. Without it, actions would rank alike in every state.
+
+    Shapes: features [B, F] -> [B, A, width], or with actions [B] -> [B, width].
+    """
+
+    def __init__(self, features: int, codes: Codes) -> None:
+        super().__init__()
+        self.codes, self.width = codes, HIDDEN
+        # In two halves, so that the features are multiplied once for all actions.
+        self.of_state = nn.Linear(features, HIDDEN)
+        self.of_code = nn.Linear(codes.width, HIDDEN, bias=False)
+
+    def forward(self, features: Tensor, actions: Tensor | None = None) -> Tensor:
+        state, codes = self.of_state(features), self.of_code(self.codes())
+        return (state[:, None] + codes if actions is None else state + codes[actions]).relu()
+
+
+class ActionGate(nn.Module):
+    """features ⊙ leakyReLU(linear(code)) (after Oh et al. 2015). Shapes as in `ActionIn`."""
+
+    def __init__(self, features: int, codes: Codes) -> None:
+        super().__init__()
+        self.codes, self.width = codes, features
+        self.of_code = nn.Linear(codes.width, features)
+
+    def forward(self, features: Tensor, actions: Tensor | None = None) -> Tensor:
+        gates = leaky_relu(self.of_code(self.codes()))
+        return features[:, None] * gates if actions is None else features * gates[actions]

@@ -1,0 +1,38 @@
+"""Networks that no gradient trains."""
+
+from copy import deepcopy
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+
+class Frozen(nn.Module):
+    """Keeps a network free of gradients, dropout and batch statistics."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network.eval().requires_grad_(False)
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.network(*inputs)
+
+
+class Target(Frozen):
+    """A copy of a network, which moves only when told to."""
+
+    def __init__(self, online: nn.Module) -> None:
+        super().__init__(deepcopy(online))
+        self._online = (online,)  # in a tuple, or it would be saved as a part of this module
+
+    @torch.no_grad()
+    def update(self, rate: float = 1.0) -> None:
+        """Move this share of the way to the online network."""
+        (online,) = self._online
+        for own, new in zip(self.network.parameters(), online.parameters(), strict=True):
+            own.lerp_(new, rate)
+        for statistic, latest in zip(self.network.buffers(), online.buffers(), strict=True):
+            statistic.copy_(latest)

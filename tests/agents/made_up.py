@@ -1,0 +1,77 @@
+"""Agents and batches of one sample, for checking a loss against numbers worked out by hand."""
+
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from lfd.agents import agent_class
+from lfd.atari.actions import AXES
+from lfd.batch import Ahead, Batch, DataStats
+from lfd.training.config import Settings
+
+KINDS = ("discounted", "short", "final")
+NOW, LATER = (torch.full((1, 4, 84, 84), shade, dtype=torch.uint8) for shade in (0, 255))
+
+
+def make(name, actions=3, ranges=(0.0, 3.0), variance=1.0, **settings):
+    even = (1 / actions,) * actions
+    stats = DataStats(
+        *("pong", tuple(range(actions)), AXES[:actions], even, even, 1.0),
+        *(dict.fromkeys(KINDS, ranges), variance, 4, 4, "max"),
+    )
+    kind = agent_class(name)
+    return kind(Settings.gather(kind, {"encoder": "tiny", **settings}).agent, stats)
+
+
+def sample(action=0, *, reward=1.0, discount=0.5, next_action=0, returns=2.0, known=True, **fields):
+    """It leads from the picture NOW to LATER."""
+    actions, none = torch.tensor([action]), torch.zeros(1, 0, dtype=torch.int64)
+    ahead = Ahead(
+        torch.tensor([reward]), torch.tensor([discount]), LATER, torch.tensor([next_action]), none
+    )
+    returns = returns if isinstance(returns, dict) else dict.fromkeys(KINDS, returns)
+    batch = Batch(
+        *(torch.tensor([0]), NOW, actions, actions),
+        returns={kind: torch.tensor([value]) for kind, value in returns.items()},
+        known=dict.fromkeys(KINDS, torch.tensor([known])),
+        expert_weights=torch.tensor([0.5]),
+        past_actions=none,
+        future_actions=none,
+        ahead=(ahead,),
+    )
+    return replace(batch, **fields)
+
+
+def logs(*probabilities):
+    return torch.tensor(probabilities).log().tolist()
+
+
+def fix(head, outputs):
+    """Make a linear layer give these outputs, whatever its input."""
+    head.weight.data.zero_()
+    head.bias.data.copy_(torch.tensor(outputs))
+
+
+class Lookup(nn.Module):
+    """A network that gives `now` for the picture NOW, and `later` for LATER."""
+
+    def __init__(self, now, later=None):
+        super().__init__()
+        self.rows = nn.Parameter(torch.tensor([now, now if later is None else later]).float())
+
+    def forward(self, observations):
+        return self.rows[observations[:, 0, 0, 0].long() // 255]
+
+
+def terms(output):
+    """A loss's named terms, for its one sample."""
+    metrics = output.metrics.items()
+    return {name.removesuffix("_loss"): x.item() for name, x in metrics if name.endswith("_loss")}
+
+
+def trained_by(agent, output):
+    """The names of the parameters that a loss reaches."""
+    agent.zero_grad()
+    output.per_sample.sum().backward()
+    return {name for name, parameter in agent.named_parameters() if parameter.grad is not None}

@@ -1,0 +1,74 @@
+"""What holds for each agent in the table."""
+
+import os
+import signal
+from dataclasses import fields
+
+import pytest
+
+import lfd
+from lfd.agents import AGENTS, agent_class
+from lfd.runs.run import Run
+
+HEADLINE = ["detached", "behavioral-dist", "lfd-dqn"]
+QUICK = {"encoder": "tiny", "batch_size": 4, "steps": 12, "tensorboard": False}
+SCHEDULES = {"warmup": 0.4, "periods": 3, "cycles": 1, "policy_share": 0.5, "n_schedule": "linear"}
+"""Phases change at step 5 or 6, and targets are copied and n falls at steps 4 and 8."""
+
+
+def quick(name, **settings):
+    own = {field.name for field in fields(agent_class(name).Config)}
+    return QUICK | {key: value for key, value in SCHEDULES.items() if key in own} | settings
+
+
+def plays_hybrid_episodes(run):
+    for player in Run(run).agent().players():
+        rules = {"starts": "human", "prefix_frames": (20, 30), "max_frames": 40, "episodes": 1}
+        (game,) = lfd.evaluate(run, player=player, workers=1, **rules)["episodes"]
+        assert 20 <= game["human_frames"] <= 30
+        assert game["frames"] == 40
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_it_trains_resumes_exactly_and_plays(name, human, tmp_path, monkeypatch):
+    data, kind = human("ms_pacman"), agent_class(name)
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    settings = quick(name, sampler="prioritized", norm="batch")
+    lfd.train(name, data, out=whole, **settings)
+
+    # Once before the phase changes, and once after it, while the target lags behind.
+    stops, after_update = (3, 7) if name in HEADLINE else (7,), kind.after_update
+
+    def interrupt(self, step, progress):
+        after_update(self, step, progress)
+        if step + 1 in stops:  # the loop has by now set out on the next step
+            os.kill(os.getpid(), signal.SIGINT)
+
+    monkeypatch.setattr(kind, "after_update", interrupt)
+    settings |= {"resume": True, "workers": 2 if name in HEADLINE else 0}
+    for stop in stops:
+        with pytest.raises(KeyboardInterrupt, match=f"saved at step {stop}"):
+            lfd.train(name, data, out=broken, **settings)
+    lfd.train(name, data, out=broken, **settings)
+    model = "model.safetensors"
+    assert (broken / model).read_bytes() == (whole / model).read_bytes()
+    plays_hybrid_episodes(broken)
+
+
+@pytest.mark.parametrize("name", HEADLINE)
+@pytest.mark.parametrize(
+    ("game", "sampler"),
+    [
+        *(("ms_pacman", sampler) for sampler in ("uniform", "weighted")),
+        *(("qbert", sampler) for sampler in ("uniform", "weighted", "prioritized")),
+    ],
+)
+def test_the_headline_agents_take_the_other_samplers_and_games(
+    name, game, sampler, human, tmp_path
+):
+    result = lfd.train(name, human(game), out=tmp_path, **quick(name, sampler=sampler, steps=3))
+    errors = [x for key, x in result["validation"].items() if key.endswith("_relative_rmse")]
+    assert errors
+    assert all(0 < error < 100 for error in errors)
+    if (game, sampler) == ("qbert", "prioritized"):
+        plays_hybrid_episodes(tmp_path)
