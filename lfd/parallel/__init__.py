@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import signal
-import socket
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -13,7 +12,8 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
-from lfd.errors import LfdError, import_extra, reading
+from lfd.errors import LfdError
+from lfd.parallel import cluster
 from lfd.settings import check_value
 
 Job = TypeVar("Job")
@@ -46,7 +46,7 @@ def run_jobs(
     check_value("workers", workers, 0)
     workers = min(cores() if workers is None else workers, len(jobs))
     if ray is not None:
-        results = _on_ray(function, jobs, ray)
+        results = cluster.in_order(function, jobs, ray)
     elif workers > 1:
         results = _on_processes(function, jobs, workers)
     else:
@@ -71,46 +71,6 @@ def _on_processes(
             for worker in set(multiprocessing.active_children()) - others:
                 worker.kill()  # or leaving the pool would wait for jobs that nobody wants
             raise
-
-
-def _on_ray(
-    function: Callable[[Job], Result], jobs: Sequence[Job], address: str
-) -> Generator[Result, None, None]:
-    ray = import_extra("ray", "ray")
-    if connect := not ray.is_initialized():
-        _check_reachable(address)
-        with reading(f"the Ray cluster at {address}", "check --ray, and `ray status`"):
-            ray.init(address, logging_level="ERROR", log_to_driver=False)
-    pending = []
-    try:
-        remote, shared = ray.remote(_call), ray.put(function)
-        pending = [remote.remote(shared, job) for job in jobs]
-        for result in pending:
-            yield ray.get(result)
-    except ray.exceptions.RayTaskError as error:
-        raise error.cause from None
-    except ray.exceptions.RayError as error:
-        raise LfdError(
-            f"the Ray cluster at {address} lost a job ({type(error).__name__}); "
-            "check `ray status`, and run the command again"
-        ) from None
-    finally:
-        for result in pending:
-            ray.cancel(result)
-        if connect:
-            ray.shutdown()
-
-
-def _check_reachable(address: str) -> None:
-    """Ray itself would keep trying for many minutes."""
-    host, _, port = address.rpartition("//")[2].rpartition(":")
-    if port.isdigit():
-        with reading(f"the Ray cluster at {address}", "check --ray, and that its head is up"):
-            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-
-
-def _call(function: Callable[[Job], Result], job: Job) -> Result:
-    return function(job)
 
 
 def follow_parent() -> None:

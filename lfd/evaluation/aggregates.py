@@ -1,0 +1,66 @@
+"""Scores over several runs and games, with stratified intervals (Agarwal et al. 2021)."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import trim_mean
+
+from lfd.evaluation.statistics import RESAMPLES
+
+
+@dataclass(frozen=True)
+class Stratum:
+    """One game's scores."""
+
+    means: np.ndarray
+    """[runs]."""
+    resampled: np.ndarray
+    """[RESAMPLES, runs]."""
+
+
+def stratum(
+    evaluations: Sequence[Mapping[str, Any]],
+    scales: Sequence[tuple[float, float]],
+    random: np.random.Generator,
+) -> Stratum:
+    """Resample the runs, or a lone run's episodes. Each run's scale is its scores for 0 and 1."""
+    zero, one = np.transpose(scales)
+    means = (np.array([evaluation["mean"] for evaluation in evaluations]) - zero) / (one - zero)
+    if len(means) > 1:
+        return Stratum(means, random.choice(means, (RESAMPLES, len(means))))
+    resampled = _episode_means(evaluations[0]["episodes"], random)
+    return Stratum(means, (resampled[:, None] - zero) / (one - zero))
+
+
+def aggregate(games: Sequence[Stratum]) -> dict[str, Any]:
+    """The mean, in which games weigh alike, and the interquartile mean of all runs."""
+    point = _statistics([game.means for game in games])
+    draws = _statistics([game.resampled for game in games])
+    return {
+        name: {"value": float(value), "ci95": np.percentile(draws[name], [2.5, 97.5]).tolist()}
+        for name, value in point.items()
+    }
+
+
+def _statistics(games: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+    return {
+        "mean": np.mean([runs.mean(-1) for runs in games], axis=0),
+        "iqm": trim_mean(np.concatenate(games, axis=-1), 0.25, axis=-1),
+    }
+
+
+def _episode_means(episodes: list[dict[str, Any]], random: np.random.Generator) -> np.ndarray:
+    """Demonstrations are drawn first and then their episodes, as for an evaluation's interval."""
+    table = pd.DataFrame(episodes, columns=["demonstration", "score"])
+    groups = [scores for _, scores in table.groupby("demonstration", dropna=False)["score"]]
+    picks = random.multinomial(len(groups), [1 / len(groups)] * len(groups), RESAMPLES)
+    counts = picks * [len(scores) for scores in groups]
+    shares = [scores.value_counts(normalize=True) for scores in groups]
+    sums = [
+        random.multinomial(count, share.to_numpy()) @ share.index.to_numpy()
+        for count, share in zip(counts.T, shares, strict=True)
+    ]
+    return np.sum(sums, axis=0) / counts.sum(axis=1)

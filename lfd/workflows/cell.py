@@ -1,0 +1,103 @@
+"""One run of a sweep: train it and score it, doing nothing that is already done."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import lfd
+from lfd.errors import LfdError
+from lfd.evaluation.protocol import Protocol
+from lfd.files import file_checksum, json_checksum, read_record, remove, write_record
+from lfd.runs.run import CONFIG, MODEL, TAPE, Run
+from lfd.store.dataset import Dataset
+from lfd.training.config import FREE_ON_RESUME
+
+AUTO = "auto"
+REFERENCES = ("random", "noop", "tape")
+MACHINE_SETTINGS = FREE_ON_RESUME - {"steps", "minutes"}
+TRAINED = "trained.json"
+"""In a run whose training a sweep has finished: what was asked for, and what came of it."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    protocol: Protocol
+    player: str | None
+    """As for `lfd evaluate`. The reference players are always added."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    folder: Path
+    agent: str
+    dataset: Path
+    settings: dict[str, Any]
+    evaluations: tuple[Evaluation, ...]
+
+    def run(self, cores: int) -> dict[str, Any]:
+        """Say whether there was training left to do, and how many evaluations were played."""
+        cores = self.settings.get("threads") or cores
+        trained = self._train(cores)
+        played = sum(self._evaluate(evaluation, cores) for evaluation in self.evaluations)
+        return {"path": str(self.folder), "trained": trained, "evaluated": played}
+
+    def _train(self, cores: int) -> bool:
+        with suppress(LfdError, OSError):  # in any doubt, training looks at the run itself
+            if read_record(self.folder / TRAINED, "cell", 1)["digest"] == self._digest():
+                return False
+        remove(self.folder / TRAINED)
+        settings: dict[str, Any] = self.settings | {"threads": cores}
+        lfd.train(self.agent, self.dataset, out=self.folder, resume=True, **settings)
+        write_record(self.folder / TRAINED, "cell", 1, {"digest": self._digest()})
+        return True
+
+    def _digest(self) -> str:
+        asked = {name: x for name, x in self.settings.items() if name not in MACHINE_SETTINGS}
+        files = [file_checksum(self.folder / name) for name in (CONFIG, MODEL, TAPE)]
+        return json_checksum([self.agent, Dataset(self.dataset).fingerprint, asked, files])
+
+    def _evaluate(self, evaluation: Evaluation, cores: int) -> int:
+        run, protocol = Run(self.folder), evaluation.protocol
+        own = list(run.agent().players())
+        chosen = {None: own[:1], "all": own}.get(evaluation.player, [evaluation.player])
+        played = 0
+        for player in [*chosen, *REFERENCES]:
+            if player in _saved(run, protocol):
+                continue
+            if player in REFERENCES and (twin := next(self._twins(run, protocol, player), None)):
+                facts = {name: run.config[name] for name in ("agent", "online_frames")}
+                run.save_evaluation(twin | facts | {"run": str(self.folder)})
+                continue
+            rules = asdict(protocol)
+            lfd.evaluate(self.folder, player=player, dataset=self.dataset, workers=cores, **rules)
+            if player not in _saved(run, protocol):
+                raise LfdError(f"the scores of {player} could not be saved; check the disk")
+            played += 1
+        return played
+
+    def _twins(self, run: Run, protocol: Protocol, player: str) -> Iterator[dict[str, Any]]:
+        """A reference player's results in other cells, where it must have played the same games."""
+        for config in sorted(self.folder.parents[1].glob(f"*/*/{CONFIG}")):
+            with suppress(LfdError, OSError):  # another cell's trouble is its own
+                other = Run(config.parent)
+                if _blind_view(other) == _blind_view(run):
+                    yield from filter(None, [_saved(other, protocol).get(player)])
+
+
+def _saved(run: Run, protocol: Protocol) -> dict[str, dict[str, Any]]:
+    """The run's results under this protocol, with starts from its own dataset, by player."""
+    rules = protocol.describe()
+    if protocol.has_prefix:
+        rules["dataset"] = run.config["dataset"]["fingerprint"]
+    return {
+        saved["player"]: saved
+        for saved in run.evaluations()
+        if rules.items() <= saved["protocol"].items()
+    }
+
+
+def _blind_view(run: Run) -> tuple[object, ...]:
+    """All that a reference player's games depend on: the split settles the starts and the tape."""
+    return run.config["dataset"] | {"path": None}, run.stats.frame_skip, run.stats.actions

@@ -1,0 +1,110 @@
+"""Train and score a grid of runs."""
+
+import logging
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lfd.errors import LfdError, log
+from lfd.files import claim, write_record
+from lfd.parallel import apart, cluster, cores, progress_bar
+from lfd.settings import check_value
+from lfd.training.machine import find_device
+from lfd.workflows.cell import Cell
+from lfd.workflows.sweep_file import read_sweep
+
+RECORD = "sweep.json"
+
+
+def sweep(
+    file: str | Path,
+    *,
+    out: str | Path | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+) -> dict[str, Any]:
+    """Train and score a grid of runs. Run it again to go on where it stopped.
+
+    Args:
+        file: A TOML file that lists `agents`, `datasets` and `seeds`, and may have the tables
+            `train`, `grid` and `evaluate`.
+        out: The folder for the runs; by default runs/NAME, after the file.
+        workers: Runs at once, which share the cores; one for each core by default.
+        ray: The address of a Ray cluster to work on, whose nodes see the datasets and OUT at the
+            same paths.
+    """
+    check_value("workers", workers, 1)
+    out = Path("runs", Path(file).stem) if out is None else Path(out)
+    cells = read_sweep(Path(file), out.absolute())
+    ended = _here(cells, workers or cores()) if ray is None else _on_ray(cells, ray)
+    runs, failed = {}, []
+    warned: set[str] = set()
+    with claim(out, RECORD, "sweep"), closing(ended):
+        write_record(out / RECORD, "sweep", 1, {"file": str(Path(file).absolute())})
+        for cell, outcome in progress_bar(ended, total=len(cells), desc="sweep"):
+            if isinstance(outcome, LfdError):
+                outcome = _Outcome({}, [], str(outcome))
+            for warning in set(outcome.warnings) - warned:
+                log.warning("%s", warning)
+                warned.add(warning)
+            if outcome.error:
+                log.warning("%s failed: %s", cell.folder, outcome.error)
+                failed.append(str(cell.folder.relative_to(out.absolute())))
+            runs[cell.folder] = outcome.done
+    if failed:
+        raise LfdError(
+            f"{out}: {len(failed)} of {len(cells)} runs failed ({', '.join(sorted(failed)[:3])}"
+            f"{', ...' * (len(failed) > 3)}); mend the cause and run the sweep again, which keeps "
+            "what is finished"
+        )
+    return {"path": str(out), "runs": [runs[cell.folder] for cell in cells]}
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    done: dict[str, Any]
+    warnings: list[str]
+    error: str | None = None
+
+
+Ended = Generator[tuple[Cell, _Outcome | LfdError], None, None]
+
+
+def _here(cells: list[Cell], workers: int) -> Ended:
+    for device in {cell.settings.get("device", "auto") for cell in cells}:
+        find_device(device)
+    # Finished cells count too, so that a rerun has the same threads and rounds the same way.
+    workers = min(workers, len(cells))
+    attempt = partial(_attempt, max(1, cores() // workers))
+    # CUDA does not survive a fork.
+    return apart.as_they_end(attempt, cells, workers, spawn=torch.cuda.is_available())
+
+
+def _on_ray(cells: list[Cell], address: str) -> Ended:
+    resources = [
+        {
+            "num_cpus": cell.settings.get("threads") or 1,
+            "num_gpus": int(cell.settings.get("device", "").startswith("cuda")),
+        }
+        for cell in cells
+    ]
+    return cluster.as_they_end(partial(_attempt, 1), cells, address, resources)
+
+
+def _attempt(cores: int, cell: Cell) -> _Outcome:
+    """In the cell's own process. Warnings go back to be said once, not once for each cell."""
+    heard = BufferingHandler(capacity=10**6)
+    log.handlers, log.propagate = [heard], False
+    done, error = {}, None
+    try:
+        done = cell.run(cores)
+    except Exception as fault:
+        error = str(fault) if isinstance(fault, LfdError) else f"{type(fault).__name__}: {fault}"
+    warnings = [record.getMessage() for record in heard.buffer if record.levelno >= logging.WARNING]
+    return _Outcome(done, warnings, error)
