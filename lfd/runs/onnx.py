@@ -1,0 +1,126 @@
+"""A run's player as an ONNX model that describes its own input and output."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lfd.agents.base import Agent
+from lfd.atari.actions import ACTION_NAMES
+from lfd.episode import SCREEN_SHAPE
+from lfd.errors import LfdError, import_extra, unknown
+from lfd.files import atomic
+from lfd.runs.run import Run
+
+RESIZE = "resize to 84x84 by area averaging (OpenCV's INTER_AREA)"
+PICTURES = {
+    "none": f"take the step's last frame in ALE's grey, and {RESIZE}",
+    "max": f"take the step's last two frames in ALE's grey, {RESIZE}, then take their maximum",
+    "max-raw": f"take the maximum of the step's last two frames in ALE's grey, then {RESIZE}",
+}
+
+
+class _Playing(nn.Module):
+    def __init__(self, agent: Agent, player: str) -> None:
+        super().__init__()
+        self.agent, self.player = agent, player
+
+    def forward(self, observations: Tensor, past_actions: Tensor | None = None) -> list[Tensor]:
+        if past_actions is None:
+            past_actions = observations.new_zeros((observations.shape[0], 0), dtype=torch.int64)
+        values = self.agent.values(observations, past_actions).values()
+        probabilities = self.agent.players()[self.player](observations, past_actions)
+        return [probabilities, *[value.mean for value in values][:1]]
+
+
+def export_onnx(
+    run: Path, out: Path, player: str | None = None, agent: type | None = None
+) -> dict[str, Any]:
+    """Write one of the run's players, by default its first. Gives the model's metadata."""
+    import_extra("onnxscript", "onnx")
+    trained = Run(run).agent(agent)
+    player = player or next(iter(trained.players()))
+    if player not in trained.players():
+        raise unknown("player", player, trained.players())
+    model = _Playing(trained, player).eval()
+    # A batch of two, since a size of one would be fixed in the graph.
+    example = [torch.zeros(2, trained.stats.history, *SCREEN_SHAPE, dtype=torch.uint8)]
+    if past := trained.needs(1.0).past_actions:
+        example.append(torch.zeros(2, past, dtype=torch.int64))
+    facts = _describe(trained, player, model(*example))
+    try:
+        program = _trace(model, example, facts)
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        raise LfdError(
+            f"{run}: torch cannot trace the player {player} ({cause}); choose another --player"
+        ) from error
+    program.model.metadata_props["lfd"] = json.dumps(facts)
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this computer
+    with atomic(out) as temporary:
+        temporary.write_bytes(program.model_proto.SerializeToString())
+    return {"path": str(out), **facts}
+
+
+def _trace(model: nn.Module, example: list[Tensor], facts: dict[str, Any]) -> Any:
+    """Export quietly: torch's remarks are about its own insides."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return torch.onnx.export(
+                model,
+                tuple(example),
+                input_names=list(facts["inputs"]),
+                output_names=list(facts["outputs"]),
+                dynamic_shapes=[{0: "batch"}] * len(example),
+                dynamo=True,
+                verbose=False,
+            )
+    finally:
+        logging.disable(before)
+
+
+def _describe(agent: Agent, player: str, outputs: list[Tensor]) -> dict[str, Any]:
+    stats, past, choices = agent.stats, agent.needs(1.0).past_actions, outputs[0].shape[1]
+    facts: dict[str, Any] = {
+        "game": stats.game,
+        "player": player,
+        "frame_skip": stats.frame_skip,
+        "history": stats.history,
+        "pooling": stats.pooling,
+        "actions": list(stats.actions),
+        "action_names": [ACTION_NAMES[action] for action in stats.actions],
+        "inputs": {
+            "observations": f"uint8 [batch, {stats.history}, 84, 84], not scaled: a picture for "
+            f"each step of {stats.frame_skip} frames, the oldest first. For each, "
+            f"{PICTURES[stats.pooling]}. At a reset, repeat the first picture."
+        },
+        "outputs": {
+            "probabilities": f"float32 [batch, {choices}]: draw a place i from it, and hold ALE's "
+            "full-set action actions[i] for a step."
+        },
+    }
+    if past:
+        facts["inputs"]["past_actions"] = (
+            f"int64 [batch, {past}]: the last steps' places in `actions`, the oldest first; "
+            "0 before the game began."
+        )
+    plans = [
+        [list(map(int, agent.expand(choice, [last] * past))) for choice in range(choices)]
+        for last in range(stats.num_actions)
+    ]
+    if any(plan != [choice] for after in plans for choice, plan in enumerate(after)):
+        facts["plans"] = plans
+        facts["outputs"]["probabilities"] = (
+            f"float32 [batch, {choices}]: draw a choice c from it. After the action at place p, "
+            "plans[p][c] lists places i; hold ALE's full-set action actions[i] for a step each."
+        )
+    if len(outputs) > 1:
+        facts["outputs"]["value"] = "float32 [batch]: the agent's estimate of the state's return."
+    return facts

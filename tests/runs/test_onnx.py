@@ -1,0 +1,41 @@
+import json
+
+import cv2
+import numpy as np
+import onnxruntime
+import pytest
+
+import lfd
+from lfd.atari.emulator import Emulator
+from lfd.data import Transitions
+from lfd.runs.onnx import export_onnx
+from lfd.runs.run import Run
+from lfd.store.dataset import Dataset
+
+
+def test_the_model_and_its_metadata_alone_give_torchs_probabilities(run, scripted, tmp_path):
+    path = export_onnx(run, tmp_path / "bc.onnx")["path"]
+    session = onnxruntime.InferenceSession(path)
+    facts = json.loads(session.get_modelmeta().custom_metadata_map["lfd"])
+    assert (facts["actions"], facts["pooling"]) == ([0, 1, 3, 4], "max")
+    assert b"site-packages" not in (tmp_path / "bc.onnx").read_bytes()
+
+    # Prepare the input as the metadata says, without lfd's screen pipeline.
+    emulator, pictures, frames = Emulator(facts["game"]), [], [100, 200, 300]
+    for key in [*Dataset(scripted).keys(0).tolist(), 0]:
+        pictures.append(cv2.resize(emulator.grey(), (84, 84), interpolation=cv2.INTER_AREA))
+        emulator.act(key)
+    ends = np.array(frames)[:, None] - np.arange(facts["history"])[::-1] * facts["frame_skip"]
+    observations = np.maximum(np.array(pictures)[ends], np.array(pictures)[ends - 1])
+    (probabilities,) = session.run(None, {"observations": observations})
+
+    batch = Transitions(scripted).gather(frames, lfd.Needs())
+    expected = Run(run).agent().players()["beta"](batch.observations, batch.past_actions)
+    assert probabilities == pytest.approx(expected.numpy(), abs=1e-6)
+    assert np.ptp(probabilities, axis=0).max() > 1e-5  # or any input would pass
+
+
+def test_an_unknown_player_writes_nothing(run, tmp_path):
+    with pytest.raises(lfd.LfdError, match="beta, greedy"):
+        export_onnx(run, tmp_path / "pi.onnx", "pi")
+    assert not (tmp_path / "pi.onnx").exists()
