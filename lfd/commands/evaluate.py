@@ -1,9 +1,10 @@
+from pathlib import Path
 from typing import Any
 
 import lfd
 from lfd.commands.flags import parse
 from lfd.commands.text import number, table
-from lfd.evaluation.protocol import Protocol
+from lfd.evaluation.protocol import Protocol, in_words
 
 
 def run(argv: list[str]) -> dict[str, Any]:
@@ -13,24 +14,24 @@ def run(argv: list[str]) -> dict[str, Any]:
 
 def show(result: dict[str, Any]) -> str:
     protocol, episodes = result["protocol"], result["episodes"]
-    lines = [
-        f"{result['game']}: {len(episodes)} episodes, {protocol['starts']} starts, sticky "
-        f"{protocol['sticky']:g}, at most {protocol['max_frames']:,} frames, "
-        f"seed {protocol['seed']}"
-    ]
+    lines = [f"{result['game']}: {len(episodes)} episodes, {in_words(protocol)}"]
     if result["demonstrations"]:
         lines.append(
             f"openings from {result['demonstrations']} demonstration(s): on average "
             f"{_mean(episodes, 'human_frames')} frames and {_mean(episodes, 'human_score')} "
             f"points, {'' if protocol['include_prefix'] else 'not '}counted in the scores"
         )
-    if result["online_frames"]:
-        lines.append(f"the run was chosen with {result['online_frames']:,} online frames")
+    if result["online_frames"] is not None:
+        lines.append(f"online frames used to train or choose the run: {result['online_frames']:,}")
+    if "videos" in result:
+        lines.append(f"videos: {len(result['videos'])} in {Path(result['videos'][0]).parent}")
+    if "takeover" in result:
+        lines += ["", _takeover_table(result)]
     rows = [
         (
             player["player"],
             number(player["mean"]),
-            " to ".join(map(number, player["ci95"])),
+            _interval(player),
             _mean(player["episodes"], "frames"),
             sum(episode["truncated"] for episode in player["episodes"]),
         )
@@ -38,6 +39,23 @@ def show(result: dict[str, Any]) -> str:
     ]
     header = ("player", "score", "95% interval", "frames", "cut short")
     return "\n".join([*lines, "", table([header, *rows])])
+
+
+def _takeover_table(result: dict[str, Any]) -> str:
+    players = result["players"]
+    rows = [
+        ["handover at", "demonstrator", *(x for name in players for x in (name, "95% interval"))]
+    ]
+    for points in zip(*(player["takeover"] for player in players.values()), strict=True):
+        scores = (x for point in points for x in (number(point["mean"]), _interval(point)))
+        rows.append(
+            [f"{points[0]['share']:.0%}", number(points[0]["human_further_score"]), *scores]
+        )
+    return table(rows)
+
+
+def _interval(scores: dict[str, Any]) -> str:
+    return " to ".join(map(number, scores["ci95"]))
 
 
 def _mean(episodes: list[dict[str, Any]], key: str) -> str:

@@ -1,5 +1,6 @@
 """One episode in the emulator: its opening, then an agent's steps."""
 
+import typing
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,9 +37,33 @@ class View:
         )
 
 
+class Situation(typing.Protocol):
+    """What a player decides on."""
+
+    random: np.random.Generator
+
+    @property
+    def observation(self) -> np.ndarray: ...
+
+    @property
+    def past_actions(self) -> Sequence[int]: ...
+
+
+class Watcher(typing.Protocol):
+    """Follows a game, and changes nothing in it."""
+
+    def deciding(self, situation: Situation) -> None:
+        """The player is about to choose."""
+
+    def played(self, emulator: Emulator, key: int, reward: int) -> None:
+        """A frame has passed, of the opening or of the player's."""
+
+
 class Game:
-    def __init__(self, view: View, protocol: Protocol, start: Start) -> None:
-        self.view, self.protocol, self.start = view, protocol, start
+    def __init__(
+        self, view: View, protocol: Protocol, start: Start, watcher: Watcher | None = None
+    ) -> None:
+        self.view, self.protocol, self.start, self.watcher = view, protocol, start, watcher
         self.random = np.random.default_rng([start.seed, 1])
         """For the player's draws, so that no other episode can change them."""
         self._sticky_random = np.random.default_rng([start.seed, 2])
@@ -96,11 +121,14 @@ class Game:
             result["demonstration"] = self.start.demonstration
             result["human_frames"] = len(self.start.keys)
             result["human_score"] = self.opening_score
+        if takeover := self.start.takeover:
+            result["share"] = takeover.share
+            result["human_further_score"] = takeover.further_score
         return result
 
     def _frames_left(self) -> int:
-        rules = self.protocol
-        return min(rules.max_frames - self.frames, rules.stuck_frames - self._idle_frames)
+        most = (self.start.takeover or self.protocol).max_frames
+        return min(most - self.frames, self.protocol.stuck_frames - self._idle_frames)
 
     def _open(self, keys: list[int]) -> float:
         """Play the opening without sticky actions, in steps that end at the handover."""
@@ -120,9 +148,10 @@ class Game:
 
     def _play(self, keys: Sequence[int], look: bool) -> float:
         emulator, look = self.emulator, look and self.view.history > 0
-        reward = sum(map(emulator.act, keys[:-1]))
+        act = self._act_watched if self.watcher else emulator.act
+        reward = sum(map(act, keys[:-1]))
         before = emulator.grey() if look and self.view.pooling != "none" else None
-        reward += emulator.act(keys[-1])
+        reward += act(keys[-1])
         if look:
             after = emulator.grey()
             self._pictures.append(
@@ -130,3 +159,9 @@ class Game:
             )
         self._held = keys[-1]
         return float(reward)
+
+    def _act_watched(self, key: int) -> int:
+        over, reward = self.emulator.game_over, self.emulator.act(key)
+        if self.watcher and not over:
+            self.watcher.played(self.emulator, key, reward)
+        return reward

@@ -11,7 +11,7 @@ from lfd.agents.base import Agent
 from lfd.atari.actions import NOOP
 from lfd.episode import SCREEN_SHAPE
 from lfd.errors import LfdError
-from lfd.evaluation.game import Game, View
+from lfd.evaluation.game import Game, Situation, View
 
 Plan = list[Sequence[int]]
 """One or more steps, each a full-set id for each of its frames."""
@@ -44,7 +44,7 @@ class AgentPolicy(Policy):
         self.agent, self.player, self.width = agent, player, width
 
     @torch.inference_mode()
-    def probabilities(self, games: Mapping[int, Game]) -> np.ndarray:
+    def probabilities(self, games: Mapping[int, Situation]) -> np.ndarray:
         """[width, choices]."""
         observations = np.zeros((self.width, self.view.history, *SCREEN_SHAPE), np.uint8)
         past = np.zeros((self.width, self.view.past_actions), np.int64)
@@ -54,7 +54,7 @@ class AgentPolicy(Policy):
         state = (torch.from_numpy(array).to(device) for array in (observations, past))
         return self.agent.players()[self.player](*state).cpu().numpy()
 
-    def plans(self, games: Mapping[int, Game]) -> list[Plan]:
+    def plans(self, games: Mapping[int, Situation]) -> list[Plan]:
         probabilities = self.probabilities(games)
         return [
             self.hold(*self.agent.expand(_draw(probabilities[place], game), game.past_actions))
@@ -104,7 +104,7 @@ class Tape(Blind):
         return [(self.keys[frame : frame + skip] + [NOOP] * skip)[:skip]]
 
 
-def _draw(probabilities: np.ndarray, game: Game) -> int:
+def _draw(probabilities: np.ndarray, game: Situation) -> int:
     ends = probabilities.cumsum(dtype=np.float64)
     if not (0 < ends[-1] < np.inf and probabilities.min() >= 0):
         raise LfdError(f"the player's probabilities are {probabilities}; mend or train it again")

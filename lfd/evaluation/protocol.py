@@ -1,14 +1,16 @@
 """The rules of an evaluation. Scores compare only under equal rules."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from lfd.errors import LfdError
-from lfd.settings import check_range, check_value, flag
+from lfd.settings import build, check_names, check_range, check_value, flag
 
 MOST_EPISODES = 10**6
 MOST_SEED = 2**32 - 1
 MOST_NOOPS = 30
+MOST_TAKEOVERS = 1000
 PREFIX_FRAMES = (240, 1200)
 
 
@@ -25,8 +27,12 @@ class Protocol:
     """The shortest and longest opening, for human and open-loop starts: 240 1200 by default."""
     prefix_fraction: tuple[float, float] | None = None
     """The same, in shares of each demonstration's length."""
+    takeover: int | None = None
+    """Hand over at this many evenly spaced points of each held-out demonstration, and compare
+    the points made from there on. Each is played as often as it takes to reach --episodes."""
     sticky: float = 0.25
-    """The chance, on each of the agent's frames, that the keys before stay down."""
+    """The chance, on each of the agent's frames, that the keys before stay down. With
+    --takeover the default is 0, as the demonstrator had none."""
     max_frames: int = 108_000
     """Cut a game short after this many of the agent's frames."""
     stuck_frames: int = 18_000
@@ -43,6 +49,12 @@ class Protocol:
         check_range(self, "seed", 0, MOST_SEED)
         check_range(self, "sticky", 0, 1)
         check_range(self, "max_frames stuck_frames", 1)
+        check_range(self, "takeover", 1, MOST_TAKEOVERS)
+        if self.takeover and self.starts != "human":
+            raise LfdError("--takeover needs the demonstrator's exact states; add --starts human")
+        for name in ("prefix_frames", "prefix_fraction", "include_prefix"):
+            if self.takeover and getattr(self, name):
+                raise LfdError(f"--takeover sets its own openings; leave out {flag(name)}")
         if self.prefix_frames and self.prefix_fraction:
             raise LfdError("--prefix-frames and --prefix-fraction are both given; choose one")
         for name, most in (("prefix_frames", 10**9), ("prefix_fraction", 1)):
@@ -53,12 +65,20 @@ class Protocol:
             check_value(name, bounds[0], 0, most)
             check_value(name, bounds[1], bounds[0], most)
 
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Protocol":
+        """From a user's settings, of which one can change another's default."""
+        check_names(settings, cls)
+        return build(cls, {"sticky": 0.0, **settings} if settings.get("takeover") else settings)
+
     @property
     def has_prefix(self) -> bool:
         return self.starts in ("human", "open-loop")
 
     def prefix_bounds(self, frames: int) -> tuple[int, int]:
         """The shortest and longest opening of a demonstration; the last frame is never played."""
+        if self.takeover:
+            return 0, frames - 1
         if self.prefix_fraction:
             low, high = (min(round(share * frames), frames - 1) for share in self.prefix_fraction)
             return low, high
@@ -71,7 +91,26 @@ class Protocol:
     def describe(self) -> dict[str, Any]:
         """The rules as JSON, with the defaults spelt out."""
         rules = asdict(self)
-        if self.has_prefix and not self.prefix_fraction:
+        if self.has_prefix and not (self.prefix_fraction or self.takeover):
             rules["prefix_frames"] = self.prefix_frames or PREFIX_FRAMES
         rules["noops"] = (1, MOST_NOOPS) if self.starts in ("noop", "open-loop") else None
         return {name: list(x) if isinstance(x, tuple) else x for name, x in rules.items()}
+
+
+def in_words(rules: Mapping[str, Any]) -> str:
+    """One line for what `Protocol.describe` gave. It names whatever is not the default."""
+    words = [f"{rules['starts']} starts"]
+    if rules.get("takeover"):
+        words.append(f"takeover at {rules['takeover']} points")
+    if rules["prefix_frames"]:
+        words.append("openings of {:,} to {:,} frames".format(*rules["prefix_frames"]))
+    if rules["prefix_fraction"]:
+        words.append("openings of {:.0%} to {:.0%}".format(*rules["prefix_fraction"]))
+    words += [f"sticky {rules['sticky']:g}", f"at most {rules['max_frames']:,} frames"]
+    if rules["stuck_frames"] != Protocol.stuck_frames:
+        words.append(f"or {rules['stuck_frames']:,} without a reward")
+    if rules["fire_on_reset"]:
+        words.append("FIRE pressed on reset")
+    if rules["include_prefix"]:
+        words.append("opening's points counted")
+    return ", ".join([*words, f"seed {rules['seed']}"])

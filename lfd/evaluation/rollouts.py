@@ -1,16 +1,20 @@
 """Play many episodes, on any number of workers, with the same scores."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any
 
-from lfd.evaluation.game import Game
+from lfd.evaluation.game import Game, Watcher
 from lfd.evaluation.policies import Policy
 from lfd.evaluation.protocol import Protocol
 from lfd.evaluation.starts import Start
 from lfd.parallel import run_jobs
 from lfd.threads import torch_threads
+
+Watch = Callable[[Policy, Start], AbstractContextManager[Watcher]]
+"""Gives each episode its watcher."""
 
 
 def play_all(
@@ -20,24 +24,31 @@ def play_all(
     workers: int | None,
     label: str,
     ray: str | None = None,
+    watch: Watch | None = None,
 ) -> list[dict[str, Any]]:
     """A result for each start."""
     groups = [starts[first : first + policy.width] for first in range(0, len(starts), policy.width)]
     # One thread everywhere: the number of threads can change how sums round.
     with torch_threads(1):
-        played = run_jobs(partial(play_group, policy, protocol), groups, workers, label, ray)
+        play = partial(play_group, policy, protocol, watch=watch)
+        played = run_jobs(play, groups, workers, label, ray)
         return [result for results in played for result in results]
 
 
-def play_group(policy: Policy, protocol: Protocol, starts: Sequence[Start]) -> list[dict[str, Any]]:
+def play_group(
+    policy: Policy, protocol: Protocol, starts: Sequence[Start], watch: Watch | None = None
+) -> list[dict[str, Any]]:
     """Play up to `policy.width` episodes in step, so that they share each forward pass."""
-    games = [Game(policy.view, protocol, start) for start in starts]
-    plans: list[deque[Sequence[int]]] = [deque() for _ in games]
-    with torch_threads(1):
+    plans: list[deque[Sequence[int]]] = [deque() for _ in starts]
+    with torch_threads(1), ExitStack() as stack:
+        watchers = [stack.enter_context(watch(policy, s)) if watch else None for s in starts]
+        games = [Game(policy.view, protocol, *pair) for pair in zip(starts, watchers, strict=True)]
         while playing := {place: game for place, game in enumerate(games) if not game.over}:
             if waiting := {place: game for place, game in playing.items() if not plans[place]}:
                 for place, plan in zip(waiting, policy.plans(waiting), strict=True):
                     plans[place].extend(plan)
+                    if watcher := watchers[place]:
+                        watcher.deciding(games[place])
             for place, game in playing.items():
                 game.step(plans[place].popleft())
     return [game.result() for game in games]

@@ -1,7 +1,8 @@
 """How each episode opens, before the agent takes over."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,6 +14,16 @@ from lfd.store.dataset import Dataset
 
 
 @dataclass(frozen=True)
+class Takeover:
+    """A point along a demonstration, and what the demonstrator made of it."""
+
+    share: float
+    further_score: float
+    max_frames: int
+    """For both. Where the recording stops before the game does, so must the agent."""
+
+
+@dataclass(frozen=True)
 class Start:
     seed: int
     keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int8))
@@ -21,6 +32,7 @@ class Start:
     ram_write: RamWrite | None = None
     recorded_score: float | None = None
     """What an exact opening must earn."""
+    takeover: Takeover | None = None
 
 
 class Starts:
@@ -34,6 +46,8 @@ class Starts:
 
     def all(self) -> list[Start]:
         """The demonstrations take turns."""
+        if self.dataset and self.protocol.takeover:
+            return self._takeovers(self.dataset, self.protocol.takeover)
         return [self.make(self.protocol.episode_seed(n), n) for n in range(self.protocol.episodes)]
 
     def make(self, seed: int, turn: int = 0) -> Start:
@@ -48,11 +62,30 @@ class Starts:
             return Start(seed, np.append(noops, keys[:frames]), episode)
         return exact_start(self.dataset, episode, int(frames), seed)
 
+    def _takeovers(self, dataset: Dataset, count: int) -> list[Start]:
+        points = [
+            _takeover(dataset, episode, point, count, self.protocol.max_frames)
+            for episode in self.demonstrations
+            for point in range(count)
+        ]
+        rounds = math.ceil(self.protocol.episodes / len(points))
+        seed = self.protocol.episode_seed
+        return [replace(start, seed=seed(n)) for n, start in enumerate(points * rounds)]
+
 
 def exact_start(dataset: Dataset, episode: int, frames: int, seed: int) -> Start:
     """The state that a replayable episode reached after `frames` frames."""
     score = float(dataset.steps(episode)["reward"].to_numpy(np.float64)[:frames].sum())
     return Start(seed, dataset.keys(episode)[:frames], episode, dataset.ram_write(episode), score)
+
+
+def _takeover(dataset: Dataset, episode: int, point: int, count: int, max_frames: int) -> Start:
+    rewards = dataset.steps(episode)["reward"].to_numpy(np.float64)
+    frames = len(rewards) * point // count
+    if not dataset.episodes.at[episode, "terminated"]:
+        max_frames = min(max_frames, len(rewards) - frames)
+    takeover = Takeover(point / count, float(rewards[frames:][:max_frames].sum()), max_frames)
+    return replace(exact_start(dataset, episode, frames, seed=0), takeover=takeover)
 
 
 def _usable(protocol: Protocol, dataset: Dataset, episodes: Sequence[int]) -> list[int]:

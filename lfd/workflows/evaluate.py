@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from lfd.agents.base import Agent
-from lfd.errors import log, unknown
+from lfd.errors import LfdError, log, unknown
 from lfd.evaluation.protocol import Protocol
 from lfd.evaluation.rollouts import play_all
 from lfd.evaluation.starts import Starts
 from lfd.evaluation.statistics import mean_interval
 from lfd.evaluation.subjects import FunctionSubject, RunSubject
-from lfd.settings import build, check_names
+from lfd.reporting.video import Studio
 from lfd.store.dataset import Dataset
 
 FEW_DEMONSTRATIONS = 5
@@ -24,6 +24,9 @@ def evaluate(
     *,
     player: str | None = None,
     dataset: str | Path | None = None,
+    video: str | Path | None = None,
+    saliency: bool = False,
+    overwrite: bool = False,
     workers: int | None = None,
     ray: str | None = None,
     agent: type[Agent] | None = None,
@@ -37,13 +40,17 @@ def evaluate(
         player: One of the agent's players, by default its first; `random`, `noop` or `tape`; or
             `all`, for every one on the same starts.
         dataset: Where human starts come from; by default the dataset that the run was trained on.
+        video: A folder for a video of each episode, PLAYER-SEED.mp4.
+        saliency: In the videos, colour what the agent's choice depends on. It is slow.
+        overwrite: Replace videos of the same names.
         workers: Processes; one for each core by default. They change no score.
         ray: The address of a Ray cluster to play on.
         agent: The class of your own that the run was trained with.
         game: The game that a function plays, if no dataset names it.
     """
-    check_names(settings, Protocol)
-    protocol = build(Protocol, settings)
+    protocol = Protocol.of(settings)
+    if saliency and video is None:
+        raise LfdError("--saliency is drawn in videos; add --video DIR")
     recordings = None if dataset is None else Dataset(dataset)
     subject: RunSubject | FunctionSubject
     if callable(run):
@@ -56,6 +63,8 @@ def evaluate(
     )
     if players[0] not in subject.policies:
         raise unknown("player", player, [*subject.policies, "all"])
+    if protocol.takeover and "random" not in players:
+        players.append("random")  # from some states points come whatever one does
 
     rules = protocol.describe()
     if protocol.has_prefix:
@@ -63,6 +72,7 @@ def evaluate(
         starts = Starts(protocol, recordings, held_out).all()
         used = sorted({start.demonstration or 0 for start in starts})
         rules |= {"dataset": recordings.fingerprint, "demonstrations": used}
+        rules["episodes"] = len(starts)
         if len(used) < FEW_DEMONSTRATIONS:
             log.warning(
                 "the starts come from %d demonstration(s), so the interval understates how "
@@ -72,9 +82,17 @@ def evaluate(
     else:
         starts = Starts(protocol).all()
 
+    filmed = [] if video is None else players if player == "all" else players[:1]
+    studios = {
+        name: Studio(Path(video or "").resolve(), name, recordings, saliency) for name in filmed
+    }
+    for studio in studios.values():
+        studio.check(starts, overwrite)
+
     results = {}
     for name in players:
-        episodes = play_all(subject.policies[name], protocol, starts, workers, name, ray)
+        policy = subject.policies[name]
+        episodes = play_all(policy, protocol, starts, workers, name, ray, studios.get(name))
         results[name] = {
             **subject.facts,
             "game": subject.view.game,
@@ -83,9 +101,16 @@ def evaluate(
             "protocol": rules,
             **summary(episodes),
         }
+        if protocol.takeover:
+            results[name]["takeover"] = takeover_curve(episodes)
         if isinstance(subject, RunSubject):
             subject.run.save_evaluation(results[name])
-    return results[players[0]] | ({"players": results} if player == "all" else {})
+    videos = [str(studio.path(start)) for studio in studios.values() for start in starts]
+    return (
+        results[players[0]]
+        | ({"players": results} if len(players) > 1 or protocol.takeover else {})
+        | ({"videos": videos} if videos else {})
+    )
 
 
 def summary(episodes: list[dict[str, Any]]) -> dict[str, Any]:
@@ -97,3 +122,14 @@ def summary(episodes: list[dict[str, Any]]) -> dict[str, Any]:
         "demonstrations": len(set(demonstrations) - {None}),
         "episodes": episodes,
     }
+
+
+def takeover_curve(episodes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For each point of handover, the player's further score beside the demonstrators'."""
+    curve = []
+    for share in sorted({episode["share"] for episode in episodes}):
+        here = [episode for episode in episodes if episode["share"] == share]
+        human = float(np.mean([episode["human_further_score"] for episode in here]))
+        scores = {key: value for key, value in summary(here).items() if key in ("mean", "ci95")}
+        curve.append({"share": share, **scores, "human_further_score": human})
+    return curve

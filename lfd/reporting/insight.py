@@ -1,0 +1,61 @@
+"""What an agent makes of a situation: its actions' probabilities, its value, and saliency."""
+
+from functools import cache
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from lfd.episode import SCREEN_SHAPE
+from lfd.evaluation.game import Situation
+from lfd.evaluation.policies import AgentPolicy
+from lfd.reporting.panel import Insight
+
+GRID = 12
+BLUR_SIGMA, SPOT_SIGMA = 3.0, 5.0
+FAINT = 0.1
+"""A change in probability under this is drawn dimly, even where it is the frame's largest."""
+
+
+@torch.inference_mode()
+def inspect(policy: AgentPolicy, situation: Situation, saliency: bool = False) -> Insight:
+    agent, past_actions = policy.agent, list(situation.past_actions)
+    device = next(agent.parameters()).device
+    observation = torch.from_numpy(situation.observation)[None].to(device)
+    past = torch.tensor([past_actions], dtype=torch.int64, device=device)
+    chances = agent.players()[policy.player](observation, past)[0]
+    # A choice may span several steps. It counts for the action that it ends on.
+    actions = [agent.expand(choice, past_actions)[-1] for choice in range(len(chances))]
+    shares = np.bincount(actions, chances.numpy(force=True), len(policy.view.actions))
+    value = next(iter(agent.values(observation, past).values()), None)
+    return Insight(
+        dict(zip(policy.view.actions, shares.tolist(), strict=True)),
+        None if value is None else float(value.mean[0]),
+        _saliency(policy, situation.observation, past, chances) if saliency else None,
+    )
+
+
+def _saliency(
+    policy: AgentPolicy, observation: np.ndarray, past: Tensor, chances: Tensor
+) -> np.ndarray:
+    """[GRID, GRID], 0 to 1: how far blurring each spot moves the player's probabilities.
+
+    After Greydanus et al. 2018, who compare logits; a player gives only probabilities, so this
+    takes their total variation. Unlike a gradient, it also works for greedy players.
+    """
+    blurred = np.stack([cv2.GaussianBlur(picture, (0, 0), BLUR_SIGMA) for picture in observation])
+    changed = observation + _spots() * (blurred.astype(np.float32) - observation)
+    batch = torch.from_numpy(changed.round().astype(np.uint8)).to(past.device)
+    answers = policy.agent.players()[policy.player](batch, past.expand(len(batch), -1))
+    moved = (answers - chances).abs().sum(-1).numpy(force=True) / 2
+    return moved.reshape(GRID, GRID) / max(moved.max(), FAINT)
+
+
+@cache
+def _spots() -> np.ndarray:
+    """[GRID², 1, 84, 84]: Gaussian masks, row by row."""
+    side = SCREEN_SHAPE[0]
+    centres = (np.arange(GRID) + 0.5) * side / GRID - 0.5
+    lines = np.exp(-0.5 * ((np.arange(side) - centres[:, None]) / SPOT_SIGMA) ** 2)
+    return np.einsum("ay,bx->abyx", lines, lines).reshape(-1, 1, side, side).astype(np.float32)
