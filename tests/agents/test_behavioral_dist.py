@@ -59,8 +59,9 @@ def test_unknown_returns_are_masked_and_warned_of_once_if_all_are(ranges, warnin
 
 
 def test_it_recovers_a_two_peaked_return_and_its_policies_improve(solve):
-    settings = {"atoms": 5, "class_weights": False, "cycles": 2, "policy_share": 0.2}
-    agent = solve("behavioral-dist", steps=300, quantile=0.8, **settings)
+    settings = {"atoms": 5, "class_weights": False, "cycles": 1, "policy_share": 0.35}
+    settings |= {"learning_rate": 0.008}
+    agent = solve("behavioral-dist", steps=400, quantile=0.8, **settings)
     values = agent.values(*tabular.states(agent))
     # On the atoms 0 to 4. From START, one game in eight earns the 4, and one in four the 1.
     risky = [3 / 4, 0, 0, 0, 1 / 4]
@@ -72,9 +73,8 @@ def test_it_recovers_a_two_peaked_return_and_its_policies_improve(solve):
     assert agent.horizons["s"].q(gated).softmax(-1).tolist() == approx(
         [0.75, 0, 0.25, 0, 0], abs=0.01
     )
-    # A policy settles at β(a) · X(a), normalised. At START, X is 1 for action 1, and for action 0
-    # the mean short or long return, 1/2 or 1, or its 0.8-quantile, 2 or 4.
-    for name, gain in zip(POLICIES, (1 / 2, 1, 2, 4), strict=True):
-        first = gain / 2 / (gain / 2 + 1 / 4)
+    # A policy settles where p ∝ min(p, β) · X. At START, X is 1 for action 1. For action 0 it is
+    # the mean short or long return, 1/2 or 1; or its 0.8-quantile, 2 or 4, which takes all.
+    for name, first in zip(POLICIES, (0.25 / (0.25 + 0.25), 0.5 / (0.5 + 0.25), 1, 1), strict=True):
         exact = np.array([[first, 1 - first, 0, 0], [0, 0, 1, 0]])
         assert tabular.policy(agent, name) == approx(exact, abs=0.05), name
