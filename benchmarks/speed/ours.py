@@ -1,0 +1,113 @@
+"""lfd's side of the work that needs torch, and the bare libraries under it."""
+
+import time
+from tempfile import TemporaryDirectory
+
+import h5py
+import numpy as np
+
+import lfd
+from benchmarks.speed.timing import (
+    BATCH_SIZE,
+    GAME,
+    ITEMS,
+    MAX_FRAMES,
+    WARMUP_STEPS,
+    calls_a_second,
+)
+from lfd.atari.emulator import Emulator, minimal_actions
+from lfd.data import PrioritizedBatchSampler, Transitions
+from lfd.parallel import cores, run_jobs
+from lfd.runs.run import Run
+from lfd.store.dataset import Dataset
+from lfd.threads import torch_threads
+
+
+def write_arrays(dataset: str, path: str) -> None:
+    """The same play for d3rlpy: a pooled picture for every fourth frame."""
+    data = Transitions(dataset, history=1, cache_mb=0)
+    rows = np.flatnonzero(data.column("step") % 4 == 0)
+    batch = data.__getitems__(rows)
+    episodes = data.column("episode")[rows]
+    np.savez(path, batch.observations, batch.actions, batch.ahead[0].rewards, episodes)
+
+
+def train(agent: str, dataset: str, steps: int) -> float:
+    """Samples a second after the warm-up, with validation and the filling of the cache."""
+    settings = {"steps": WARMUP_STEPS + steps, "batch_size": BATCH_SIZE, "encoder": "nature"}
+    with TemporaryDirectory() as out:
+        lfd.train(agent, dataset, out=out, device="cpu", **settings)
+        lines = [line for line in Run(out).metrics() if line["split"] == "train"]
+    first, last = next(line for line in lines if line["step"] >= WARMUP_STEPS), lines[-1]
+    return (last["step"] - first["step"]) * BATCH_SIZE / (last["seconds"] - first["seconds"])
+
+
+def write_run(dataset: str, out: str) -> None:
+    lfd.train("bc", dataset, out=out, steps=1, encoder="nature", device="cpu")
+
+
+def evaluate(run: str, episodes: int) -> float:
+    """Emulator frames a second, over the whole call."""
+    start = time.perf_counter()
+    result = lfd.evaluate(run, player="greedy", episodes=episodes, max_frames=MAX_FRAMES)
+    return sum(episode["frames"] for episode in result["episodes"]) / (time.perf_counter() - start)
+
+
+def emulate(seconds: float) -> float:
+    """Frames a second of an ALE on each core, with random keys and no pictures."""
+    return sum(run_jobs(_emulate, [seconds] * cores(), None, "ALE"))
+
+
+def _emulate(seconds: float) -> float:
+    ale, random, actions = Emulator(GAME).ale, np.random.default_rng(0), minimal_actions(GAME)
+
+    def play() -> None:
+        for action in random.choice(actions, 25).repeat(4).tolist():
+            ale.act(action)
+        if ale.game_over():
+            ale.reset_game()
+
+    return 100 * calls_a_second(play, seconds)
+
+
+def stacks(dataset: str, seconds: float) -> float:
+    """Random stacks a second, on one thread."""
+    data, random = Transitions(dataset, n_step=0, cache_mb=0), np.random.default_rng(0)
+
+    def read() -> object:
+        return data.__getitems__(random.integers(len(data), size=BATCH_SIZE))
+
+    with torch_threads(1):
+        return BATCH_SIZE * calls_a_second(read, seconds)
+
+
+def h5py_stacks(dataset: str, seconds: float) -> float:
+    """The same stacks, each from one slice of an open file."""
+    source, data = Dataset(dataset), Transitions(dataset, cache_mb=0)
+    shards = source.episodes["shard"]
+    files = {shard: h5py.File(source.frames_file(shard)) for shard in set(shards)}
+    pictures = [files[shard][str(episode)] for episode, shard in shards.items()]
+    episodes, steps = data.column("episode"), data.column("step")
+    rows, random = np.flatnonzero(steps >= 13), np.random.default_rng(0)
+
+    def stack(row: int) -> np.ndarray:
+        frames = pictures[episodes[row]][steps[row] - 13 : steps[row] + 1]
+        return np.maximum(frames[0::4], frames[1::4])
+
+    np.testing.assert_array_equal(stack(rows[999]), data[rows[999]].observations[0])
+    return BATCH_SIZE * calls_a_second(
+        lambda: np.stack([stack(row) for row in random.choice(rows, BATCH_SIZE)]), seconds
+    )
+
+
+def prioritized(batch_size: int, seconds: float) -> float:
+    """Microseconds for a draw with its weights, and an update."""
+    sampler, random = PrioritizedBatchSampler(ITEMS, batch_size), np.random.default_rng(0)
+    sampler.update(np.arange(ITEMS), random.random(ITEMS) + 0.01)
+
+    def step() -> None:
+        drawn = sampler.draw()
+        sampler.weights(drawn)
+        sampler.update(drawn, random.random(batch_size) + 0.01)
+
+    return 1e6 / calls_a_second(step, seconds)
