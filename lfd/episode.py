@@ -17,6 +17,8 @@ CHUNK_SCREENS = CHUNK_SHAPE[0]
 LOST = -1
 """The action of a step whose keys are unknown."""
 
+MOST_FRAME_SKIP = 64
+
 ACTORS = ("human", "agent", "scripted", "recorder")
 """Who pressed the keys. `recorder` marks frames that the recording program played itself."""
 
@@ -109,6 +111,12 @@ class Episode:
                 counts[name] = len(column)
         if steps == 0:
             raise self._fault("it has no steps")
+        if self.actions.ndim != 1 or self.rewards.ndim != 1:
+            raise self._fault("it does not have one action and one reward a step")
+        if not 1 <= self.frame_skip <= MOST_FRAME_SKIP:
+            raise self._fault(f"its frame skip is {self.frame_skip}, not 1 to {MOST_FRAME_SKIP}")
+        if self.frames is not None and self.frames.min(initial=1) < 1:
+            raise self._fault("a step covers no frame")
         for name, count in counts.items():
             if count != steps:
                 raise self._fault(f"it has {steps} actions, but {name} for {count} steps")

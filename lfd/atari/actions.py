@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lfd.episode import LOST
+
 ACTION_NAMES = (
     *("NOOP", "FIRE", "UP", "RIGHT", "LEFT", "DOWN"),
     *("UPRIGHT", "UPLEFT", "DOWNRIGHT", "DOWNLEFT", "UPFIRE", "RIGHTFIRE", "LEFTFIRE", "DOWNFIRE"),
@@ -16,6 +18,12 @@ AXES = tuple(
     for name in ACTION_NAMES
 )
 """For each action (fire, vertical, horizontal); up and right are +1."""
+
+
+def held(actions: np.ndarray) -> np.ndarray:
+    """Where an action was lost, the keys before stay down."""
+    latest = np.maximum.accumulate(np.where(actions == LOST, 0, np.arange(1, len(actions) + 1)))
+    return np.insert(actions, 0, NOOP)[latest]
 
 
 def fold_table(allowed: Sequence[int]) -> np.ndarray:

@@ -11,6 +11,7 @@ from lfd.errors import LfdError
 # Loading one of these ends the process: they need two players.
 _UNPLAYABLE = {"combat", "joust", "maze_craze", "warlords"}
 _ALIASES = {"montezuma": "montezuma_revenge", "montezumasrevenge": "montezuma_revenge"}
+_ALIASES |= {"revenge": "montezuma_revenge", "pinball": "video_pinball"}  # AGC's names
 _DECORATION = re.compile(r"^ale/|(noframeskip|deterministic)?([-_]ram)?([-_]v\d+)?$")
 
 
@@ -27,6 +28,11 @@ def _squashed(name: str) -> str:
 def find_game(name: str) -> str | None:
     """The ROM id for `MsPacman`, `Ms. Pac-Man`, `ALE/MsPacman-v5` and the like, or None."""
     return _spellings().get(_squashed(name))
+
+
+def title(game: str) -> str:
+    """A ROM id as Gymnasium spells it: `MsPacman`."""
+    return game.title().replace("_", "")
 
 
 def game_id(name: str) -> str:

@@ -1,9 +1,12 @@
 """Play recorded actions again, and keep what the emulator shows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
+from lfd.atari.actions import held
 from lfd.atari.emulator import Emulator
 from lfd.atari.screen import shrink
 from lfd.episode import Episode, RamWrite, Screens
@@ -13,11 +16,10 @@ from lfd.errors import LfdError
 class DivergenceError(LfdError):
     """The emulator did not do what the recording says."""
 
-    def __init__(self, name: str, cause: str) -> None:
-        super().__init__(
-            f"{name}: does not replay ({cause}); it may come from another ROM or emulator, "
-            "so remove it or supply its pictures"
-        )
+
+def diverged(name: str, cause: str, advice: str | None = None) -> DivergenceError:
+    advice = advice or "it may come from another ROM or emulator, so remove it"
+    return DivergenceError(f"{name}: does not replay ({cause}); {advice}")
 
 
 def replay(
@@ -28,38 +30,73 @@ def replay(
     ram_write: RamWrite | None = None,
     rewards: np.ndarray | None = None,
     rams: Mapping[int, bytes] | None = None,
+    pictures: Iterable[np.ndarray] = (),
+    spare: int = 0,
+    advice: str | None = None,
 ) -> Episode:
     """Render one full-set action a frame, from reset, on a new emulator.
 
-    Raises DivergenceError if the game ends early, or differs from what is known of it:
-    `rewards` for each frame, and `rams` by the number of frames played.
+    Raises DivergenceError if the game ends with more than `spare` actions left, or differs from
+    what is known of it: `rewards` for each frame (NaN is unknown), `rams` by the number of frames
+    played, and `pictures` from the first on.
     """
-    emulator = Emulator(game, ram_write)
+    emulator, known = Emulator(game, ram_write), iter(pictures)
     earned = np.zeros(len(actions), np.float32)
     lives = np.zeros(len(actions), np.int16)
 
-    def pictures() -> Iterator[np.ndarray]:
-        yield shrink(emulator.grey())
+    def look(frame: int) -> np.ndarray:
+        screen, expected = shrink(emulator.grey()), next(known, None)
+        if expected is not None and not np.array_equal(screen, expected):
+            raise diverged(name, f"the picture differs at frame {frame}", advice)
+        return screen
+
+    def play() -> Iterator[np.ndarray]:
+        yield look(0)
         for frame, action in enumerate(actions.tolist()):
             if emulator.game_over:
-                raise DivergenceError(name, f"the game ends at frame {frame} of {len(actions)}")
+                if len(actions) - frame <= spare:
+                    return
+                raise diverged(name, f"the game ends at frame {frame} of {len(actions)}", advice)
             earned[frame], lives[frame] = emulator.act(action), emulator.lives
-            if rewards is not None and earned[frame] != rewards[frame]:
-                raise DivergenceError(
-                    name, f"frame {frame} earns {earned[frame]:g}, not {rewards[frame]:g}"
-                )
+            if rewards is not None and abs(earned[frame] - rewards[frame]) > 0:
+                cause = f"frame {frame} earns {earned[frame]:g}, not {rewards[frame]:g}"
+                raise diverged(name, cause, advice)
             if rams and frame + 1 in rams and rams[frame + 1] != emulator.ram():
-                raise DivergenceError(name, f"the RAM differs at frame {frame + 1}")
-            yield shrink(emulator.grey())
+                raise diverged(name, f"the RAM differs at frame {frame + 1}", advice)
+            yield look(frame + 1)
 
+    screens = Screens.pack(play())
+    played = slice(screens.count - 1)
     return Episode(
         name,
         game,
-        Screens.pack(pictures()),
-        actions,
-        earned,
+        screens,
+        actions[played],
+        earned[played],
         terminated=emulator.game_over,
-        lives=lives,
+        lives=lives[played],
         replayable=True,
         ram_write=ram_write,
     )
+
+
+def replayed_if_exact(episode: Episode, rewards: np.ndarray | None = None) -> Episode:
+    """The episode as replayable, if its actions give its very pictures and rewards.
+
+    `rewards` stands in for the episode's own where some are unknown.
+    """
+    if episode.frame_skip > 1 or episode.pooling != "none" or episode.continued:
+        return episode
+    try:
+        again = replay(
+            episode.name,
+            episode.game,
+            held(episode.actions),
+            ram_write=episode.ram_write,
+            rewards=episode.rewards if rewards is None else rewards,
+            pictures=islice(episode.screens, len(episode.actions) + episode.final_screen),
+        )
+    except DivergenceError:
+        return episode
+    shown = {name: getattr(again, name) for name in ("screens", "rewards", "terminated", "lives")}
+    return replace(episode, **shown, final_screen=True, replayable=True)

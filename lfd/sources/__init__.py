@@ -1,19 +1,31 @@
 """Dump formats. A new one is a module with `CREDIT` and `find`, and a line in FORMATS."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Protocol, cast
 
-from lfd.errors import LfdError, unknown
+from lfd.atari.games import find_game
+from lfd.errors import LfdError, log, unknown
+from lfd.files import PARTIAL, claim, remove
+from lfd.sources.archives import SUFFIXES, archive_stem, unpack
 from lfd.sources.base import Part, SourceOptions
+from lfd.sources.paths import below, listing
 
 FORMATS = {
     "recording": "lfd.sources.recording",
     "human-demo": "lfd.sources.human_demo",
     "atari-demo": "lfd.sources.atari_demo",
+    "agc": "lfd.sources.agc",
+    "atari-head": "lfd.sources.atari_head",
+    "dqn-replay": "lfd.sources.dqn_replay",
+    "minari": "lfd.sources.minari",
+    "d3rlpy": "lfd.sources.d3rlpy",
+    "table": "lfd.sources.table",
 }
-"""In the order in which they are tried."""
+FALLBACK = "table"
+"""Other dumps hold tables too, so this is tried only where nothing else is found."""
 
 
 class Source(Protocol):
@@ -29,20 +41,50 @@ def source(name: str) -> Source:
     return cast(Source, import_module(FORMATS[name]))
 
 
-def detect(path: Path, format: str | None, options: SourceOptions) -> tuple[str, list[Part]]:
-    """The format of the dump at `path`, and its parts."""
-    if not path.exists():
-        raise LfdError(f"{path}: no such file or folder; check the path")
-    found = {
-        name: parts
-        for name in ([format] if format else FORMATS)
-        if (parts := list(source(name).find(path, options)))
-    }
-    if not found:
-        raise LfdError(
-            f"{path}: holds no {format or 'known'} recordings; "
-            f"point at a dump in one of these formats: {', '.join(FORMATS)}"
-        )
+@contextmanager
+def opened(
+    dump: Path, format: str | None, options: SourceOptions, scratch: Path
+) -> Iterator[tuple[str, list[Part]]]:
+    """The format of a dump, and its parts. Archives lie unpacked in `scratch` meanwhile."""
+    with ExitStack() as cleanup:
+        found = _detect(dump, format, options)
+        archives = below(dump, *(f"*{suffix}" for suffix in SUFFIXES))
+        if found:
+            used = {file.name for part in found[1] for file in part.files}
+            if unused := [archive for archive in archives if archive.name not in used]:
+                log.warning("%s: not opened, as recordings lie beside it", unused[0])
+        elif archives:
+            cleanup.enter_context(claim(scratch, "", "archive"))
+            root = scratch / PARTIAL / (dump.name if dump.is_dir() else archive_stem(dump))
+            cleanup.callback(remove, root)
+            for stale in filter(Path.is_dir, [*root.parent.iterdir()]):
+                remove(stale)
+            for archive in _of_game(archives, options.game):
+                place = archive.with_name(archive_stem(archive))
+                unpack(archive, root / place.relative_to(dump) if dump.is_dir() else root)
+            found = _detect(root, format, options)
+        if not found:
+            raise LfdError(
+                f"{dump}: holds no {format or 'known'} recordings; point at a table with an "
+                f"action column, or a dump in one of these formats: {', '.join(FORMATS)}"
+            )
+        yield found
+
+
+def _detect(
+    path: Path, format: str | None, options: SourceOptions
+) -> tuple[str, list[Part]] | None:
+    listing.cache_clear()
+    found: dict[str, list[Part]] = {}
+    for name in [format] if format else FORMATS:
+        if not (name == FALLBACK and found) and (parts := list(source(name).find(path, options))):
+            found[name] = parts
     if len(found) > 1:
         raise LfdError(f"{path}: holds {' and '.join(found)} dumps; choose one with --format")
-    return found.popitem()
+    return found.popitem() if found else None
+
+
+def _of_game(archives: list[Path], game: str | None) -> list[Path]:
+    """Spares unpacking those that are named after another game."""
+    wanted = [a for a in archives if game and find_game(archive_stem(a)) in (None, game)]
+    return wanted or archives

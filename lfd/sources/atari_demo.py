@@ -11,8 +11,9 @@ from lfd.atari.games import find_game
 from lfd.atari.replay import replay
 from lfd.episode import Episode, RamWrite
 from lfd.errors import LfdError
-from lfd.sources.base import Part, SourceOptions, below, from_minimal, name_in
+from lfd.sources.base import Part, SourceOptions, full_actions
 from lfd.sources.old_states import OldStates
+from lfd.sources.paths import below, name_in
 from lfd.sources.pickles import load_pickle
 
 CREDIT = "Tim Salimans, OpenAI (github.com/openai/atari-demo); MIT licence"
@@ -26,7 +27,7 @@ def find(path: Path, options: SourceOptions) -> Iterator[Part]:
 
 def read(file: Path, name: str, game: str) -> Iterator[Episode]:
     demo = load_pickle(file, name)
-    actions = from_minimal(name, game, np.asarray(demo["actions"]))
+    actions = full_actions(name, game, np.asarray(demo["actions"]), "minimal")
     rewards = np.asarray(demo["rewards"], np.float32)
     if len(rewards) - len(actions) not in (0, 1):  # some files have an extra 0 in front
         raise LfdError(f"{name}: {len(actions)} actions, but {len(rewards)} rewards; remove it")

@@ -3,12 +3,16 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
+from lfd.atari.actions import ACTION_NAMES
 from lfd.atari.emulator import minimal_actions
 from lfd.episode import Episode
-from lfd.errors import LfdError
+from lfd.errors import LfdError, reading
+
+ActionSet = Literal["full", "minimal"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,8 @@ class SourceOptions:
 
     game: str | None = None
     """A ROM id."""
+    action_set: ActionSet | None = None
+    frame_skip: int | None = None
 
 
 @dataclass(frozen=True)
@@ -30,30 +36,40 @@ class Part:
     """What it reads: an interrupted import keeps its work only while these are unchanged."""
     read: Callable[[str], Iterable[Episode | LfdError]]
     """Takes the game. Must pickle. Yields an error for a damaged episode, if it can go on."""
+    credit: str | None = None
+    """Its authors, where the dump names them."""
 
 
-def below(path: Path, pattern: str) -> list[Path]:
-    """`path` if it is a file that matches, else the matches under it that are not hidden."""
-    if path.is_file():
-        return [path] if path.match(pattern) else []
-    return sorted(
-        match
-        for match in path.rglob(pattern)
-        if not any(part.startswith((".", "__MACOSX")) for part in match.relative_to(path).parts)
-    )
+def damaged(name: str, error: LfdError) -> Part:
+    """A part that is already known to be unreadable, so that it is skipped like any other."""
+    return Part(name, None, (), Failure(error))
 
 
-def name_in(dump: Path, path: Path) -> str:
-    """A name for `path` that stays the same wherever the dump is moved."""
-    return path.relative_to(dump).as_posix() if dump in path.parents else path.resolve().name
+@dataclass(frozen=True)
+class Failure:
+    error: LfdError
+
+    def __call__(self, game: str) -> list[LfdError]:
+        return [self.error]
 
 
-def from_minimal(name: str, game: str, indices: np.ndarray) -> np.ndarray:
-    """Positions in the game's minimal set -> full-set ids."""
-    minimal = np.array(minimal_actions(game), np.int8)
-    if len(bad := np.flatnonzero(~np.isin(indices, np.arange(len(minimal))))):
+def attempt(name: str, make: Callable[..., Episode], *arguments: object) -> Episode | LfdError:
+    """An episode or its fault, for a part that goes on to the next one."""
+    try:
+        with reading(name):
+            return make(*arguments)
+    except LfdError as error:
+        return error
+
+
+def full_actions(name: str, game: str, numbers: np.ndarray, action_set: ActionSet) -> np.ndarray:
+    """Positions in an action set -> full-set ids."""
+    ids = minimal_actions(game) if action_set == "minimal" else range(len(ACTION_NAMES))
+    if numbers.ndim != 1:
+        raise LfdError(f"{name}: its actions have shape {numbers.shape}; give one for each step")
+    if len(bad := np.flatnonzero(~np.isin(numbers, np.arange(len(ids))))):
         raise LfdError(
-            f"{name}: action {indices[bad[0]]} of step {bad[0]} is not in the minimal set of "
-            f"{game} (0-{len(minimal) - 1}); check the game, or remove the episode"
+            f"{name}: action {numbers[bad[0]]} of step {bad[0]} is not in the {action_set} set of "
+            f"{game} (0-{len(ids) - 1}); check the game and the action set, or remove the episode"
         )
-    return minimal[indices.astype(np.intp)]
+    return np.array(ids, np.int8)[numbers.astype(np.intp)]

@@ -18,11 +18,14 @@ import numpy as np
 from lfd.atari.actions import FIRE, NOOP
 from lfd.atari.emulator import Emulator, minimal_actions
 from lfd.atari.games import find_game
-from lfd.atari.replay import DivergenceError, replay
+from lfd.atari.replay import DivergenceError, diverged, replay
 from lfd.episode import LOST, Episode, RamWrite, Screens
 from lfd.errors import LfdError, log
-from lfd.sources.base import Part, SourceOptions, below, from_minimal, name_in
+from lfd.sources.arrays import hdf5_array
+from lfd.sources.base import Part, SourceOptions, full_actions
+from lfd.sources.limits import WHOLE_FILE_BYTES, check_bytes
 from lfd.sources.old_states import OldStates
+from lfd.sources.paths import below, name_in
 from lfd.sources.pickles import load_pickle
 
 CREDIT = (
@@ -50,7 +53,7 @@ class Rows:
     def __init__(self, file: Path, name: str, game: str) -> None:
         content = load_pickle(file, name)
         self.name, self.game = name, game
-        self.actions = from_minimal(name, game, np.asarray(content["actions"]))
+        self.actions = full_actions(name, game, np.asarray(content["actions"]), "minimal")
         self.rewards = np.asarray(content["rewards"])
         self.life_lost = np.asarray(content["terminal"]).astype(bool)
         self.lives = np.asarray(content["lives"])
@@ -92,7 +95,7 @@ def _replayed(rows: Rows) -> Episode:
     earned = np.diff(np.append(0, episode.rewards.cumsum())[frames], prepend=0)
     played = (rows.lengths > 0) & ~rows.restart
     if not np.array_equal(earned[played], rows.rewards[played]):
-        raise DivergenceError(rows.name, "its rewards differ")
+        raise diverged(rows.name, "its rewards differ")
     return replace(episode, actors=np.array(actors))
 
 
@@ -121,7 +124,7 @@ def _recover_actions(rows: Rows, ram_write: RamWrite) -> tuple[list[int], list[s
             ):
                 return guess
             emulator.ale.restoreState(start)
-        raise DivergenceError(rows.name, f"no keys lead to the RAM of row {row}")
+        raise diverged(rows.name, f"no keys lead to the RAM of row {row}")
 
     for row, length in enumerate([ram_write.frame, *rows.lengths[1:]]):
         if row == 0 or rows.restart[row]:
@@ -150,8 +153,12 @@ def _guesses(
 
 def _as_stored(rows: Rows, images: Path) -> Episode:
     """The source's own pictures and rate, without its padding rows."""
-    with h5py.File(io.BytesIO(gzip.decompress(images.read_bytes()))) as file:
-        pictures = file["images"][:]
+    with gzip.open(images) as packed:
+        content = packed.read(WHOLE_FILE_BYTES + 1)
+    check_bytes(rows.name, len(content))
+    with h5py.File(io.BytesIO(content)) as file:
+        check_bytes(rows.name, (array := hdf5_array(file, "images", rows.name)).nbytes)
+        pictures = array[:]
     steps = np.flatnonzero(rows.lengths)
     return Episode(
         rows.name,

@@ -17,7 +17,8 @@ from lfd.atari.games import find_game
 from lfd.atari.replay import replay
 from lfd.episode import ACTORS, Episode
 from lfd.errors import LfdError, reading
-from lfd.sources.base import Part, SourceOptions, below, name_in
+from lfd.sources.base import Part, SourceOptions
+from lfd.sources.paths import below, name_in
 
 CREDIT = None
 FORMAT_VERSION = 1

@@ -8,8 +8,10 @@ import h5py
 import hdf5plugin  # noqa: F401 (importing it teaches h5py zstd)
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lfd.atari.actions import held
 from lfd.episode import LOST, RamWrite
 from lfd.errors import LfdError, reading
 from lfd.files import PARTIAL, file_checksum, read_record
@@ -51,13 +53,13 @@ class Dataset:
     @cached_property
     def episodes(self) -> pd.DataFrame:
         """A row for each episode; the index is the episode's number."""
-        return self._table(self.manifest["episodes"])
+        return self._frame(self.manifest["episodes"])
 
     def steps(self, episode: int) -> pd.DataFrame:
         """A row for each of the episode's steps. Fastest when episodes are asked for in order."""
         shard = self.episodes.at[episode, "shard"]
         if self._last_read is None or self._last_read[0] != shard:
-            self._last_read = shard, self._table(self.manifest["shards"][shard]["steps"])
+            self._last_read = shard, self._frame(self.manifest["shards"][shard]["steps"])
         table = self._last_read[1]
         first, end = np.searchsorted(table["episode"].to_numpy(), [episode, episode + 1])
         return table.iloc[first:end].reset_index(drop=True)
@@ -68,8 +70,7 @@ class Dataset:
 
     def keys(self, episode: int) -> np.ndarray:
         """A full-set id for each emulator frame. Where one was lost, the keys before stay down."""
-        steps = self.steps(episode)
-        return np.repeat(steps["action"].ffill().fillna(0).to_numpy(np.int8), steps["frames"])
+        return np.repeat(held(self.actions(episode)), self.steps(episode)["frames"])
 
     def ram_write(self, episode: int) -> RamWrite | None:
         frame, ram = self.episodes.loc[episode, ["ram_write_frame", "ram_write"]]
@@ -83,11 +84,13 @@ class Dataset:
         with h5py.File(self.frames_file(self.episodes.at[episode, "shard"]), locking=False) as file:
             return file[str(episode)][rows]
 
-    def _table(self, entry: dict[str, Any]) -> pd.DataFrame:
+    def table(self, entry: dict[str, Any]) -> pa.Table:
         # Without threads: Arrow's pool does not survive the fork of a worker.
         with self.checked(entry).open("rb") as file:
-            table = pq.ParquetFile(file, pre_buffer=False).read(use_threads=False)
-        return table.to_pandas(use_threads=False)
+            return pq.ParquetFile(file, pre_buffer=False).read(use_threads=False)
+
+    def _frame(self, entry: dict[str, Any]) -> pd.DataFrame:
+        return self.table(entry).to_pandas(use_threads=False)
 
 
 def _why_not(path: Path) -> str:

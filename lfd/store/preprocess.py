@@ -1,19 +1,23 @@
 """From a dump to datasets."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from lfd.atari.games import game_id
-from lfd.errors import LfdError, log
-from lfd.files import PARTIAL, claim, remove
-from lfd.parallel import run_jobs
-from lfd.sources import detect, source
-from lfd.sources.base import Part, SourceOptions
-from lfd.store.dataset import info
+from lfd.episode import MOST_FRAME_SKIP
+from lfd.errors import LfdError, unknown
+from lfd.files import claim
+from lfd.settings import check_value
+from lfd.sources import opened
+from lfd.sources.base import ActionSet, SourceOptions
+from lfd.store.dataset import Dataset, info
+from lfd.store.importing import Import, by_game
 from lfd.store.schema import MANIFEST
-from lfd.store.staging import Job, Staged, job_key
-from lfd.store.writer import publish, write_dataset
+from lfd.store.writer import publish
+
+UNPACKED = ".unpacked"
 
 
 def preprocess(
@@ -22,114 +26,94 @@ def preprocess(
     out: str | Path,
     format: str | None = None,
     game: str | None = None,
+    action_set: ActionSet | None = None,
+    frame_skip: int | None = None,
     workers: int | None = None,
     ray: str | None = None,
     strict: bool = False,
+    append: bool = False,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Turn a dump of recorded play into a dataset. Run it again to go on after an interruption.
 
     Args:
-        dump: A folder or file of recordings.
+        dump: A folder, file or archive of recordings.
         out: The dataset's folder.
         format: The dump's format, where it cannot be detected.
         game: The game to take from a dump of several, or the game of a dump that does not name
             it. `all` writes OUT/<game> for each.
+        action_set: What action numbers count in, where the dump does not say: `full` in a table,
+            `minimal` in a d3rlpy file.
+        frame_skip: Emulator frames to a row, where the dump does not say: 1 in a table, 4 in a
+            d3rlpy file.
         workers: Processes; one for each core by default.
-        ray: The address of a Ray cluster to work on, whose nodes see DUMP and OUT at the same paths.
+        ray: The address of a Ray cluster to work on. Its nodes must see DUMP and OUT at the same
+            paths.
         strict: Stop at a damaged episode instead of skipping it.
+        append: Add to the dataset in OUT the episodes that it lacks.
         overwrite: Replace the dataset in OUT.
     """
-    if ray is not None:
-        dump, out = Path(dump).absolute(), Path(out).absolute()
-    every_game = game == "all"
-    options = SourceOptions(game=None if every_game or game is None else game_id(game))
-    format, parts = detect(Path(dump), format, options)
-    games = _by_game(Path(dump), parts, options.game, every_game)
-    folders = {name: Path(out) / name if every_game else Path(out) for name in games}
-    if every_game and (Path(out) / MANIFEST).exists():
+    dump, out, every_game = Path(dump), Path(out), game == "all"
+    chosen = None if every_game or game is None else game_id(game)
+    options = SourceOptions(chosen, action_set, frame_skip)
+    _check(dump, out, options, every_game, append and overwrite)
+    # Folders above the dump can name its game, and Ray's nodes have no working directory.
+    source, target = dump.parent.resolve() / dump.name, out if ray is None else out.absolute()
+
+    with ExitStack() as stack:
+
+        def take(folders: list[Path]) -> list[Path]:
+            """Claim the folders, and give those that are to be written."""
+            for folder in folders:
+                stack.enter_context(claim(folder, MANIFEST, "dataset"))
+            # An import that was stopped while it published has only that left to do.
+            resumed = [publish(folder) for folder in folders]
+            taken = [f for f in folders if (f / MANIFEST).exists() and not (overwrite or append)]
+            if taken and not any(resumed):
+                raise LfdError(
+                    f"{taken[0]}: holds a dataset; add --append to extend it, "
+                    "or --overwrite to replace it"
+                )
+            return [folder for folder in folders if folder not in taken]
+
+        if every_game and not out.exists():
+            stack.callback(_remove_if_empty, out)
+        if not every_game and not take([target]):  # before any time goes into unpacking
+            return info(out)
+        if append and (out / MANIFEST).exists():
+            options = replace(options, game=_same_game(Dataset(out), chosen))
+        format, parts = stack.enter_context(opened(source, format, options, target / UNPACKED))
+        games = by_game(dump, parts, options.game, every_game)
+        folders = {name: target / name if every_game else target for name in games}
+        todo = take([*folders.values()]) if every_game else [target]
+        work = Import(dump, format, options, strict, append)
+        work.run({f: (name, games[name]) for name, f in folders.items() if f in todo}, workers, ray)
+
+    added = {"added": work.added} if append else {}
+    if not every_game:
+        return info(out) | added
+    datasets = {name: info(out / name) for name in games if (out / name / MANIFEST).exists()}
+    return {"datasets": datasets, "skipped": work.skipped, **added}
+
+
+def _check(dump: Path, out: Path, options: SourceOptions, every_game: bool, both: bool) -> None:
+    check_value("frame_skip", options.frame_skip, 1, MOST_FRAME_SKIP)
+    if options.action_set not in (None, *get_args(ActionSet)):
+        raise unknown("action set", options.action_set, get_args(ActionSet))
+    if both:
+        raise LfdError("--append and --overwrite exclude each other; choose one")
+    if not dump.exists():
+        raise LfdError(f"{dump}: no such file or folder; check the path")
+    if every_game and (out / MANIFEST).exists():
         raise LfdError(f"{out}: is one game's dataset; choose another --out")
 
-    with ExitStack() as claims:
-        for folder in folders.values():
-            claims.enter_context(claim(folder, MANIFEST, "dataset"))
-        # An import that was stopped while it published has only that left to do.
-        resumed = [publish(folder) for folder in folders.values()]
-        taken = [name for name in games if (folders[name] / MANIFEST).exists() and not overwrite]
-        if taken and not any(resumed):
-            raise LfdError(f"{folders[taken[0]]}: holds a dataset; add --overwrite to replace it")
-        todo = [name for name in games if name not in taken]
-        jobs = [
-            Job(part, name, format, folders[name] / PARTIAL / job_key(part, name, options))
-            for name in todo
-            for part in games[name]
-        ]
-        try:
-            episodes, skipped = _stage(jobs, workers, ray, strict)
-            if jobs and not any(episodes.values()):
-                raise _nothing_usable(Path(dump), skipped)
-        except _BadInput:
-            for job in jobs:
-                remove(job.folder)
-            raise
-        all_skipped = [entry for entries in skipped.values() for entry in entries]
-        for entry in all_skipped:
-            log.warning("skipped %s: %s", entry["name"], entry["cause"])
-        credit = {"format": format, "credit": source(format).CREDIT}
-        for name in todo:
-            if episodes[name]:
-                write_dataset(folders[name], name, episodes[name], [credit], skipped[name])
-        for job in jobs:
-            if not episodes[job.game]:
-                remove(job.folder)
-        written = [name for name in games if publish(folders[name]) or name in taken]
 
-    if not every_game:
-        return info(out)
-    return {"datasets": {name: info(folders[name]) for name in written}, "skipped": all_skipped}
+def _same_game(dataset: Dataset, chosen: str | None) -> str:
+    if chosen not in (None, dataset.game):
+        raise LfdError(f"{dataset.path}: holds {dataset.game}, not {chosen}; choose another --out")
+    return dataset.game
 
 
-class _BadInput(LfdError):
-    """The dump is at fault, so the work done on it is not worth keeping."""
-
-
-def _by_game(
-    dump: Path, parts: list[Part], chosen: str | None, every_game: bool
-) -> dict[str, list[Part]]:
-    """The parts to read. One that names no game is taken to be of the only game in question."""
-    named = sorted({part.game for part in parts if part.game})
-    wanted = [chosen] if chosen else named
-    if not wanted:
-        raise LfdError(f"{dump}: does not say which game it holds; name it with --game")
-    if len(wanted) > 1 and not every_game:
-        raise LfdError(f"{dump}: holds {', '.join(named)}; choose with --game NAME or --game all")
-    if len(wanted) > 1 and (nameless := [part.name for part in parts if not part.game]):
-        log.warning("skipped %s: no game is named; use --game NAME", ", ".join(nameless))
-    accepted = [None] if len(wanted) == 1 else []
-    games = {name: [part for part in parts if part.game in (name, *accepted)] for name in wanted}
-    if not all(games.values()):
-        raise LfdError(f"{dump}: holds no {chosen}; use --game with one of {', '.join(named)}")
-    return games
-
-
-def _stage(
-    jobs: list[Job], workers: int | None, ray: str | None, strict: bool
-) -> tuple[dict[str, list[Staged]], dict[str, list[dict[str, str]]]]:
-    """Each game's episodes, and those that were skipped."""
-    episodes: dict[str, list[Staged]] = {job.game: [] for job in jobs}
-    skipped: dict[str, list[dict[str, str]]] = {job.game: [] for job in jobs}
-    results = run_jobs(Job.run, jobs, workers, "preprocess", ray)
-    with closing(results):
-        for job, (good, bad) in zip(jobs, results, strict=True):
-            if bad and strict:
-                raise _BadInput(f"{bad[0]['name']}: {bad[0]['cause']}")
-            episodes[job.game] += good
-            skipped[job.game] += bad
-    return episodes, skipped
-
-
-def _nothing_usable(dump: Path, skipped: dict[str, list[dict[str, str]]]) -> LfdError:
-    causes = [f"{entry['name']}: {entry['cause']}" for bad in skipped.values() for entry in bad]
-    first = causes[0] if causes else "it is empty; check the path"
-    others = f" (and {len(causes) - 1} more)" if len(causes) > 1 else ""
-    return _BadInput(f"{dump}: no usable episode: {first}{others}")
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

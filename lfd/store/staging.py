@@ -50,22 +50,23 @@ class Job:
     def _stage(self, done: Path) -> None:
         rows: list[dict[str, Any]] = []
         skipped = []
-        for episode in self._read():
-            if isinstance(episode, LfdError):
-                name, _, cause = str(episode).partition(": ")
+        for found in self._read():
+            if isinstance(found, LfdError):
+                name, _, cause = str(found).partition(": ")
                 skipped.append({"name": name, "cause": cause})
                 continue
-            stem, steps = self.folder / str(len(rows)), step_table(episode)
+            stem, (episode, steps) = self.folder / str(len(rows)), found
             _write(stem.with_suffix(".steps"), steps)
             _write(stem.with_suffix(".frames"), pa.table({"chunk": episode.screens.chunks}))
             rows.append(episode_row(episode, steps, self.source))
         with atomic(done) as temporary:
             temporary.write_text(json.dumps([rows, skipped]))
 
-    def _read(self) -> Iterator[Episode | LfdError]:
+    def _read(self) -> Iterator[tuple[Episode, pa.Table] | LfdError]:
         try:
             with reading(self.part.name):
-                yield from self.part.read(self.game)
+                for found in self.part.read(self.game):
+                    yield found if isinstance(found, LfdError) else (found, step_table(found))
         except LfdError as error:
             yield error
 

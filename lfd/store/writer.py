@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from lfd.episode import CHUNK_SCREENS, CHUNK_SHAPE, SCREEN_SHAPE
 from lfd.files import PARTIAL, atomic, file_checksum, json_checksum, remove, write_record
-from lfd.store.dataset import listed_files, read_manifest
+from lfd.store.dataset import Dataset, listed_files, read_manifest
 from lfd.store.schema import EPISODE_SCHEMA, EPISODES, FORMAT_VERSION, MANIFEST
 from lfd.store.staging import Staged
 
@@ -27,11 +27,22 @@ def write_dataset(
     episodes: Sequence[Staged],
     sources: list[dict[str, Any]],
     skipped: list[dict[str, str]],
+    base: Dataset | None = None,
 ) -> None:
-    """Build the dataset in `.partial/`. What is in `folder` stays whole until `publish`."""
+    """Build the dataset in `.partial/`. What is in `folder` stays whole until `publish`.
+
+    The episodes follow those of `base`, the dataset in `folder`, whose shards stay as they are.
+    """
     work = folder / PARTIAL
     rows: list[dict[str, Any]] = []
     shards: list[dict[str, Any]] = []
+    if base is not None:
+        rows, shards = base.table(base.manifest["episodes"]).to_pylist(), [*base.manifest["shards"]]
+        mended = {episode.row["name"] for episode in episodes}
+        earlier = [
+            e for e in base.manifest["skipped"] if e["name"].split(" line ")[0] not in mended
+        ]
+        sources, skipped = _joined(base.manifest["sources"], sources), _joined(earlier, skipped)
     for group in _in_shards(episodes):
         numbered = dict(enumerate(group, start=len(rows)))
         name = f"{len(shards):05d}-{json_checksum([e.row['digest'] for e in group])[:8]}"
@@ -72,6 +83,10 @@ def publish(folder: Path) -> bool:
     (work / MANIFEST).replace(folder / MANIFEST)
     remove(work)
     return True
+
+
+def _joined(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return old + [entry for entry in new if entry not in old]
 
 
 def _in_shards(episodes: Sequence[Staged]) -> Iterator[list[Staged]]:

@@ -1,0 +1,198 @@
+"""Minari datasets in HDF5, Arrow or Parquet. Their metadata is read as data, and never run."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lfd.atari.emulator import minimal_actions
+from lfd.atari.replay import replayed_if_exact
+from lfd.episode import Episode, Pooling
+from lfd.errors import LfdError, reading
+from lfd.sources.arrays import hdf5_array, hdf5_pictures, hdf5_rows, hdf5_values
+from lfd.sources.base import ActionSet, Part, SourceOptions, damaged, full_actions
+from lfd.sources.extras import read_stamp, restored
+from lfd.sources.limits import check_bytes, check_steps
+from lfd.sources.paths import below, first_game, name_in, natural
+from lfd.sources.pictures import check_shape, decode, pack
+
+CREDIT = None
+METADATA, HDF5 = "metadata.json", "main_data.hdf5"
+TABLES = ("part-*.arrow", "part-*.parquet")
+COLUMNS = ("actions", "rewards", "terminations")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the metadata says of the environment."""
+
+    game: str | None
+    credit: str | None
+    shape: tuple[int, ...]
+    choices: int
+    frame_skip: int | None
+    pooling: Pooling
+    clipped_rewards: bool
+    is_ours: bool
+
+
+def find(path: Path, options: SourceOptions) -> Iterator[Part]:
+    files = below(path.parent if path.name == METADATA else path, HDF5, *TABLES)
+    folders: dict[Path, list[Path]] = {}
+    for file in files:
+        folders.setdefault(file.parents[0 if file.name == HDF5 else 1], []).append(file)
+    for folder, inside in folders.items():
+        is_hdf5 = inside[0].name == HDF5
+        if not (is_hdf5 or (folder / METADATA).is_file()):
+            continue
+        name = name_in(path, folder.parent)
+        try:
+            with reading(name):
+                setup = read_setup(folder / METADATA, name, options)
+                episodes = _hdf5_episodes(inside[0]) if is_hdf5 else _table_episodes(inside)
+        except LfdError as error:
+            yield damaged(name, error)
+            continue
+        for key, used in episodes.items():
+            place = f"{name}#{key.removeprefix('episode_')}"
+            read = partial(read_hdf5, used[0], key) if is_hdf5 else partial(read_table, used)
+            stamps = (*used, folder / METADATA)
+            yield Part(place, setup.game, stamps, partial(read, place, setup), setup.credit)
+
+
+def _hdf5_episodes(file: Path) -> dict[str, list[Path]]:
+    with h5py.File(file, locking=False) as content:
+        keys = [key for key in content if re.fullmatch("episode_[0-9]+", key)]
+    return {key: [file] for key in sorted(keys, key=natural)}
+
+
+def _table_episodes(files: list[Path]) -> dict[str, list[Path]]:
+    episodes: dict[str, list[Path]] = {}
+    for file in files:
+        episodes.setdefault(file.parent.name, []).append(file)
+    return episodes
+
+
+def read_setup(file: Path, name: str, options: SourceOptions) -> Setup:
+    with reading(f"{name}/data/{METADATA}"):
+        check_bytes(name, file.stat().st_size)
+        metadata = json.loads(file.read_bytes())
+        spec = json.loads(metadata.get("env_spec") or "{}")
+        observations, actions = (
+            json.loads(metadata[f"{k}_space"]) for k in ("observation", "action")
+        )
+    if (observations["type"], actions["type"]) != ("Box", "Discrete"):
+        raise LfdError(f"{name}: is not screens and joystick actions; give an Atari dataset")
+    check_shape(name, shape := tuple(map(int, observations["shape"])))
+    settings = spec.get("kwargs") or {}
+    wrappers = {w["name"]: w.get("kwargs") or {} for w in spec.get("additional_wrappers") or []}
+    skips = [
+        wrappers[wrapper].get(setting, 4)
+        for wrapper, setting in (
+            ("AtariPreprocessing", "frame_skip"),
+            ("MaxAndSkipObservation", "skip"),
+        )
+        if wrapper in wrappers
+    ]
+    own_skip = settings.get("frameskip")  # a range where it was random
+    skip = own_skip * int(np.prod(skips)) if isinstance(own_skip, int) else options.frame_skip
+    authors = metadata.get("author") or []
+    names = [settings.get("game"), spec.get("id"), *re.split("/", metadata.get("dataset_id", ""))]
+    credit = (authors if isinstance(authors, str) else ", ".join(sorted(authors))) or None
+    if "lfd" in metadata:
+        names[0], credit = read_stamp(metadata["lfd"], name)
+    return Setup(
+        game=first_game(map(str, filter(None, names))),
+        credit=credit,
+        shape=shape,
+        choices=int(actions["n"]),
+        frame_skip=skip,
+        pooling="max-raw" if max(skips, default=1) > 1 else "none",
+        clipped_rewards=any("ClipReward" in wrapper for wrapper in wrappers),
+        is_ours="lfd" in metadata,
+    )
+
+
+def read_hdf5(file: Path, key: str, name: str, setup: Setup, game: str) -> Iterator[Episode]:
+    with h5py.File(file, locking=False) as content:
+        if not isinstance(content.get(key, getlink=True), h5py.HardLink):
+            raise LfdError(f"{name}: lies in another file; save it in this one")
+        group = content[key]
+        array = hdf5_array(group, "observations", name)
+        rows = range(len(array))
+        if array.ndim > 2:
+            pictures = hdf5_pictures(array, rows, name)
+        else:  # JPEGs, in a matrix if their lengths happen to be equal
+            pictures = (decode(row.tobytes(), name) for row in hdf5_rows(array, rows, name))
+        columns = [hdf5_values(group, column, name) for column in COLUMNS]
+        plain = _episode(name, game, setup, pictures, *columns)
+        yield restored(plain, group["lfd"]) if setup.is_ours else replayed_if_exact(plain)
+
+
+def read_table(files: list[Path], name: str, setup: Setup, game: str) -> Iterator[Episode]:
+    """An episode's table has a last row for its final picture; the rest of that row is padding."""
+
+    def pictures() -> Iterator[np.ndarray]:
+        for batch in _batches(files, ["observations"], name):
+            for cell in batch["observations"]:
+                if isinstance(cell, pa.BinaryScalar):
+                    yield decode(cell.as_py(), name)
+                else:
+                    yield cell.values.to_numpy().reshape(setup.shape)
+
+    table = pa.Table.from_batches(_batches(files, COLUMNS, name))
+    columns = [table[column].to_numpy()[:-1] for column in COLUMNS]
+    yield replayed_if_exact(_episode(name, game, setup, pictures(), *columns))
+
+
+def _batches(files: list[Path], columns: Iterable[str], name: str) -> Iterator[pa.RecordBatch]:
+    rows, wanted = 0, list(columns)
+    for file in files:
+        # Mapped, so that only the pages in use are in memory.
+        with pa.memory_map(str(file)) as content:
+            if file.suffix == ".parquet":
+                table = pq.ParquetFile(content, pre_buffer=False)
+                batches = table.iter_batches(32, columns=wanted, use_threads=False)
+            else:
+                table = pa.ipc.open_file(content, options=pa.ipc.IpcReadOptions(use_threads=False))
+                batches = map(table.get_batch, range(table.num_record_batches))
+            for batch in batches:
+                batch = batch.select(wanted)
+                batch.validate(full=True)  # Arrow trusts a file's offsets otherwise
+                rows += len(batch)
+                check_steps(name, rows - 1)
+                yield batch
+
+
+def _episode(
+    name: str,
+    game: str,
+    setup: Setup,
+    pictures: Iterable[np.ndarray],
+    actions: np.ndarray,
+    rewards: np.ndarray,
+    terminations: np.ndarray,
+) -> Episode:
+    if setup.frame_skip is None:
+        raise LfdError(f"{name}: names no fixed frame skip; give it with --frame-skip")
+    if setup.choices not in (18, len(minimal_actions(game))):
+        raise LfdError(f"{name}: has {setup.choices} actions, which {game} has not; check --game")
+    action_set: ActionSet = "full" if setup.choices == 18 else "minimal"
+    return Episode(
+        name,
+        game,
+        pack(pictures, name),
+        full_actions(name, game, actions, action_set),
+        rewards,
+        terminated=bool(terminations[-1:].any()),
+        frame_skip=setup.frame_skip,
+        pooling=setup.pooling,
+        clipped_rewards=setup.clipped_rewards,
+    )

@@ -1,0 +1,104 @@
+"""From image files and arrays of any usual layout to stored pictures."""
+
+import os
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from lfd.atari.screen import shrink
+from lfd.episode import Screens
+from lfd.errors import LfdError, reading
+from lfd.sources import limits
+from lfd.sources.paths import PICTURES, is_hidden, natural
+
+PNG, JPEG = b"\x89PNG\r\n\x1a\n", b"\xff\xd8"
+SMALLEST_SIDE = 16
+
+
+def pictures_in(folder: Path) -> list[Path]:
+    """A folder's image files, in the order of the numbers in their names."""
+    names = [entry.name for entry in os.scandir(folder)] if folder.is_dir() else []
+    names = [name for name in names if name.lower().endswith(PICTURES) and not is_hidden(name)]
+    return [folder / name for name in sorted(names, key=natural)]
+
+
+def read_picture(file: Path, name: str) -> np.ndarray:
+    place = f"{name} picture {file.name}"
+    with reading(place), file.open("rb") as content:
+        return decode(content.read(min(file.stat().st_size, limits.PICTURE_BYTES + 1)), place)
+
+
+def decode(content: bytes, place: str) -> np.ndarray:
+    """PNG or JPEG -> uint8 [H, W, 3] RGB. The size is checked before any pixel is unpacked."""
+    limits.check_limit(place, "the picture's size in bytes", len(content), limits.PICTURE_BYTES)
+    with reading(place):
+        if not content.startswith((PNG, JPEG)):
+            raise ValueError("neither PNG nor JPEG")
+        check_shape(place, _png_size(content) if content.startswith(PNG) else _jpeg_size(content))
+        picture = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR)
+        if picture is None:
+            raise ValueError("a damaged picture")
+        return cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
+
+
+def _png_size(content: bytes) -> tuple[int, ...]:
+    """Checks every chunk too, since libpng would print its complaints."""
+    at, kind = len(PNG), b""
+    while kind != b"IEND":
+        length, kind = struct.unpack_from(">I4s", content.ljust(at + 8), at)
+        end = at + 8 + length
+        if zlib.crc32(content[at + 4 : end]).to_bytes(4) != content[end : end + 4]:
+            raise ValueError("a damaged PNG")
+        at = end + 4
+    return struct.unpack_from(">II", content, 16)[::-1]
+
+
+def _jpeg_size(content: bytes) -> tuple[int, ...]:
+    at = len(JPEG)
+    while content[at + 1] not in (0xC0, 0xC1, 0xC2):  # the markers that start a frame
+        at += 2 + int.from_bytes(content[at + 2 : at + 4])
+    return struct.unpack_from(">HH", content, at + 5)
+
+
+def check_shape(place: str, shape: tuple[int, ...]) -> None:
+    """Refuse one observation's shape, before it is read, if it is no picture or too large."""
+    sides = [side for side in shape if side >= SMALLEST_SIDE]
+    if len(sides) != 2 or len(shape) > 4 or 0 in shape:
+        raise LfdError(f"{place}: observations of shape {shape} are not pictures; give screens")
+    limits.check_limit(place, "a picture's side in pixels", max(sides), limits.PICTURE_SIDE)
+    limits.check_limit(place, "a picture's size", int(np.prod(shape)), limits.PICTURE_BYTES)
+
+
+def as_screen(picture: np.ndarray, place: str) -> np.ndarray:
+    """Grey, RGB or RGBA, channels first or last, or a stack whose newest picture is the last."""
+    if picture.dtype != np.uint8:
+        if not np.isin(picture, np.arange(256)).all():
+            raise LfdError(f"{place}: its pixels are not whole numbers 0 to 255; save uint8")
+        picture = picture.astype(np.uint8)
+    if picture.ndim == 4:
+        picture = picture[-1]
+    if picture.ndim == 3:
+        if channels_first := len(picture) < SMALLEST_SIDE:
+            picture = np.moveaxis(picture, 0, -1)
+        height, width, channels = picture.shape
+        # Stacks are square, or have their channels first.
+        is_colour = channels == 3 or (channels == 4 and height != width and not channels_first)
+        picture = picture[..., :3] if is_colour else picture[..., -1]
+    return shrink(np.ascontiguousarray(picture))
+
+
+def pack(pictures: Iterable[np.ndarray], place: str, *, final: bool = True) -> Screens:
+    """Without a `final` picture, the one before stands in."""
+
+    def screens() -> Iterator[np.ndarray]:
+        screen = None
+        for picture in pictures:
+            yield (screen := as_screen(picture, place))
+        if not final and screen is not None:
+            yield screen
+
+    return Screens.pack(screens())

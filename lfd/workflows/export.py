@@ -1,0 +1,66 @@
+"""Hand a dataset or a run to other tools."""
+
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+from lfd.errors import LfdError, unknown
+from lfd.store.dataset import Dataset
+from lfd.store.exports import is_export, write_d3rlpy, write_minari
+
+WRITERS = {"minari": write_minari, "d3rlpy": write_d3rlpy}
+
+
+def export(
+    source: str | Path,
+    *,
+    to: Literal["minari", "d3rlpy", "onnx"],
+    out: str | Path,
+    player: str | None = None,
+    overwrite: bool = False,
+    agent: type | None = None,
+) -> dict[str, Any]:
+    """Write a dataset for Minari or d3rlpy, or a run's policy as ONNX.
+
+    Args:
+        source: The dataset's or the run's folder.
+        to: The format.
+        out: A folder for Minari, whose ids end like `pong-v0`; otherwise a file.
+        player: For ONNX: which of the run's players; its first by default.
+        overwrite: Replace an earlier export at OUT.
+        agent: Your own agent class, if the run was trained with one.
+    """
+    source, out = Path(source), Path(out)
+    if to not in (*WRITERS, "onnx"):
+        raise unknown("format", to, (*WRITERS, "onnx"))
+    if out.exists() and not (to == "minari" and out.is_dir() and not any(out.iterdir())):
+        if not (out.suffix == ".onnx" and out.is_file() if to == "onnx" else is_export(out)):
+            raise LfdError(f"{out}: exists, and is not an lfd export; choose another --out")
+        if not overwrite:
+            raise LfdError(f"{out}: holds an export; add --overwrite to replace it")
+    if to == "onnx":
+        # Brings torch, which a dataset does not need.
+        return import_module("lfd.runs.onnx").export_onnx(source, out, player, agent)
+    if player is not None or (source / "config.json").exists():
+        raise LfdError(f"--to {to} takes a dataset; a run, and --player, go with --to onnx")
+
+    dataset, target = Dataset(source), out.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as work:
+        new = Path(work, "new", target.name)
+        new.parent.mkdir()
+        try:
+            WRITERS[to](dataset, new)
+        except RuntimeError as error:  # how HDF5 reports a full disk when it closes a file
+            raise LfdError(f"{out}: cannot be written ({error}); check the free space") from None
+        if target.exists():
+            target.rename(Path(work, "old"))
+        new.replace(target)
+    return {
+        "path": str(out),
+        "format": to,
+        "game": dataset.game,
+        "episodes": len(dataset.episodes),
+        "steps": int(dataset.episodes["steps"].sum()),
+    }
