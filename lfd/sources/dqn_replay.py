@@ -131,8 +131,6 @@ def read(
     checkpoints = [Checkpoint(folder, number, name) for number, name in names.items()]
     own = checkpoints[place]
     joined = own.since(checkpoints[place - 1]) if place else None
-    if place and joined is None:
-        log.warning("%s: does not follow the checkpoint before, so a game is cut there", own.name)
     timeline = Timeline([(own, own.valid() if joined is None else joined)])
     for earlier, later in pairwise(checkpoints[place:]):
         if (slots := later.since(earlier)) is None:
@@ -171,6 +169,8 @@ def read(
 
         first = None
         if joined is None:
+            if place:
+                log.warning("%s: does not follow the checkpoint before; a game is cut", own.name)
             shown = (step for step, p in enumerate(pictures(range(PADDING))) if p.any())
             first = next(shown, PADDING)
         for number, steps in enumerate(timeline.episodes(first)):

@@ -35,7 +35,7 @@ def export(
     if to not in (*WRITERS, "onnx"):
         raise unknown("format", to, (*WRITERS, "onnx"))
     if out.exists() and not (to == "minari" and out.is_dir() and not any(out.iterdir())):
-        if not (out.suffix == ".onnx" and out.is_file() if to == "onnx" else is_export(out)):
+        if not (_is_our_onnx(out) if to == "onnx" else is_export(out)):
             raise LfdError(f"{out}: exists, and is not an lfd export; choose another --out")
         if not overwrite:
             raise LfdError(f"{out}: holds an export; add --overwrite to replace it")
@@ -64,3 +64,12 @@ def export(
         "episodes": len(dataset.episodes),
         "steps": int(dataset.episodes["steps"].sum()),
     }
+
+
+def _is_our_onnx(path: Path) -> bool:
+    """A model's metadata comes last, and ours has the key `lfd`."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 2**20, 0))
+        return b"\n\x03lfd\x12" in file.read()
