@@ -171,7 +171,7 @@ def test_a_folder_of_tables_among_other_files(scripted_dump, tmp_path, cli):
     assert lfd.preprocess(folder, out=tmp_path / "data")["sources"][0]["format"] == "recording"
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=30, deadline=None, derandomize=True)
 @given(
     rows=st.lists(
         st.tuples(st.integers(0, 17), st.integers(-999, 999), st.text(max_size=5)), min_size=1

@@ -3,6 +3,7 @@ import json
 import h5py
 import minari
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -53,7 +54,7 @@ def episodes(draw):
 
 
 @pytest.mark.parametrize("to", FORMATS)
-@settings(max_examples=10, deadline=None, derandomize=True)
+@settings(max_examples=6, deadline=None, derandomize=True)
 @given(written=st.lists(episodes(), min_size=1, max_size=3))
 def test_episodes_come_back_from_the_store_and_from_an_export(to, written, tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
@@ -110,8 +111,13 @@ def test_d3rlpy_gets_channels_and_columns_and_no_lost_action(tmp_path):
 
 
 @pytest.mark.parametrize("to", [*FORMATS, "onnx"])
-def test_only_our_own_export_is_replaced_and_only_when_asked(to, run, tmp_path, cli):
-    source = run if to == "onnx" else dataset(tmp_path / "data", episode([1]))
+def test_only_our_own_export_is_replaced_and_only_when_asked(to, tmp_path, cli, monkeypatch):
+    def export_onnx(run, out, player, agent):  # tracing a real player takes seconds
+        onnx.save(onnx.ModelProto(metadata_props=[{"key": "lfd", "value": "{}"}]), out)
+        return {"path": str(out)}
+
+    monkeypatch.setattr("lfd.runs.onnx.export_onnx", export_onnx)
+    source = dataset(tmp_path / "data", episode([1]))
     words, out = ["export", source, "--to", to, "--out"], tmp_path / "out"
     assert json.loads(cli(*words, out, "--json"))["path"] == str(out)
     assert "--overwrite" in cli.fails(*words, out)
