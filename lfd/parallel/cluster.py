@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from lfd.errors import LfdError, import_extra, reading
+from lfd.errors import LfdError, import_extra, log, reading
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -31,6 +31,10 @@ def as_they_end(
 ) -> Generator[tuple[Job, Result | LfdError], None, None]:
     """Give each job a process of its own, and its `resources`. A lost job yields its error."""
     with _submitted(function, jobs, address, resources, max_calls=1) as (ray, pending):
+        if any(needs.get("num_gpus") for needs in resources) and not ray.cluster_resources().get(
+            "GPU"
+        ):
+            log.warning("the Ray cluster at %s has no GPU; jobs that need one will wait", address)
         waiting = dict(zip(pending, jobs, strict=True))
         while waiting:
             (ended,), _ = ray.wait(list(waiting))
