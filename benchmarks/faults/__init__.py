@@ -1,0 +1,1 @@
+"""Kill, starve and damage lfd at seeded places: `python -m benchmarks.faults --help`."""

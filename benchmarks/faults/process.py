@@ -1,0 +1,76 @@
+"""Run a command in a fork of this process, which spares the imports, and strike at a set moment.
+
+A moment is the n-th change that the command or its workers make to the file system. That repeats
+from run to run, and lands between the very writes whose order matters.
+"""
+
+import multiprocessing
+import os
+import select
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from lfd.commands import main
+from lfd.training import loop
+
+PATIENCE_SECONDS = 120
+CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.truncate"}
+
+
+class Process:
+    """`strike(main_id)` is called before each change from the `moment`-th on, in whichever of the
+    command's processes makes it, until it returns True."""
+
+    def __init__(
+        self, *words: object, moment: int = 0, strike: Callable[[int], object] = lambda _: False
+    ) -> None:
+        self._changes, self._struck = (multiprocessing.RawValue("i") for _ in range(2))
+        self._moment, self._strike = moment, strike
+        self._output, writer = os.pipe()
+        self.id = os.fork()
+        if not self.id:
+            self._run(list(map(str, words)), writer)
+        os.close(writer)
+
+    @property
+    def changes(self) -> int:
+        return self._changes.value
+
+    def wait(self) -> tuple[int, str]:
+        """The exit status and what was printed, once every worker has left too."""
+        output = b""
+        while select.select([self._output], [], [], PATIENCE_SECONDS)[0]:
+            if not (more := os.read(self._output, 2**16)):
+                break
+            output += more
+        else:
+            os.killpg(self.id, signal.SIGKILL)
+            output += b"Traceback: none, as it hung"
+        os.close(self._output)
+        return os.waitstatus_to_exitcode(os.waitpid(self.id, 0)[1]), output.decode()
+
+    def _run(self, argv: list[str], output: int) -> None:
+        status = 1
+        try:
+            os.setpgid(0, 0)
+            self.id = os.getpid()
+            sys.stdout = sys.stderr = os.fdopen(output, "w", buffering=1)
+            loop.LOG_STEPS, loop.CHECKPOINT_SECONDS = 5, 0  # a long run's saves, in a short one
+            sys.addaudithook(self._watch)
+            status = main(argv)
+        except BaseException:
+            with suppress(OSError):
+                traceback.print_exc()
+        finally:
+            os._exit(status)
+
+    def _watch(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+            self._changes.value += 1
+            if self._changes.value > self._moment and not self._struck.value:
+                self._struck.value = 1  # first, as the strike may be this process's end
+                self._struck.value = bool(self._strike(self.id))
