@@ -1,0 +1,127 @@
+"""One HTML file about datasets and runs."""
+
+import re
+from base64 import b64encode
+from collections.abc import Sequence
+from importlib.resources import files
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from lfd import __version__
+from lfd.agents.base import Agent
+from lfd.errors import LfdError, import_extra
+from lfd.files import atomic
+from lfd.parallel import progress_bar
+from lfd.reporting.comparison import comparison
+from lfd.reporting.dataset_section import dataset_section
+from lfd.reporting.figures import render
+from lfd.reporting.parts import FULL, Plot, Section
+from lfd.reporting.run_section import run_section
+from lfd.reporting.studied import Studied
+from lfd.runs.run import CONFIG, Run
+from lfd.store.dataset import Dataset
+
+MARK = b'<meta name="generator" content="lfd'
+FIGURE_FORMATS = ("pdf", "png", "csv")
+
+
+def report(
+    paths: Sequence[str | Path],
+    *,
+    out: str | Path,
+    figures: str | Path | None = None,
+    overwrite: bool = False,
+    agent: type[Agent] | None = None,
+) -> dict[str, Any]:
+    """Show datasets and runs in one HTML file that opens offline. Several runs are compared.
+
+    Args:
+        paths: Folders of runs and of datasets. A run's scores are its saved evaluations.
+        out: The HTML file.
+        figures: A folder for each plot as PDF and PNG, with its numbers as CSV.
+        overwrite: Replace an earlier report and its figures.
+        agent: The class of your own that the runs were trained with.
+    """
+    for module in ("av", "jinja2", "matplotlib"):
+        import_extra(module, "report")
+    out = Path(out)
+    opened = _open([paths] if isinstance(paths, str | Path) else paths)
+    _check_out(out, overwrite)
+    if figures is not None and Path(figures).is_file():
+        raise LfdError(f"{figures}: is a file; give --figures a folder")
+
+    datasets = {name: item for name, item in opened.items() if isinstance(item, Dataset)}
+    runs = [
+        Studied.of(name, item, list(datasets.values()))
+        for name, item in opened.items()
+        if isinstance(item, Run)
+    ]
+    sections = [comparison(runs)] if len(runs) > 1 else []
+    sections += [run_section(studied, agent) for studied in progress_bar(runs, desc="runs")]
+    sections += [dataset_section(name, data) for name, data in datasets.items()]
+
+    plots, pictures = _named_plots(sections), {}
+    written: dict[Path, bytes] = {}
+    formats = FIGURE_FORMATS if figures is not None else ()
+    for name, plot in progress_bar(plots.items(), desc="plots"):
+        rendered = render(plot, ["svg", *formats])
+        pictures[id(plot)] = rendered.pop("svg")
+        written |= {Path(figures or "") / f"{name}.{kind}": x for kind, x in rendered.items()}
+    for path in written:
+        if path.exists() and not overwrite:
+            raise LfdError(f"{path}: exists; add --overwrite, or choose another --figures")
+    for path, content in (written | {out: _page(sections, pictures)}).items():
+        with atomic(path) as temporary:
+            temporary.write_bytes(content)
+    return {"path": str(out), "figures": list(map(str, written))}
+
+
+def _open(paths: Sequence[str | Path]) -> dict[str, Run | Dataset]:
+    """Each under the shortest ending of its path that tells them all apart."""
+    if not paths:
+        raise LfdError("there is nothing to report on; name a run or a dataset")
+    opened: dict[Path, Run | Dataset] = {}
+    for path in map(Path, paths):
+        if not path.exists():
+            raise LfdError(f"{path}: no such run or dataset; check the path")
+        if inner := not (path / CONFIG).exists() and next(path.glob(f"*/{CONFIG}"), None):
+            raise LfdError(f"{path}: is no run itself; name those in it, such as {inner.parent}")
+        opened[path.resolve()] = Run(path) if (path / CONFIG).exists() else Dataset(path)
+    depth = next(n for n in count(1) if len({path.parts[-n:] for path in opened}) == len(opened))
+    return {Path(*path.parts[-depth:]).as_posix(): item for path, item in opened.items()}
+
+
+def _check_out(out: Path, overwrite: bool) -> None:
+    if out.is_dir():
+        raise LfdError(f"{out}: is a folder; give --out a file, such as {out / 'report.html'}")
+    if not out.exists():
+        return
+    with out.open("rb") as file:
+        if MARK not in file.read(200):
+            raise LfdError(f"{out}: exists, and is not an lfd report; choose another --out")
+    if not overwrite:
+        raise LfdError(f"{out}: holds a report; add --overwrite to replace it")
+
+
+def _named_plots(sections: Sequence[Section]) -> dict[str, Plot]:
+    """By the stems of their files."""
+    plots: dict[str, Plot] = {}
+    for section in sections:
+        for plot in (part for part in section.parts if isinstance(part, Plot)):
+            stem = "-".join(re.findall(r"\w+", f"{section.name[-60:]} {plot.title}".lower()))
+            names = (stem if n == 1 else f"{stem}-{n}" for n in count(1))
+            plots[next(name for name in names if name not in plots)] = plot
+    return plots
+
+
+def _page(sections: Sequence[Section], pictures: dict[int, bytes]) -> bytes:
+    jinja2 = import_extra("jinja2", "report")
+    pages = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    pages.filters["base64"] = lambda content: b64encode(content).decode()
+    pages.filters["svg"] = lambda plot: pictures[id(plot)]
+    pages.filters["kind"] = lambda part: type(part).__name__
+    template = pages.from_string((files(__package__) / "page.html").read_text("utf-8"))
+    return template.render(sections=sections, version=__version__, full=FULL).encode(
+        errors="replace"
+    )

@@ -1,0 +1,112 @@
+"""What a run learnt, and how it plays."""
+
+import math
+import shlex
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import cv2
+import pandas as pd
+
+from lfd.agents.base import Agent
+from lfd.atari.actions import ACTION_NAMES
+from lfd.errors import LfdError, import_extra
+from lfd.evaluation.policies import AgentPolicy
+from lfd.evaluation.protocol import Protocol
+from lfd.evaluation.rollouts import play_group
+from lfd.evaluation.starts import Starts
+from lfd.reporting import plots
+from lfd.reporting.parts import FULL, HALF, Clip, Note, Part, Plot, Section, Table, number
+from lfd.reporting.returns import return_plots
+from lfd.reporting.scores import score_parts
+from lfd.reporting.studied import Studied
+from lfd.reporting.video import Studio
+
+HEADLINE = ["loss", "accuracy"]
+CLIP_FRAMES = 1200
+
+
+def run_section(studied: Studied, own: type[Agent] | None) -> Section:
+    run = studied.run
+    last = (run.metrics() or [{"step": 0, "seconds": 0}])[-1]
+    facts = {
+        "agent": run.config["agent"],
+        "game": run.stats.game,
+        "trained": f"{last['step']:,} steps in {last['seconds'] / 60:,.1f} minutes",
+        "online frames": f"{run.config['online_frames']:,}",
+        "dataset": f"{Path(run.config['dataset']['path']).name}, "
+        f"{run.config['dataset']['fingerprint'][:16]}",
+    }
+    command = shlex.join(["lfd", "evaluate", str(run.path), "--player", "all"])
+    scores = score_parts([studied]) or [Note("This run has no saved scores. To add them:", command)]
+    curves = studied.curves()
+    headline = curves["figure"].isin(HEADLINE)
+    settings = pd.DataFrame(run.settings.items(), columns=["setting", "value"]).map(str)
+    parts = [
+        *scores,
+        *curve_plots("Learning curves", "", curves[headline]),
+        *_confusion(studied),
+        *_from_the_agent(studied, own),
+        *curve_plots("Other training figures", "", curves[~headline], columns=4, folded=True),
+        Table("Settings", "", settings, left=2, folded=True),
+    ]
+    return Section(studied.name, "run", facts, parts)
+
+
+def curve_plots(
+    title: str, caption: str, curves: pd.DataFrame, columns: int = 2, folded: bool = False
+) -> Iterator[Plot]:
+    """A plot, unless nothing was logged."""
+    if rows := math.ceil(curves["figure"].nunique() / columns):
+        size = (FULL, 0.8 + rows * (1.9 if folded else 2.4) + 0.06 * curves["line"].nunique())
+        yield Plot(title, caption, curves, partial(plots.curves, columns=columns), size, folded)
+
+
+def _confusion(studied: Studied) -> Iterator[Plot]:
+    if lines := [line for line in studied.run.metrics() if "confusion" in line]:
+        names = [ACTION_NAMES[action] for action in studied.run.stats.actions]
+        numbers = pd.DataFrame(lines[-1]["confusion"], names, names).reset_index(names="action")
+        caption = (
+            f"On held-out frames at step {lines[-1]['step']:,}, in % of each row; "
+            "its number of samples is in brackets."
+        )
+        size = (HALF, 3.3 if len(names) < 10 else 4.8)
+        yield Plot("Confusion of actions", caption, numbers, plots.confusion, size)
+
+
+def _from_the_agent(studied: Studied, own: type[Agent] | None) -> Iterator[Part]:
+    """What needs the weights. The logs are worth showing even without them."""
+    try:
+        agent = studied.run.agent(own)
+        yield _clip(agent)
+        if type(agent).values is Agent.values:
+            return
+        if studied.dataset:
+            yield from return_plots(studied.run, agent, studied.dataset)
+        else:
+            yield Note(
+                "The run's dataset is no longer where it was, so its predictions cannot be set "
+                "beside real returns. Name the dataset in the same report to add them."
+            )
+    except LfdError as error:
+        yield Note(f"Some parts are missing. {error}.")
+
+
+def _clip(agent: Agent) -> Clip:
+    policy = AgentPolicy(agent, next(iter(agent.players())), width=1)
+    protocol = Protocol(episodes=1, max_frames=CLIP_FRAMES)
+    (start,) = Starts(protocol).all()
+    with tempfile.TemporaryDirectory() as folder:
+        studio = Studio(Path(folder), policy.player)
+        (result,) = play_group(policy, protocol, [start], studio)
+        video = studio.path(start).read_bytes()
+        with import_extra("av", "report").open(studio.path(start)) as file:
+            file.seek(file.duration // 2)
+            poster = cv2.imencode(".jpg", next(file.decode()).to_ndarray(format="bgr24"))[1]
+    caption = (
+        f"The first {result['frames'] / 60:.0f} seconds of one game by {policy.player}, from a "
+        f"no-op start with sticky actions at {protocol.sticky}: {number(result['score'])} points."
+    )
+    return Clip("A clip", caption, video, poster.tobytes())

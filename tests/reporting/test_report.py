@@ -1,0 +1,153 @@
+import csv
+import json
+import os
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from selenium import webdriver
+
+import lfd
+from lfd.agents.base import Value
+from lfd.agents.bc import Cloning
+from lfd.reporting import run_section
+from lfd.reporting.dataset_section import dataset_section
+from lfd.reporting.parts import Plot
+from lfd.reporting.returns import return_plots
+from lfd.runs.run import Run
+from lfd.store.dataset import Dataset
+from tests.helpers import contents, dataset, episode
+
+HTML = "<img src=x onerror=alert(1)>$^$"
+FORMULA = "=1+1"
+QUIET = (
+    *("headless", "disable-gpu", "disable-quic", "no-first-run", "disable-background-networking"),
+    *("disable-component-update", "disable-sync", "disable-dev-shm-usage"),
+)
+
+
+@pytest.fixture(autouse=True)
+def short_clips(monkeypatch):
+    monkeypatch.setattr(run_section, "CLIP_FRAMES", 20)
+
+
+@pytest.fixture
+def browser(tmp_path):
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        pytest.skip("needs a browser: install chromium and chromium-driver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    for name in (*QUIET, f"user-data-dir={tmp_path / 'profile'}", *["no-sandbox"] * as_root):
+        options.add_argument(f"--{name}")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        browser.set_script_timeout(120)
+        yield browser
+
+
+def made_up(folder, name="made-up"):
+    """RIGHT is held for 3 frames and FIRE for 10, of 20. The player looks at x = 22, y = 101."""
+    actions = [0] * 2 + [3] * 3 + [0] * 5 + [1] * 10
+    played = episode([0] * 19 + [-2], actions, gaze=np.tile([22.0, 101.0], (20, 1)))
+    return dataset(folder, replace(played, name=name))
+
+
+def test_a_comparison_opens_offline_and_names_stay_text(run, browser, tmp_path):
+    lfd.evaluate(run, episodes=2, max_frames=40, workers=1)
+    lfd.evaluate(run, starts="human", takeover=2, episodes=1, max_frames=40, workers=1)
+    paths = [
+        shutil.copytree(run, tmp_path / HTML, ignore=shutil.ignore_patterns("evaluations")),
+        run.rename(tmp_path / FORMULA),
+        made_up(tmp_path / "data", name=f"{FORMULA}</td><script>alert(1)</script>"),
+    ]
+    result = lfd.report(paths, out=tmp_path / "report.html", figures=tmp_path / "figures")
+    page = (tmp_path / "report.html").as_uri()
+    browser.get(page)
+
+    drawn = browser.execute_script("""
+        const video = v => v.play().then(() => v.videoWidth);
+        const image = i => i.decode().then(() => i.naturalWidth);
+        document.querySelectorAll("details").forEach(details => details.open = true);
+        const videos = [...document.querySelectorAll("video")];
+        return Promise.all([...document.images].map(image).concat(videos.map(video)));
+    """)
+    assert len(drawn) == len(result["figures"]) / 3 + 2  # each plot, and a clip for each run
+    assert min(drawn) > 300
+    assert browser.get_log("browser") == []
+    events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
+    requests = [e["params"] for e in events if e["method"] == "Network.requestWillBeSent"]
+    urls = {r["request"]["url"] for r in requests if r["documentURL"] == page}
+    assert {url for url in urls if not url.startswith("data:")} == {page}
+
+    text = browser.find_element("tag name", "body").text
+    for words in (HTML, "<script>alert(1)</script>", "no saved scores", "takeover at 2 points"):
+        assert words in text
+    assert browser.find_elements("css selector", "script, [onerror]") == []
+
+    figures = contents(tmp_path / "figures")
+    starts = {(path.suffix, content[:4]) for path, content in figures.items()}
+    assert {s for s in starts if s[0] != ".csv"} == {(".pdf", b"%PDF"), (".png", b"\x89PNG")}
+    tables = [x.decode().splitlines() for path, x in figures.items() if path.suffix == ".csv"]
+    cells = {cell for table in tables for row in csv.reader(table) for cell in row}
+    assert {f"'{FORMULA}: beta", f"'{FORMULA}</td><script>alert(1)</script>", "-2.0"} <= cells
+    assert not any(cell.startswith("=") for cell in cells)
+    curve = pd.read_csv(tmp_path / "figures" / "comparison-takeover-curve.csv")
+    assert curve["label"].unique().tolist() == ["demonstrator", f"'{FORMULA}: beta", "random"]
+
+
+def test_a_datasets_numbers(tmp_path):
+    section = dataset_section("data", Dataset(made_up(tmp_path)))
+    numbers = {part.title: part.numbers for part in section.parts if isinstance(part, Plot)}
+    assert numbers["Actions"].values.tolist() == [["NOOP", 35], ["FIRE", 50], ["RIGHT", 15]]
+    holds = dict(numbers["How long keys are held"].values)
+    assert {span: share for span, share in holds.items() if share} == {"3–4": 50, "9–16": 50}
+    assert numbers["Gaze"].query("steps > 0").values.tolist() == [[22.5, 102.5, 20]]
+
+
+class Guesser(Cloning):
+    def values(self, observations, past_actions):
+        atoms, chances = torch.arange(4.0), torch.tensor([0.2, 0.2, 0.4, 0.2])
+        chances = chances.expand(len(observations), -1)
+        return {"guess": Value(chances @ atoms, "discounted", atoms, chances)}
+
+
+def test_returns_and_their_fan_and_a_dataset_that_is_gone(tmp_path, cli):
+    data = dataset(tmp_path / "data", episode([1, 0, 1]), episode([0] * 5))
+    settings = {"discount": 0.5, "frame_skip": 1, "encoder": "tiny", "tensorboard": False}
+    lfd.train(Guesser, data, out=tmp_path / "run", steps=1, **settings)
+    run, out = Run(tmp_path / "run"), tmp_path / "report.html"
+    (plot,) = return_plots(run, run.agent(Guesser), Dataset(data))
+    assert plot.numbers["real"].tolist() == [1 + 0.25, 0.5, 1]
+    # The CDF is 0.2, 0.4, 0.8, 1.
+    assert plot.numbers.iloc[0, 2:].tolist() == pytest.approx([1.6, 0, 1, 2, 3])
+
+    moved = data.rename(tmp_path / "moved")
+    lfd.report([run.path, moved], out=out, agent=Guesser)
+    assert "Predicted and real return: guess" in out.read_text()
+    lfd.report([run.path], out=out, agent=Guesser, overwrite=True)
+    for words in ("no longer where it was", "Learning curves", "Confusion", "<video"):
+        assert words in out.read_text()
+    cli("report", run.path, "--out", out, "--overwrite")
+    assert "pass agent=Guesser" in out.read_text()
+
+
+def test_bad_input_changes_nothing(tmp_path, cli):
+    data, out = made_up(tmp_path / "data"), tmp_path / "report.html"
+    cli("report", data, "--out", out)
+    (tmp_path / "notes.html").write_text("mine")
+    (tmp_path / "data-actions.csv").write_text("mine")
+    before = contents(tmp_path)
+    for cause, words in {
+        "add --overwrite to replace it": [data, "--out", out],
+        "not an lfd report": [data, "--out", tmp_path / "notes.html", "--overwrite"],
+        "is a folder": [data, "--out", tmp_path],
+        "data-actions.csv: exists": [data, "--out", tmp_path / "new.html", "--figures", tmp_path],
+        "no such run or dataset": [tmp_path / "absent", "--out", tmp_path / "new.html"],
+    }.items():
+        assert cause in cli.fails("report", *words)
+    assert contents(tmp_path) == before
