@@ -1,0 +1,88 @@
+"""One game being recorded. It can be wound back, and its file always replays."""
+
+from collections import deque
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+from ale_py import ALEState
+
+from lfd.atari.emulator import Emulator
+from lfd.sources.recording import RecordingWriter
+
+SNAPSHOT_FRAMES = 60
+
+
+class Take:
+    """The file, a new one in `folder`, is made at the first frame.
+
+    `memory` is how many of the latest grey screens to keep.
+    """
+
+    def __init__(self, game: str, folder: Path, memory: int = 1) -> None:
+        self.game, self.folder = game, folder
+        self.path: Path | None = None
+        self.steps: list[tuple[int, str, int]] = []
+        """For each frame: the full-set action, the actor and the reward."""
+        self.score = self.rewinds = 0
+        self.screens: deque[np.ndarray] = deque(maxlen=memory)
+        self._memory = memory
+        self._writer: RecordingWriter | None = None
+        self._snapshots: dict[int, ALEState] = {}
+        self._rewound = False
+        self._load()
+
+    def play(self, action: int, actor: str) -> None:
+        self.settle()
+        self.steps.append((action, actor, self._act(action)))
+        self.score += self.steps[-1][2]
+        self._write_last()
+
+    def rewind(self, frames: int) -> None:
+        """Go back, at most to just after the first frame. Call `settle` when done."""
+        target = max(1, len(self.steps) - frames)
+        if target >= len(self.steps):
+            return
+        self.score -= sum(reward for *_, reward in self.steps[target:])
+        del self.steps[target:]
+        self._rewound = True
+        # A state holds no screens, so go back far enough to see them all again.
+        self._snapshots = {f: s for f, s in self._snapshots.items() if f <= target - self._memory}
+        if frame := max(self._snapshots, default=0):
+            self.emulator.ale.restoreState(self._snapshots[frame])
+        else:
+            self._load()
+        for action, *_ in self.steps[frame:]:
+            self._act(action)
+
+    def settle(self) -> None:
+        """Save a rewind, however many pulls it took, by writing its last frame again."""
+        if self._rewound:
+            self._rewound, self.rewinds = False, self.rewinds + 1
+            self._write_last()
+
+    def close(self) -> None:
+        self.settle()
+        if self._writer:
+            self._writer.close()
+
+    def _load(self) -> None:
+        # Some games diverge when the state of frame 0 is restored, so that one is made anew.
+        self.emulator = Emulator(self.game)
+        self.screens.extend([self.emulator.grey()] * self._memory)
+
+    def _act(self, action: int) -> int:
+        reward = self.emulator.act(action)
+        self.screens.append(self.emulator.grey())
+        if self.emulator.frame % SNAPSHOT_FRAMES == 1:
+            self._snapshots[self.emulator.frame] = self.emulator.ale.cloneState(include_rng=True)
+        return reward
+
+    def _write_last(self) -> None:
+        numbers = count(1)
+        while self._writer is None:
+            self.path = self.folder / f"{self.game}-{next(numbers):04d}.lfd"
+            with suppress(FileExistsError):
+                self._writer = RecordingWriter(self.path, self.game)
+        self._writer.write(len(self.steps) - 1, *self.steps[-1])
