@@ -18,13 +18,13 @@ if TYPE_CHECKING:
     from lfd.reporting.report import report as report
     from lfd.store.dataset import info as info
     from lfd.store.preprocess import preprocess as preprocess
-    from lfd.training.train import train as train
     from lfd.workflows.compare import compare as compare
     from lfd.workflows.demo import demo as demo
     from lfd.workflows.evaluate import evaluate as evaluate
     from lfd.workflows.export import export as export
     from lfd.workflows.fetch import fetch as fetch
     from lfd.workflows.sweep import sweep as sweep
+    from lfd.workflows.train import train as train
     from lfd.workflows.verify import verify as verify
 
 __version__ = "0.1.0"
@@ -46,7 +46,7 @@ _HOMES = {
     "record": "lfd.recorder.record",
     "report": "lfd.reporting.report",
     "sweep": "lfd.workflows.sweep",
-    "train": "lfd.training.train",
+    "train": "lfd.workflows.train",
     "verify": "lfd.workflows.verify",
 }
 __all__ = [*_HOMES]

@@ -1,6 +1,6 @@
 """What an agent is told about the data, what it asks for, and what it gets."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 import torch
@@ -44,6 +44,8 @@ class Needs:
     """`Batch.ahead` gets an entry for each of these lengths."""
     past_actions: int = 0
     future_actions: int = 0
+    label_rules: tuple[str, ...] = ()
+    """`Batch.other_labels` gets a column for each."""
 
 
 class _Tensors:
@@ -99,3 +101,5 @@ class Batch(_Tensors):
     future_actions: Tensor
     """int64 [B, Needs.future_actions], from `actions` on; the last repeats past the end."""
     ahead: tuple[Ahead, ...]
+    other_labels: Tensor = field(default_factory=lambda: torch.empty(0, 0, dtype=torch.int64))
+    """int64 [B, len(Needs.label_rules)]."""

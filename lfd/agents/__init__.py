@@ -16,7 +16,18 @@ AGENTS = {
 }
 
 
+AUTO = "auto"
+"""Its runs open like any agent's, but `lfd.workflows.auto` chooses its settings."""
+_HOMES = {AUTO: "lfd.agents.auto:ManyLabels", **AGENTS}
+
+
 def agent_class(name: str) -> "type[Agent]":
-    if name not in AGENTS:
-        raise unknown("agent", name, AGENTS)
-    return resolve_name(AGENTS[name])
+    if name not in _HOMES:
+        raise unknown("agent", name, _HOMES)
+    return resolve_name(_HOMES[name])
+
+
+def agent_name(kind: "type[Agent]") -> str:
+    """An agent's name in the table, or the class's own for a user's."""
+    home = f"{kind.__module__}:{kind.__qualname__}"
+    return next((name for name in _HOMES if _HOMES[name] == home), kind.__name__)

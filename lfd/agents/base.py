@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from lfd.batch import Batch, DataStats, Needs, ReturnKind
-from lfd.nets.encoders import Encoder, Norm
+from lfd.nets.bodies import Norm
+from lfd.nets.encoders import Encoder
 from lfd.settings import check_range
 
 Player = Callable[[Tensor, Tensor], Tensor]
@@ -19,20 +21,24 @@ Player = Callable[[Tensor, Tensor], Tensor]
 class AgentConfig:
     """Settings that every agent has."""
 
-    encoder: Literal["nature", "impala", "tiny"] = "nature"
-    """The convolutional network."""
+    encoder: Literal["nature", "impala", "local", "pyramid", "tiny"] = "nature"
+    """The convolutional network. `local` and `pyramid` are small, and suit few recordings."""
     norm: Norm = "none"
     """Normalisation inside the encoder."""
     frame_differences: bool = False
-    """Show older pictures as differences from the newest, so that motion stands out."""
+    """Show the newest picture and the changes that led to it, so that motion stands out."""
     temperature: float = 1.0
     """Of the players that sample; lower is closer to the likeliest action."""
+    prior_correction: float = 0.0
+    """They divide each action's probability by its frequency to this power, to favour rare keys."""
+    hold_fire: bool = False
+    """Players add FIRE to every action that the game allows it with."""
     epsilon: float = 0.01
     """How often greedy players act at random."""
 
     def __post_init__(self) -> None:
         check_range(self, "temperature", 1e-3)
-        check_range(self, "epsilon", 0, 1)
+        check_range(self, "prior_correction epsilon", 0, 1)
 
 
 @dataclass(frozen=True)
@@ -66,10 +72,16 @@ class Agent(nn.Module):
     Config: ClassVar[type[AgentConfig]] = AgentConfig
     defaults: ClassVar[Mapping[str, Any]] = {}
     """This agent's own defaults for any of the shared settings."""
+    _firing: Tensor
+    _prior: Tensor
 
     def __init__(self, config: AgentConfig, stats: DataStats) -> None:
         super().__init__()
         self.config, self.stats = config, stats
+        axes = stats.action_axes
+        firing = [axes.index((1, *a[1:]) if (1, *a[1:]) in axes else a) for a in axes]
+        self.register_buffer("_firing", torch.eye(len(axes))[firing], persistent=False)
+        self.register_buffer("_prior", torch.tensor(stats.label_frequencies), persistent=False)
 
     def loss(self, batch: Batch, progress: float) -> LossOutput:
         """`progress` runs from 0 to 1 over the budget, be it steps or minutes."""
@@ -113,7 +125,18 @@ class Agent(nn.Module):
 
     def sampling(self, logits: Player) -> Player:
         """A player that samples the softmax of `logits(observations, past_actions)`."""
-        return lambda *state: (logits(*state) / self.config.temperature).softmax(-1)
+        return lambda *state: self.distribution(logits(*state), self.config, self._prior)
+
+    def distribution(self, logits: Tensor, config: AgentConfig, prior: Tensor) -> Tensor:
+        """Apply the play settings. Choices that are not plain actions get only the temperature."""
+        if config.prior_correction and logits.shape[-1] == len(prior):
+            # Logit adjustment (Menon et al. 2021). The floor keeps unused actions unused.
+            logits = logits - config.prior_correction * (prior + 1e-3).log()
+        return self._with_fire((logits / config.temperature).softmax(-1), config)
+
+    def _with_fire(self, probabilities: Tensor, config: AgentConfig) -> Tensor:
+        holds = config.hold_fire and probabilities.shape[-1] == len(self._firing)
+        return probabilities @ self._firing if holds else probabilities
 
     def greedy(self, scores: Player) -> Player:
         """An ε-greedy player of `scores(observations, past_actions)`; -inf forbids a choice."""
@@ -121,6 +144,7 @@ class Agent(nn.Module):
         def player(observations: Tensor, past_actions: Tensor) -> Tensor:
             values, epsilon = scores(observations, past_actions), self.config.epsilon
             best, allowed = one_hot(values.argmax(-1), values.shape[-1]), values > -float("inf")
-            return (1 - epsilon) * best + epsilon * allowed / allowed.sum(-1, keepdim=True)
+            mixed = (1 - epsilon) * best + epsilon * allowed / allowed.sum(-1, keepdim=True)
+            return self._with_fire(mixed, self.config)
 
         return player

@@ -2,14 +2,14 @@ from dataclasses import replace
 from typing import Any
 
 import lfd
-from lfd.agents import AGENTS, agent_class
+from lfd.agents import AGENTS, AUTO, agent_class
 from lfd.commands.flags import parse
 from lfd.commands.text import table
 from lfd.errors import LfdError
 
 
 def run(argv: list[str]) -> dict[str, Any]:
-    agents = ", ".join(AGENTS)
+    agents = ", ".join([AUTO, *AGENTS])
     if argv[:1] in (["-h"], ["--help"]):
         print(f"usage: lfd train AGENT DATASET --out RUN ...\n\nAGENT is one of: {agents}.")
         print("lfd train AGENT --help lists its settings.")
@@ -18,14 +18,21 @@ def run(argv: list[str]) -> dict[str, Any]:
         raise LfdError(
             f"name the agent first: lfd train AGENT DATASET --out RUN, with one of {agents}"
         )
-    kind = agent_class(argv[0])
+    flags = parse(f"train {argv[0]}", lfd.train, argv[1:], _groups(argv[0]), hidden=["agent"])
+    return lfd.train(argv[0], **flags)
 
-    from lfd.training.config import Settings  # brings torch, which the lines above do without
 
-    defaults = Settings.gather(kind)
+def _groups(agent: str) -> dict[str, Any]:
+    """The agent's settings, with their defaults. These imports bring torch."""
+    if agent == AUTO:
+        from lfd.workflows.auto.train import AutoConfig
+
+        return {"auto": AutoConfig()}
+    from lfd.training.config import Settings
+
+    defaults = Settings.gather(agent_class(agent))
     training = replace(defaults.training, minutes=None)  # or --steps would make two budgets
-    groups = {"agent": defaults.agent, "data": defaults.data, "training": training}
-    return lfd.train(argv[0], **parse(f"train {argv[0]}", lfd.train, argv[1:], groups, ["agent"]))
+    return {"agent": defaults.agent, "data": defaults.data, "training": training}
 
 
 def show(result: dict[str, Any]) -> str:
@@ -41,4 +48,9 @@ def show(result: dict[str, Any]) -> str:
         ("held out", held_out or "nothing"),
         ("players", ", ".join(result["players"])),
     ]
+    if recipe := result.get("recipe"):
+        chosen = ("encoder", "label", "temperature", "prior_correction", "hold_fire")
+        rows.append(("chose", ", ".join(f"{name} {recipe[name]}" for name in chosen)))
+    if recipe or result["online_frames"]:
+        rows.append(("online frames", f"{result['online_frames']:,}"))
     return table(rows, left=2)

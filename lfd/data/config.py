@@ -26,7 +26,7 @@ class DataConfig:
     """Pair each picture with the action this many frames later, for policies and values alike."""
     label: str = "raw"
     """What policies clone: `raw`; `delayed:N`, the keys N frames later; `next:N` or `last:N`, the
-    nearest key within N frames when none is down."""
+    nearest key within N frames when none is down. Commas chain them."""
     discount: float = 0.99
     """γ, for each step."""
     reward: Literal["clip", "scale", "log", "raw"] = "clip"

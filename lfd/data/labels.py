@@ -7,12 +7,11 @@ import numpy as np
 from lfd.errors import LfdError
 
 
-def parse_rule(rule: str) -> tuple[str, int]:
-    """`next:60` -> ("next", 60)."""
-    match = re.fullmatch(r"raw|(delayed|next|last):(\d{1,6})", rule)
-    if not match:
+def parse_rule(rule: str) -> list[tuple[str, int]]:
+    """`delayed:8,next:60` -> [("delayed", 8), ("next", 60)]."""
+    if not re.fullmatch(r"(raw|(delayed|next|last):\d{1,6})(,(delayed|next|last):\d{1,6})*", rule):
         raise LfdError(f"--label is {rule!r}; use raw, delayed:N, next:N or last:N, N in frames")
-    return (match[1], int(match[2])) if match[1] else ("delayed", 0)
+    return [(kind, int(frames)) for kind, frames in re.findall(r"(\w+):(\d+)", rule)]
 
 
 def delayed(values: np.ndarray, rows: int) -> np.ndarray:
@@ -22,18 +21,19 @@ def delayed(values: np.ndarray, rows: int) -> np.ndarray:
 
 def relabel(actions: np.ndarray, rule: str, row_frames: int) -> np.ndarray:
     """Apply a rule to one episode's actions, where 0 is NOOP and a row lasts `row_frames`."""
-    kind, frames = parse_rule(rule)
-    rows = round(frames / row_frames)
-    if kind == "delayed":
-        return delayed(actions, rows)
-    if kind == "next":
-        return _last_key(actions[::-1], rows)[::-1]
-    return _last_key(actions, rows)
+    for kind, frames in parse_rule(rule):
+        apply = {"delayed": delayed, "next": _next_key, "last": _last_key}[kind]
+        actions = apply(actions, round(frames / row_frames))
+    return actions
 
 
 def latest(present: np.ndarray) -> np.ndarray:
     """For each row, the last row up to it where `present` holds, or 0 if there is none."""
     return np.maximum.accumulate(np.where(present, np.arange(len(present)), 0))
+
+
+def _next_key(actions: np.ndarray, rows: int) -> np.ndarray:
+    return _last_key(actions[::-1], rows)[::-1]
 
 
 def _last_key(actions: np.ndarray, rows: int) -> np.ndarray:

@@ -37,7 +37,10 @@ class StepTable:
     ) -> None:
         self.config, self.frame_skip, self.score_scale = config, frame_skip, score_scale
         size = sum(span.stop - span.start for span in spans)
-        self.actions, self.labels = np.zeros(size, np.int8), np.zeros(size, np.int8)
+        self.actions = np.zeros(size, np.int8)
+        self.success = np.zeros(size, bool)
+        """Points are won before a life or points are lost."""
+        self._labels: dict[tuple[str, ...], np.ndarray] = {}
         self.returns: dict[str, np.ndarray] = {
             # Doubles, since an n-step reward is the difference of two of these.
             "discounted": np.zeros(size, np.float64),
@@ -69,6 +72,16 @@ class StepTable:
     def segments_of(self, rows: np.ndarray) -> np.ndarray:
         return self.segments[np.searchsorted(self._ends, rows, side="right")]
 
+    def labels_by(self, rules: tuple[str, ...]) -> np.ndarray:
+        """[rows, rules], worked out when first asked for."""
+        if rules not in self._labels:
+            labels = self._labels[rules] = np.zeros((len(self.actions), len(rules)), np.int8)
+            for first, last, stride in set(self.segments[["first", "last", "stride"]].tolist()):
+                here, row_frames = slice(first, last + 1), self.frame_skip // stride
+                for column, rule in enumerate(rules):
+                    labels[here, column] = relabel(self.actions[here], rule, row_frames)
+        return self._labels[rules]
+
     def _fill(self, first: int, span: Span, episode: dict, steps: pd.DataFrame) -> list[tuple]:
         config, row_frames = self.config, episode["frame_skip"]
         stride, stop = self.frame_skip // row_frames, span.stop
@@ -86,10 +99,11 @@ class StepTable:
         by_agent = (steps["actor"] == "agent").to_numpy()
         self._usable[here] = (keys != LOST) & (self._agent_steps | ~by_agent)
         self.actions[here] = self._fold[np.maximum(keys[latest(keys != LOST)], 0)]
-        self.labels[here] = relabel(self.actions[here], config.label, row_frames)
 
         rewards = steps["reward"].to_numpy(np.float64)
         self.returns["final"][here] = rewards[::-1].cumsum()[::-1] / self.score_scale
+        next_event = latest(((rewards != 0) | life_lost)[::-1])
+        self.success[here] = (rewards > 0)[::-1][next_event][::-1]
         terminals = life_lost & config.life_terminal
         terminals[-1] |= finished
         ends = [*(np.flatnonzero(terminals[:-1]) + 1), len(steps)]

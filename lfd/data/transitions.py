@@ -78,22 +78,27 @@ class Transitions(torch.utils.data.Dataset[Batch]):
             indices=_longs(indices),
             observations=self._observations(rows, segments),
             actions=_longs(table.actions[rows]),
-            labels=_longs(table.labels[rows]),
+            labels=_longs(table.labels_by((self._config.label,))[rows, 0]),
             returns={kind: _floats(values[rows]) for kind, values in table.returns.items()},
             known={k: torch.tensor(known) for k, known in self._known(rows, segments).items()},
             expert_weights=_floats(np.maximum(segments["score"] / table.score_scale, 0)),
             past_actions=self._past_actions(rows, segments, needs.past_actions),
             future_actions=_longs(table.actions[np.minimum(future, segments["last"][:, None])]),
             ahead=tuple(self._ahead(rows, segments, n, needs) for n in needs.n_steps),
+            other_labels=_longs(table.labels_by(needs.label_rules)[rows]),
         )
 
     def column(
-        self, name: Literal["episode", "step", "action", "label", "score", "return"]
+        self, name: Literal["episode", "step", "action", "label", "score", "return", "success"]
     ) -> np.ndarray:
         """One value for each sample, to make sampler weights from."""
         table = self._table
-        by_row: dict[str, np.ndarray] = {"action": table.actions, "label": table.labels}
-        by_row["return"] = table.returns["discounted"]
+        by_row: dict[str, np.ndarray] = {
+            "action": table.actions,
+            "label": table.labels_by((self._config.label,))[:, 0],
+            "return": table.returns["discounted"],
+            "success": table.success,
+        }
         if name in by_row:
             return by_row[name][table.rows]
         if name not in ("episode", "step", "score"):

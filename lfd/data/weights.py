@@ -11,6 +11,8 @@ from lfd.errors import LfdError, reading
 
 BALANCE = 0.03
 """Added to an action's frequency, so that the rarest do not swamp the rest."""
+FAILURE = 0.2
+"""The weight of a step after which a life or points are lost before any are won."""
 
 
 def sample_weights(transitions: Transitions, by: Sequence[str]) -> np.ndarray:
@@ -24,6 +26,8 @@ def sample_weights(transitions: Transitions, by: Sequence[str]) -> np.ndarray:
             weights *= _positive(transitions.column("score"))
         elif name == "return":
             weights *= _positive(transitions.column("return"))
+        elif name == "success":
+            weights *= np.where(transitions.column("success"), 1, FAILURE)
         elif name == "recency":
             weights *= transitions.column("episode") + 1
         else:
@@ -43,8 +47,8 @@ def _users_column(transitions: Transitions, name: str) -> np.ndarray:
     file, _, column = (name, "", "weight") if Path(name).is_file() else name.rpartition(":")
     if not Path(file).is_file():
         raise LfdError(
-            f"--weigh-by is {name!r}; use actions, score, return, recency, or FILE:COLUMN of a "
-            "CSV or Parquet table that exists"
+            f"--weigh-by is {name!r}; use actions, score, return, success, recency, or "
+            "FILE:COLUMN of a CSV or Parquet table that exists"
         )
     with reading(file, f"give it one row for each episode or step, and columns episode, {column}"):
         if file.endswith(".parquet"):

@@ -7,7 +7,7 @@ from torch.nn import functional
 def cross_entropy(logits: Tensor, actions: Tensor) -> Tensor:
     """-ln p(a), the cloning loss (Pomerleau 1991).
 
-    Shapes: logits [B, A], actions [B] int64 -> [B].
+    Shapes: logits [B, A], actions [B] int64 or probabilities [B, A] -> [B].
     """
     return functional.cross_entropy(logits, actions, reduction="none")
 

@@ -1,12 +1,12 @@
 """From a stack of pictures to a vector of features."""
 
-from collections.abc import Callable
-from typing import Literal
-
 import torch
 from torch import Tensor, nn
 
-Norm = Literal["none", "batch", "layer"]
+from lfd.nets.bodies import BODIES, Norm, activation
+
+MOTION_GAIN = 8
+"""Few pixels change between pictures, so unamplified they would count for little."""
 
 
 class Encoder(nn.Module):
@@ -35,15 +35,15 @@ class Encoder(nn.Module):
         self.top = nn.Sequential(
             nn.Dropout(dropout),
             nn.Linear(outputs, features),
-            *_activation(features, norm, flat=True),
+            *activation(features, norm, flat=True),
         )
 
     def forward(self, observations: Tensor) -> Tensor:
         x = (
             _space_to_depth(observations, self.patch).float().div_(255)
         )  # [B, H, W, history, patch²]
-        if self.differences:  # the newest picture, and how each older one differs from it
-            x[..., :-1, :] -= x[..., -1:, :]
+        if self.differences:
+            x[..., :-1, :] = (x[..., 1:, :] - x[..., :-1, :]).mul_(MOTION_GAIN)
         x = self.input_dropout(x.flatten(3)).permute(0, 3, 1, 2)
         if not self.in_bfloat16:
             return self._features(x)
@@ -63,51 +63,3 @@ def _space_to_depth(pictures: Tensor, patch: int) -> Tensor:
     patches = pictures.unflatten(2, (side, patch)).unflatten(4, (side, -1))
     patches = patches.permute(0, 2, 4, 1, 3, 5).flatten(3).contiguous().view(torch.uint8)
     return patches.unflatten(3, (history, -1))
-
-
-def _activation(width: int, norm: Norm, flat: bool = False) -> list[nn.Module]:
-    if norm == "none":
-        return [nn.ReLU(inplace=True)]
-    if norm == "layer":
-        return [nn.GroupNorm(1, width), nn.ReLU(inplace=True)]
-    return [nn.BatchNorm1d(width) if flat else nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
-
-
-def _nature(channels: int, norm: Norm) -> tuple[nn.Module, int]:
-    """Mnih et al. 2015. On 4x4 patches, a 2x2 kernel is their 8x8 one of stride 4."""
-    return nn.Sequential(
-        *(nn.Conv2d(channels, 32, 2), *_activation(32, norm)),
-        *(nn.Conv2d(32, 64, 4, stride=2), *_activation(64, norm)),
-        *(nn.Conv2d(64, 64, 3), *_activation(64, norm)),
-    ), 64 * 7 * 7
-
-
-class _Residual(nn.Sequential):
-    def __init__(self, width: int, norm: Norm) -> None:
-        first, second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
-        super().__init__(nn.ReLU(), first, *_activation(width, norm), second)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + super().forward(x)
-
-
-def _impala(channels: int, norm: Norm) -> tuple[nn.Module, int]:
-    """The deep network of Espeholt et al. 2018, figure 3."""
-    layers: list[nn.Module] = []
-    for inputs, width in ((channels, 16), (16, 32), (32, 32)):
-        layers += [nn.Conv2d(inputs, width, 3, padding=1), nn.MaxPool2d(3, stride=2, padding=1)]
-        layers += [_Residual(width, norm), _Residual(width, norm)]
-    return nn.Sequential(*layers, nn.ReLU()), 32 * 11 * 11
-
-
-def _tiny(channels: int, norm: Norm) -> tuple[nn.Module, int]:
-    """One layer on 12x12 patches: too weak to play well, but quick for trying things out."""
-    return nn.Sequential(nn.Conv2d(channels, 8, 1), *_activation(8, norm)), 8 * 7 * 7
-
-
-BODIES: dict[str, tuple[int, Callable[[int, Norm], tuple[nn.Module, int]]]] = {
-    "nature": (4, _nature),
-    "impala": (1, _impala),
-    "tiny": (12, _tiny),
-}
-"""For each encoder, the side of its input patches and what builds its convolutions."""

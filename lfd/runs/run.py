@@ -20,6 +20,7 @@ FORMAT_VERSION = 1
 CONFIG = "config.json"
 MODEL = "model.safetensors"
 TAPE = "tape.safetensors"
+RECIPE = "recipe.toml"
 METRICS = "metrics.jsonl"
 CHECKPOINT = "checkpoint/state.safetensors"
 EVALUATIONS = "evaluations"

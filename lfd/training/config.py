@@ -37,8 +37,10 @@ class TrainConfig:
     """Of the weights, the sampler and the augmentation."""
     batch_size: int = 32
     """Samples in a step."""
+    optimizer: Literal["adam", "muon"] = "adam"
+    """`muon` trains the encoders' matrices by Muon, which gets further in few steps."""
     learning_rate: float = 2.5e-4
-    """Adam's."""
+    """Of either optimiser."""
     schedule: Literal["constant", "cosine"] = "constant"
     """Of the learning rate. `cosine` warms up over 5% of the budget, then falls to 0."""
     weight_decay: float = 0.0
@@ -48,7 +50,7 @@ class TrainConfig:
     sampler: Literal["uniform", "weighted", "prioritized"] = "uniform"
     """How batches are drawn."""
     weigh_by: tuple[str, ...] = ("actions",)
-    """For `weighted`, any of: actions, score, return, recency, FILE:COLUMN. They multiply."""
+    """For `weighted`, any of: actions, score, return, success, recency, FILE:COLUMN."""
     priority_alpha: float = 0.6
     """For `prioritized`: the exponent of the priorities."""
     priority_beta: float = 0.4
@@ -57,6 +59,9 @@ class TrainConfig:
     """For `prioritized`: added to each priority."""
     keep: Literal["last", "best"] = "last"
     """The weights that play: the last, or those of the lowest held-out loss."""
+    online_frames: int = 0
+    """Emulator frames that went into choosing these settings. A recipe from `auto` sets it, and
+    every table shows it."""
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:1`, ...; `auto` takes a GPU if there is one."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -76,7 +81,7 @@ class TrainConfig:
         check_range(self, "threads", 1, 1024)
         check_range(self, "minutes", 1e-4)
         check_range(self, "seed", 0, 2**32 - 1)
-        check_range(self, "learning_rate weight_decay priority_alpha", 0)
+        check_range(self, "learning_rate weight_decay priority_alpha online_frames", 0)
         check_range(self, "priority_epsilon", 1e-12)
         check_range(self, "priority_beta", 0, 1)
         check_range(self, "random_shift", 0, 42)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import AdamW, Optimizer
 
 from lfd.agents.base import Agent, LossOutput
 from lfd.batch import Batch
@@ -12,6 +13,7 @@ from lfd.nets.encoders import Encoder
 from lfd.training.augment import shifted
 from lfd.training.config import TrainConfig
 from lfd.training.machine import has_bfloat16, keep_freed_memory, seed_generators
+from lfd.training.muon import Muon
 from lfd.training.ranks import Ranks
 
 WARMUP = 0.05
@@ -32,23 +34,21 @@ class Learner:
         for module in agent.modules():
             if isinstance(module, Encoder):
                 module.in_bfloat16 = halved
-        groups = [
-            {"params": [p for p in parameters if p.requires_grad], "multiple": multiple}
-            for parameters, multiple in agent.parameter_groups()
-        ]
-        self.optimizer = torch.optim.AdamW(groups, weight_decay=config.weight_decay, fused=True)
+        self.optimizers = _optimizers(agent, config)
         self._loss = _Loss(agent)
         self._synchronised_loss = ranks.synchronised(self._loss)
 
     def update(self, batch: Batch, weights: Tensor, step: int, progress: float) -> LossOutput:
         # Seeded by the step, so that dropout and augmentation have no state to save.
         seed_generators(self.device, self.config.seed, step, self.ranks.rank)
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.learning_rate(progress) * group["multiple"]
-        self.optimizer.zero_grad()
+        for optimizer in self.optimizers:
+            optimizer.zero_grad()
         losses = self._synchronised_loss(shifted(batch, self.config.random_shift), progress)
         (losses * weights.to(self.device, non_blocking=True)).mean().backward()
-        self.optimizer.step()
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = self.learning_rate(progress) * group["multiple"]
+            optimizer.step()
         return self._loss.output
 
     def learning_rate(self, progress: float) -> float:
@@ -62,24 +62,48 @@ class Learner:
         return float(nn.utils.get_total_norm(gradients))
 
     def state_dict(self) -> dict[str, Any]:
-        moments = self.optimizer.state_dict()["state"]
-        return {
-            "agent": self.agent.state_dict(),
-            "optimizer": {str(place): state for place, state in moments.items()},
-        }
+        moments = [
+            {str(place): state for place, state in optimizer.state_dict()["state"].items()}
+            for optimizer in self.optimizers
+        ]
+        return {"agent": self.agent.state_dict(), "optimizers": moments}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.agent.load_state_dict(state["agent"])
-        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
-        # The fused optimiser needs each moment laid out in memory as its parameter is.
-        moments = {
-            int(place): {
-                name: torch.empty_like(parameters[int(place)]).copy_(value) if value.ndim else value
-                for name, value in saved.items()
-            }
-            for place, saved in state["optimizer"].items()
+        for optimizer, moments in zip(self.optimizers, state["optimizers"], strict=True):
+            _restore(optimizer, moments)
+
+
+def _optimizers(agent: Agent, config: TrainConfig) -> list[Optimizer]:
+    """Muon, if chosen, takes the encoders' matrices. Adam takes all else."""
+    encoders = [module for module in agent.modules() if isinstance(module, Encoder)]
+    layers = [x for e in encoders for x in e.modules() if isinstance(x, nn.Conv2d | nn.Linear)]
+    matrices = {layer.weight for layer in layers if config.optimizer == "muon"}
+    trained = [
+        ([p for p in ps if p.requires_grad], times) for ps, times in agent.parameter_groups()
+    ]
+
+    def groups(for_muon: bool) -> list[dict[str, Any]]:
+        return [
+            {"params": [p for p in parameters if (p in matrices) == for_muon], "multiple": times}
+            for parameters, times in trained
+        ]
+
+    adam = AdamW(groups(for_muon=False), weight_decay=config.weight_decay, fused=True)
+    return [adam, Muon(groups(for_muon=True), config.weight_decay)] if matrices else [adam]
+
+
+def _restore(optimizer: Optimizer, moments: dict[str, dict[str, Tensor]]) -> None:
+    parameters = [p for group in optimizer.param_groups for p in group["params"]]
+    # The fused optimiser needs each moment laid out in memory as its parameter is.
+    state = {
+        int(place): {
+            name: torch.empty_like(parameters[int(place)]).copy_(value) if value.ndim else value
+            for name, value in saved.items()
         }
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+        for place, saved in moments.items()
+    }
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
 
 
 class _Loss(nn.Module):

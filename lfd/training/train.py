@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from lfd import __version__
-from lfd.agents import AGENTS, agent_class
+from lfd.agents import agent_name
 from lfd.agents.base import Agent
 from lfd.data.transitions import Transitions
 from lfd.errors import LfdError, import_extra, log
@@ -20,13 +20,14 @@ from lfd.runs.run import (
     CONFIG,
     EVALUATIONS,
     MODEL,
+    RECIPE,
     TAPE,
     TENSORBOARD,
     Run,
     write_config,
 )
 from lfd.runs.tensors import load_state, save_state
-from lfd.settings import flag, read_toml
+from lfd.settings import flag
 from lfd.store import splits
 from lfd.store.dataset import Dataset
 from lfd.threads import torch_threads
@@ -36,35 +37,20 @@ from lfd.training.machine import seed_generators
 from lfd.training.ranks import Ranks, join_ranks
 
 
-def train(
-    agent: str | type[Agent],
+def train_agent(
+    kind: type[Agent],
     dataset: str | Path,
-    *,
-    out: str | Path,
-    config: str | Path | None = None,
-    resume: bool = False,
-    overwrite: bool = False,
-    **settings: Any,
+    out: Path,
+    resume: bool,
+    overwrite: bool,
+    layers: list[dict[str, Any]],
 ) -> dict[str, Any]:
-    """Train an agent on a dataset. Ctrl-C saves the run.
-
-    Args:
-        agent: An agent's name or, from Python, a class of your own.
-        dataset: The dataset's folder.
-        out: The run's folder.
-        config: A TOML file of settings, which flags override.
-        resume: Go on with the run in OUT, if there is one. The budget counts from its beginning.
-        overwrite: Replace the run in OUT.
-    """
-    started, out = time.monotonic(), Path(out)
-    if resume and overwrite:
-        raise LfdError("--resume and --overwrite are both given; choose one")
-    kind = agent_class(agent) if isinstance(agent, str) else agent
-    layers = [read_toml(config) if config else {}, settings]
+    """`layers` are settings, the weakest first."""
+    started = time.monotonic()
     source = Dataset(dataset)
     with join_ranks() as ranks, ExitStack() as held:
         ranks.by_writer(lambda: held.enter_context(claim(out, CONFIG, "run")))
-        earlier = ranks.by_writer(lambda: _earlier_run(out, resume, overwrite))
+        earlier = ranks.by_writer(lambda: earlier_run(out, resume, overwrite))
         chosen = (
             _resumed(earlier, kind, source, layers) if earlier else Settings.gather(kind, *layers)
         )
@@ -77,23 +63,18 @@ def train(
         trainer.run(out, started)
     return {
         "path": str(out),
-        "agent": _name(kind),
+        "agent": agent_name(kind),
         "game": source.game,
         "steps": trainer.step,
         "seconds": trainer.seconds,
         "samples_per_second": trainer.step * chosen.training.batch_size / trainer.seconds,
         "players": list(trainer.agent.players()),
+        "online_frames": chosen.training.online_frames,
         "validation": {k: v for k, v in trainer.latest.items() if isinstance(v, float)},
     }
 
 
-def _name(kind: type[Agent]) -> str:
-    """An agent's name in the table, or the class's own for a user's."""
-    home = f"{kind.__module__}:{kind.__qualname__}"
-    return next((name for name in AGENTS if AGENTS[name] == home), kind.__name__)
-
-
-def _earlier_run(out: Path, resume: bool, overwrite: bool) -> Run | None:
+def earlier_run(out: Path, resume: bool, overwrite: bool) -> Run | None:
     """The run to go on with."""
     if overwrite or not (out / CONFIG).exists():
         return None
@@ -111,17 +92,21 @@ def _checkpoint(out: Path) -> dict[str, Any] | None:
     )
 
 
-def _resumed(
-    run: Run, kind: type[Agent], source: Dataset, layers: list[dict[str, Any]]
-) -> Settings:
-    """The run's own settings. Only the budget and those of the machine may change."""
-    if run.config["agent"] != _name(kind):
+def check_resumable(run: Run, agent: str, source: Dataset) -> None:
+    if run.config["agent"] != agent:
         raise LfdError(f"{run.path}: is a run of {run.config['agent']}; resume it with that agent")
     if run.config["dataset"]["fingerprint"] != source.fingerprint:
         raise LfdError(
             f"{run.path}: was trained on other data than {source.path} holds; "
             f"resume with {run.config['dataset']['path']} as it was, or use --overwrite"
         )
+
+
+def _resumed(
+    run: Run, kind: type[Agent], source: Dataset, layers: list[dict[str, Any]]
+) -> Settings:
+    """The run's own settings. Only the budget and those of the machine may change."""
+    check_resumable(run, agent_name(kind), source)
     here = {name: value for name, value in run.settings.items() if name != "tensorboard"}
     before, now = Settings.gather(kind, here).flat(), Settings.gather(kind, here, *layers)
     for name, value in now.flat().items():
@@ -148,14 +133,18 @@ def _trainer(kind: type[Agent], settings: Settings, source: Dataset, ranks: Rank
     return Trainer(kind(settings.agent, samples.stats()), training, samples, held_out, ranks)
 
 
+def clear_run(out: Path) -> None:
+    """The config goes first, so that no part of an earlier run passes for the next one's."""
+    for name in (CONFIG, MODEL, RECIPE, Path(CHECKPOINT).parent, TENSORBOARD):
+        remove(out / name)
+    for evaluations in out.glob(f"{EVALUATIONS}*"):
+        remove(evaluations)
+
+
 def _prepare(out: Path, trainer: Trainer, settings: Settings, source: Dataset) -> None:
     """Make the folder ready. This comes last, so that bad input costs no earlier run."""
     if trainer.step == 0:
-        # The config goes first, so that no part of an earlier run passes for the new one's.
-        for name in (CONFIG, MODEL, Path(CHECKPOINT).parent, TENSORBOARD):
-            remove(out / name)
-        for evaluations in out.glob(f"{EVALUATIONS}*"):
-            remove(evaluations)
+        clear_run(out)
     elif trainer.progress() < 1 and (out / EVALUATIONS).exists():
         # They are of weights that are about to change.
         (out / EVALUATIONS).replace(out / f"{EVALUATIONS}-step-{trainer.step}")
@@ -176,7 +165,7 @@ def _describe(out: Path, agent: Agent, settings: Settings, source: Dataset) -> N
     write_config(
         out,
         {
-            "agent": _name(type(agent)),
+            "agent": agent_name(type(agent)),
             "own_agent": not type(agent).__module__.startswith("lfd.agents."),
             "settings": settings.flat(),
             "stats": asdict(agent.stats),
@@ -189,7 +178,7 @@ def _describe(out: Path, agent: Agent, settings: Settings, source: Dataset) -> N
                 # Lets any dataset supply starts that this run has not seen.
                 "training_digests": seen["digest"].str[:12].tolist(),
             },
-            "online_frames": 0,
+            "online_frames": settings.training.online_frames,
             "versions": {"lfd": __version__, **{name: version(name) for name in libraries}},
         },
     )

@@ -32,7 +32,13 @@ def test_twenty_steps_equal_ten_and_ten_resumed(sampler, scripted, tmp_path):
 
 
 def test_ctrl_c_saves_and_resume_goes_on_exactly(scripted, tmp_path, monkeypatch):
-    settings = {"steps": 120, "sampler": "prioritized", "schedule": "cosine", **QUICK}
+    settings = {
+        "steps": 120,
+        "sampler": "prioritized",
+        "schedule": "cosine",
+        "optimizer": "muon",
+        **QUICK,
+    }
     lfd.train("bc", scripted, out=tmp_path / "whole", **settings)
 
     def interrupt(self, step, progress):

@@ -1,0 +1,69 @@
+"""The network of `lfd train auto`: cloning with a head for each label rule, on one encoder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import one_hot
+
+from lfd.agents.base import Agent, AgentConfig, LossOutput, Player
+from lfd.batch import Batch, DataStats, Needs
+from lfd.losses.policy import cross_entropy
+
+HEADS = {
+    "delayed:2": ("delayed:0", "delayed:1", "delayed:2", "delayed:3"),
+    "delayed:8": ("delayed:5", "delayed:7", "delayed:9", "delayed:11"),
+    "next:16": ("next:16",),
+    "next:400": ("next:400",),
+    "delayed:8,last:400": ("delayed:8,last:400",),
+}
+"""Each head's rule, and those whose mean it learns: a tap's exact frame is mostly noise."""
+
+
+@dataclass(frozen=True)
+class ManyLabelsConfig(AgentConfig):
+    head: str = "next:16"
+    """The label rule whose head plays."""
+
+
+class ManyLabels(Agent):
+    Config = ManyLabelsConfig
+    config: ManyLabelsConfig
+    counts: Tensor
+    """[heads, A]: the labels met so far."""
+
+    def __init__(self, config: ManyLabelsConfig, stats: DataStats) -> None:
+        super().__init__(config, stats)
+        self.encoder = self.make_encoder(features=256)
+        self.heads = nn.Linear(self.encoder.features, len(HEADS) * stats.num_actions)
+        self.register_buffer("counts", torch.ones(len(HEADS), stats.num_actions))
+
+    def needs(self, progress: float) -> Needs:
+        return Needs(label_rules=tuple(rule for rules in HEADS.values() for rule in rules))
+
+    def logits(self, observations: Tensor) -> Tensor:
+        """[B, heads, A]."""
+        return self.heads(self.encoder(observations)).unflatten(1, (len(HEADS), -1))
+
+    def loss(self, batch: Batch, progress: float) -> LossOutput:
+        labels = one_hot(batch.other_labels, self.stats.num_actions).float()
+        by_head = labels.split([len(rules) for rules in HEADS.values()], dim=1)
+        targets = torch.stack([some.mean(1) for some in by_head], dim=1)
+        if self.training:
+            self.counts += targets.sum(0)
+        logits = self.logits(batch.observations)
+        losses = cross_entropy(logits.transpose(1, 2), targets.transpose(1, 2))
+        return LossOutput(losses.mean(1), predictions=logits[:, _place(self.config)].argmax(-1))
+
+    def policy(self, logits: Tensor, config: ManyLabelsConfig) -> Tensor:
+        """[B, heads, A] -> the probabilities [B, A] under any head and play settings."""
+        counts = self.counts[_place(config)]
+        return self.distribution(logits[:, _place(config)], config, counts / counts.sum())
+
+    def players(self) -> Mapping[str, Player]:
+        return {"beta": lambda observations, _: self.policy(self.logits(observations), self.config)}
+
+
+def _place(config: ManyLabelsConfig) -> int:
+    return list(HEADS).index(config.head)

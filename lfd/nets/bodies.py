@@ -1,0 +1,110 @@
+"""The convolutions of each encoder: float [B, channels, side, side] -> [B, C, H, W]."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+Norm = Literal["none", "batch", "layer"]
+
+
+def _normalisation(width: int, norm: Norm, flat: bool = False) -> nn.Module:
+    if norm == "batch":
+        return nn.BatchNorm1d(width) if flat else nn.BatchNorm2d(width)
+    return nn.GroupNorm(1, width) if norm == "layer" else nn.Identity()
+
+
+def activation(width: int, norm: Norm, flat: bool = False) -> list[nn.Module]:
+    return [_normalisation(width, norm, flat), nn.ReLU(inplace=True)]
+
+
+def _nature(channels: int, norm: Norm) -> tuple[nn.Module, int]:
+    """Mnih et al. 2015. On 4x4 patches, a 2x2 kernel is their 8x8 one of stride 4."""
+    return nn.Sequential(
+        *(nn.Conv2d(channels, 32, 2), *activation(32, norm)),
+        *(nn.Conv2d(32, 64, 4, stride=2), *activation(64, norm)),
+        *(nn.Conv2d(64, 64, 3), *activation(64, norm)),
+    ), 64 * 7 * 7
+
+
+class _Residual(nn.Sequential):
+    def __init__(self, width: int, norm: Norm) -> None:
+        first, second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
+        super().__init__(nn.ReLU(), first, *activation(width, norm), second)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+def _impala(channels: int, norm: Norm) -> tuple[nn.Module, int]:
+    """The deep network of Espeholt et al. 2018, figure 3."""
+    layers: list[nn.Module] = []
+    for inputs, width in ((channels, 16), (16, 32), (32, 32)):
+        layers += [nn.Conv2d(inputs, width, 3, padding=1), nn.MaxPool2d(3, stride=2, padding=1)]
+        layers += [_Residual(width, norm), _Residual(width, norm)]
+    return nn.Sequential(*layers, nn.ReLU()), 32 * 11 * 11
+
+
+def _layer(inputs: int, width: int, norm: Norm, stride: int = 1, dilation: int = 1) -> nn.Module:
+    convolution = nn.Conv2d(inputs, width, 3, stride, dilation, dilation, bias=norm == "none")
+    return nn.Sequential(convolution, *activation(width, norm))
+
+
+def _peaks(maps: Tensor) -> Tensor:
+    """[B, C, H, W] -> [B, C]: how strongly each feature shows, wherever it does."""
+    return maps.permute(0, 2, 3, 1).flatten(1, 2).max(dim=1).values
+
+
+class _Local(nn.Module):
+    """Small convolutions and a global maximum: what it learns in one place holds in every other."""
+
+    def __init__(self, channels: int, norm: Norm) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(
+            nn.Conv2d(channels, 32, 1), *activation(32, norm), _layer(32, 48, norm, stride=2)
+        )
+        self.layers = nn.ModuleList(_layer(48, 48, norm) for _ in range(2))
+        self.patterns = nn.Conv2d(48, 128, 1)
+        self.norm = _normalisation(128, norm, flat=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.stem(x)
+        for layer in self.layers:
+            x = x + layer(x)
+        return self.norm(_peaks(self.patterns(x)))[..., None, None]
+
+
+class _Pyramid(nn.Module):
+    """Global maxima at a fine and at a coarse scale, of maps that also know their position."""
+
+    def __init__(self, channels: int, norm: Norm) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(channels, 24, 1), *activation(24, norm))
+        self.position = nn.Parameter(torch.zeros(1, 24, 21, 21))
+        self.layers = nn.ModuleList(_layer(24, 24, norm, dilation=gap) for gap in (1, 2))
+        self.fine = nn.Conv2d(24, 64, 1)
+        self.norm = _normalisation(64, norm, flat=True)
+        self.coarse = nn.Sequential(_layer(24, 32, norm, stride=2), _layer(32, 96, norm, stride=2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.stem(x) + self.position
+        for layer in self.layers:
+            x = x + layer(x)
+        peaks = [self.norm(_peaks(self.fine(x))), _peaks(self.coarse(x))]
+        return torch.cat(peaks, dim=1)[..., None, None]
+
+
+def _tiny(channels: int, norm: Norm) -> tuple[nn.Module, int]:
+    """One layer on 12x12 patches: too weak to play well, but quick for trying things out."""
+    return nn.Sequential(nn.Conv2d(channels, 8, 1), *activation(8, norm)), 8 * 7 * 7
+
+
+BODIES: dict[str, tuple[int, Callable[[int, Norm], tuple[nn.Module, int]]]] = {
+    "nature": (4, _nature),
+    "impala": (1, _impala),
+    "local": (4, lambda channels, norm: (_Local(channels, norm), 128)),
+    "pyramid": (4, lambda channels, norm: (_Pyramid(channels, norm), 64 + 96)),
+    "tiny": (12, _tiny),
+}
+"""For each encoder, the side of its input patches and what builds its convolutions."""

@@ -1,0 +1,41 @@
+"""Train a named agent, a user's own, or `auto`."""
+
+from pathlib import Path
+from typing import Any
+
+from lfd.agents import AUTO, agent_class
+from lfd.agents.base import Agent
+from lfd.errors import LfdError
+from lfd.settings import read_toml
+from lfd.training.train import train_agent
+
+
+def train(
+    agent: str | type[Agent],
+    dataset: str | Path,
+    *,
+    out: str | Path,
+    config: str | Path | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train an agent on a dataset. Ctrl-C saves the run.
+
+    Args:
+        agent: An agent's name, `auto` or, from Python, a class of your own.
+        dataset: The dataset's folder.
+        out: The run's folder.
+        config: A TOML file of settings, which flags override.
+        resume: Go on with the run in OUT, if there is one. The budget counts from its beginning.
+        overwrite: Replace the run in OUT.
+    """
+    if resume and overwrite:
+        raise LfdError("--resume and --overwrite are both given; choose one")
+    layers = [read_toml(config) if config else {}, settings]
+    if agent == AUTO:
+        from lfd.workflows.auto.train import train_auto  # brings SciPy, which others do without
+
+        return train_auto(dataset, Path(out), resume, overwrite, layers[0] | settings)
+    kind = agent_class(agent) if isinstance(agent, str) else agent
+    return train_agent(kind, dataset, Path(out), resume, overwrite, layers)
