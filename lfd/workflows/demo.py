@@ -14,8 +14,8 @@ from lfd.files import claim, remove, write_record
 from lfd.settings import flag
 from lfd.sources.recording import RecordingWriter
 from lfd.store.preprocess import preprocess
-from lfd.training.train import train
 from lfd.workflows.evaluate import evaluate
+from lfd.workflows.train import train
 
 GAME = "breakout"
 EPISODES, FRAMES = 24, 1500
