@@ -141,8 +141,10 @@ def _rows(entries: list[Entry], only: str | None) -> list[_Row]:
 
 def _recipe(entry: Entry) -> dict[str, Any]:
     """What was chosen about a run, apart from its seed and its machine."""
-    config, ignored = entry.run.config, {"seed", *MACHINE_SETTINGS}
-    return {name: value for name, value in entry.run.settings.items() if name not in ignored} | {
+    config, ignored = entry.run.config, {"seed", "online_frames", *MACHINE_SETTINGS}
+    # What `auto` went on to pick is its result, and may differ from seed to seed.
+    asked = config["auto"]["asked"] if "auto" in config else entry.run.settings
+    return {name: value for name, value in asked.items() if name not in ignored} | {
         "dataset": config["dataset"]["fingerprint"][:8],
         "rollouts": config["online_frames"] > 0,
     }

@@ -21,7 +21,7 @@ from lfd.training.config import Settings, TrainConfig
 from lfd.workflows.cell import AUTO, REFERENCES, Cell, Evaluation
 
 KEYS = ("agents", "datasets", "seeds", "train", "grid", "evaluate")
-AUTO_SETTINGS = ("minutes", "seed", "rollouts", "device", "threads")
+AUTO_SETTINGS = ("minutes", "steps", "rollouts", "seed", "fold", "device", "threads")
 
 
 def read_sweep(file: Path, out: Path) -> list[Cell]:

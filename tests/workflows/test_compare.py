@@ -22,7 +22,7 @@ def scored(run, tmp_path):
     def make(scores, game="pong", *, rules=None, into=None, openings=None, **changes):
         folder = into or tmp_path / "runs" / str(seed := next(numbers))
         if not into:
-            config = base | {name: changes.pop(name) for name in changes.keys() & base.keys()}
+            config = base | {name: changes.pop(name) for name in changes.keys() & {*base, "auto"}}
             config["stats"] = base["stats"] | {"game": game}
             config["dataset"] = base["dataset"] | {"mean_score": changes.pop("humans", 110)}
             config["settings"] = base["settings"] | changes | {"seed": seed}
@@ -89,6 +89,17 @@ def test_rows_part_by_settings_and_rollouts_but_not_by_machine(scored, tmp_path)
     ]
     assert "chosen with rollouts" in result["notes"][0]
     assert len(result["rows"][-1]["games"]["pong"]["runs"]) == 1  # the same games, four times
+
+
+def test_auto_runs_share_a_row_whatever_they_picked(scored):
+    auto = {"agent": "auto", "auto": {"asked": {"minutes": 5}}}
+    runs = [scored(20, history=n, online_frames=100 * n, **auto) for n in (2, 3)]
+    row = lfd.compare(runs)["rows"][0]
+    assert (row["settings"], len(row["games"]["pong"]["runs"]), row["online_frames"]) == (
+        {},
+        2,
+        300,
+    )
 
 
 def test_what_cannot_be_normalised_is_null(scored):
