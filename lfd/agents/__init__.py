@@ -13,6 +13,17 @@ AGENTS = {
     "detached": "lfd.agents.detached:Detached",
     "behavioral-dist": "lfd.agents.behavioral_dist:BehavioralDist",
     "lfd-dqn": "lfd.agents.lfd_dqn:LfdDqn",
+    "behavioral": "lfd.agents.behavioral:Behavioral",
+    "behavioral-hot": "lfd.agents.behavioral_hot:BehavioralHot",
+    "behavioral-embedded": "lfd.agents.behavioral_embedded:BehavioralEmbedded",
+    "acdqn-lstm": "lfd.agents.acdqn_lstm:AcdqnLstm",
+    "rbi": "lfd.agents.rbi:Rbi",
+    "dqfd": "lfd.agents.dqfd:Dqfd",
+    "c51": "lfd.agents.c51:C51",
+    "cql": "lfd.agents.cql:Cql",
+    "bcq": "lfd.agents.bcq:Bcq",
+    "iql": "lfd.agents.iql:Iql",
+    "sac": "lfd.agents.sac:Sac",
 }
 
 

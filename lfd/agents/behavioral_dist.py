@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import Agent, LossOutput, Player, Value
-from lfd.agents.parts.common import DropoutConfig, UnknownReturns, summed
+from lfd.agents.parts.common import AtomsConfig, DropoutConfig, UnknownReturns, summed
 from lfd.batch import Batch, DataStats, ReturnKind
 from lfd.losses.actor import policy_gradient
 from lfd.losses.distribution import bins, even_atoms, mean, quantile, wasserstein
@@ -23,11 +23,9 @@ POLICY_HIDDEN = 128
 
 
 @dataclass(frozen=True)
-class BehavioralDistConfig(DropoutConfig):
+class BehavioralDistConfig(AtomsConfig, DropoutConfig):
     """Distributions of short and long returns, and four policies that seek high ones."""
 
-    atoms: int = 51
-    """Of each distribution, evenly from the lowest training return to the highest."""
     wasserstein: bool = False
     """Fit the distributions by the distance between CDFs, not by cross-entropy."""
     quantile: float = 0.75
@@ -41,7 +39,6 @@ class BehavioralDistConfig(DropoutConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_range(self, "atoms", 2, 4096)
         check_range(self, "cycles", 1, 2**30)
         check_range(self, "quantile policy_share", 0, 1)
 

@@ -15,3 +15,12 @@ def policy_gradient(logits: Tensor, beta_logits: Tensor, actions: Tensor, gains:
     """sg[min(1, π/β) · gain] · CE(π, a): the gradient of Degris et al. 2012, truncated."""
     weights = truncated_ratio(logits, beta_logits, actions) * gains.detach()
     return weights * cross_entropy(logits, actions)
+
+
+def advantage_weighted(logits: Tensor, actions: Tensor, advantages: Tensor, scale: float) -> Tensor:
+    """sg[min(exp(scale · advantage), 100)] · CE(π, a) (Kostrikov et al. 2022, eq. 7)."""
+    return (scale * advantages.detach()).exp().clamp(max=100) * cross_entropy(logits, actions)
+
+
+def entropy(logits: Tensor) -> Tensor:
+    return -(logits.softmax(-1) * logits.log_softmax(-1)).sum(-1)

@@ -12,7 +12,7 @@ MARGIN = 0.8
 
 def take(values: Tensor, actions: Tensor) -> Tensor:
     """Each sample's entry for its action: values [B, A, ...], actions [B] int64 -> [B, ...]."""
-    return values[torch.arange(len(actions), device=actions.device), actions]
+    return values[torch.arange(actions.shape[0], device=actions.device), actions]
 
 
 def regression(errors: Tensor, distance: Distance) -> Tensor:
@@ -33,8 +33,13 @@ def double(target_q: Tensor, online_q: Tensor) -> Tensor:
 
 
 def with_margin(q: Tensor, actions: Tensor, margin: float = MARGIN) -> Tensor:
-    """Q(b) + margin · 1(b ≠ a) (Hester et al. 2018, the term inside J_E) -> [B, A]."""
+    """Q(b) + margin · 1(b ≠ a) (Hester et al. 2018, inside their J_E) -> [B, A]."""
     return q + margin * (torch.arange(q.shape[-1], device=q.device) != actions[:, None])
+
+
+def large_margin(q: Tensor, actions: Tensor, margin: float) -> Tensor:
+    """J_E: by how much the demonstrator's action falls short of leading by the margin."""
+    return with_margin(q, actions, margin).amax(-1) - take(q, actions)
 
 
 def trusting(target_q: Tensor, online_q: Tensor, actions: Tensor, expert_weights: Tensor) -> Tensor:
@@ -42,3 +47,24 @@ def trusting(target_q: Tensor, online_q: Tensor, actions: Tensor, expert_weights
     trust = (expert_weights / 2).clamp(max=1)
     rival = double(target_q, with_margin(online_q, actions))
     return trust * take(target_q, actions) + (1 - trust) * rival
+
+
+def conservative(q: Tensor, actions: Tensor) -> Tensor:
+    """ln Σ exp Q(b) - Q(a), the penalty of CQL(H) (Kumar et al. 2020, eq. 4)."""
+    return q.logsumexp(-1) - take(q, actions)
+
+
+def plausible(q: Tensor, logits: Tensor, threshold: float) -> Tensor:
+    """Q, but -inf where β(b) / max β is under the threshold (Fujimoto et al. 2019) -> [B, A]."""
+    relative = (logits - logits.amax(-1, keepdim=True)).exp()
+    return q.masked_fill(relative < threshold, -torch.inf)
+
+
+def expectile(errors: Tensor, level: float) -> Tensor:
+    """|τ - 1(e < 0)| · e² (Kostrikov et al. 2022, eq. 5)."""
+    return torch.where(errors < 0, 1 - level, level) * errors.square()
+
+
+def soft_value(logits: Tensor, q: Tensor, alpha: Tensor) -> Tensor:
+    """Σ π(b) [Q(b) - α ln π(b)] (Christodoulou 2019, eq. 10)."""
+    return expected(logits, q - alpha * logits.log_softmax(-1))

@@ -51,6 +51,19 @@ class Codes(nn.Module):
         return self.table
 
 
+class Embeddings(Codes):
+    """Learnt codes. Each column of `classes` [A, K] has its own embedding, and these are joined."""
+
+    def __init__(self, classes: Tensor, widths: Sequence[int]) -> None:
+        super().__init__(classes, sum(widths))
+        counts = (classes.amax(0) + 1).tolist()
+        self.columns = nn.ModuleList(map(nn.Embedding, counts, widths))
+
+    def forward(self) -> Tensor:
+        pairs = zip(self.columns, self.table.T, strict=True)
+        return torch.cat([embedding(classes) for embedding, classes in pairs], -1)
+
+
 def signed_codes(axes: Axes) -> Codes:
     return Codes(torch.tensor(axes, dtype=torch.float32), 3)
 

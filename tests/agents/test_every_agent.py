@@ -1,14 +1,18 @@
-"""What holds for each agent in the table."""
+"""What holds for each agent in the table, and for a user's own."""
 
 import os
+import re
 import signal
-from dataclasses import fields
+from dataclasses import fields, replace
+from pathlib import Path
 
 import pytest
+import torch
 
 import lfd
 from lfd.agents import AGENTS, agent_class
 from lfd.runs.run import Run
+from tests.agents.made_up import make, sample
 
 HEADLINE = ["detached", "behavioral-dist", "lfd-dqn"]
 QUICK = {"encoder": "tiny", "batch_size": 4, "steps": 12, "tensorboard": False}
@@ -72,3 +76,31 @@ def test_the_headline_agents_take_the_other_samplers_and_games(
     assert all(0 < error < 100 for error in errors)
     if (game, sampler) == ("qbert", "prioritized"):
         plays_hybrid_episodes(tmp_path)
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_step_keeps_to_the_batchs_device_and_reads_nothing_back(name):
+    # The meta device holds no numbers, so what would stall or fail on a GPU raises here.
+    agent = make(name).to("meta")
+    for progress in (0.0, 0.995):
+        needs, batch = agent.needs(progress), sample()
+        keys = torch.zeros(1, needs.past_actions, dtype=torch.int64)
+        ahead = (replace(batch.ahead[0], past_actions=keys),) * len(needs.n_steps)
+        batch = replace(batch, past_actions=keys, future_actions=keys, ahead=ahead)
+        output = agent.loss(batch.to("meta"), progress)
+        assert output.per_sample.shape == (1,)
+        assert output.per_sample.requires_grad
+        assert all(metric.is_meta for metric in output.metrics.values())
+
+
+def test_the_manuals_own_agent_trains_resumes_and_plays(scripted, tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    (text,) = re.findall(r"## Your own agent\n.*?```python\n(.*?)```", manual, re.DOTALL)
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/game").symlink_to(scripted)
+    monkeypatch.chdir(tmp_path)
+    exec(text, names := {"__name__": "manual"})
+    assert (names["result"]["agent"], len(names["result"]["episodes"])) == ("Picky", 2)
+    lfd.train(names["Picky"], scripted, out="whole", steps=40, encoder="tiny")
+    resumed, whole = (Path(run, "model.safetensors") for run in ("runs/picky", "whole"))
+    assert resumed.read_bytes() == whole.read_bytes()

@@ -16,6 +16,11 @@ def backup(ahead: Ahead, values: Tensor) -> Tensor:
     return ahead.rewards + ahead.discounts * values
 
 
+def backup_atoms(ahead: Ahead, atoms: Tensor) -> Tensor:
+    """Where the backup moves each atom of a distribution: [N] -> [B, N]."""
+    return ahead.rewards[:, None] + ahead.discounts[:, None] * atoms
+
+
 @dataclass(frozen=True)
 class StepsConfig(AgentConfig):
     n_step: int = 1

@@ -1,4 +1,4 @@
-"""Dropout settings, losses of several terms, and returns that a cut recording hides."""
+"""Settings, losses of several terms, and returns that a cut recording hides."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -29,6 +29,16 @@ class DropoutConfig(AgentConfig):
 
     def encoder_of(self, agent: Agent, features: int = 512) -> Encoder:
         return agent.make_encoder(features, self.input_dropout, self.dropout)
+
+
+@dataclass(frozen=True)
+class AtomsConfig(AgentConfig):
+    atoms: int = 51
+    """Evenly spaced returns, on which a distribution lies."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "atoms", 2, 1024)
 
 
 def summed(

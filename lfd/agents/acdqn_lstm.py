@@ -1,0 +1,156 @@
+"""An actor and critic that choose when to change keys, and to which, knowing the keys before.
+
+Over a horizon of H steps, option 4b + q keeps the last action for q quarters of H and then switches
+to b. The last option, 4A, keeps it throughout.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from lfd.agents.base import LossOutput
+from lfd.agents.parts.bootstrap import backup
+from lfd.agents.parts.common import ORIGINAL_DEFAULTS, UnknownReturns, summed
+from lfd.agents.parts.improving import Improving, WarmupConfig, actor_metrics, beta_metrics
+from lfd.batch import Ahead, Batch, DataStats, Needs
+from lfd.errors import LfdError
+from lfd.losses.actor import policy_gradient
+from lfd.losses.policy import cross_entropy
+from lfd.losses.value import double
+from lfd.nets.encoders import Encoder
+from lfd.nets.heads import ActionIn, Embeddings, axis_classes
+from lfd.nets.targets import Target
+from lfd.settings import check_range
+
+QUARTERS = 4
+AXIS_WIDTHS, QUARTER_WIDTH, MEMORY = (22, 21, 21), 20, 256
+
+
+@dataclass(frozen=True)
+class AcdqnLstmConfig(WarmupConfig):
+    """β, Q^β, π and Q^π over options: when to change keys, and to which."""
+
+    horizon: int = 8
+    """Steps that an option spans, and past actions that the LSTM reads; a multiple of 4."""
+    target: Literal["max", "double"] = "max"
+    """Q^π bootstraps from the target's best option, or from the online network's choice."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "horizon", QUARTERS, 1024)
+        if self.horizon % QUARTERS:
+            raise LfdError(f"--horizon is {self.horizon}; use a multiple of {QUARTERS}")
+
+
+def option_labels(last: Tensor, future: Tensor, actions: int) -> Tensor:
+    """The option that each demonstrator took: last [B] and future [B, H] -> [B]."""
+    changed = future != last[:, None]
+    offsets = changed.byte().argmax(-1)  # the first
+    switch = QUARTERS * future.gather(1, offsets[:, None])[:, 0]
+    switch += QUARTERS * offsets // future.shape[1]
+    return torch.where(changed.any(-1), switch, QUARTERS * actions)
+
+
+class Network(nn.Module):
+    """A policy and Q over options, from the pictures and the past actions."""
+
+    switches_to: Tensor
+
+    def __init__(self, encoder: Encoder, stats: DataStats) -> None:
+        super().__init__()
+        axes, options = axis_classes(stats.action_axes), QUARTERS * stats.num_actions
+        width = encoder.features + MEMORY
+        self.encoder, self.past_codes = encoder, Embeddings(axes, AXIS_WIDTHS)
+        self.lstm = nn.LSTM(self.past_codes.width, MEMORY, batch_first=True)
+        self.policy = nn.Linear(width, options + 1)
+        # Holding is coded as NOOP in a fifth quarter.
+        pairs = torch.tensor([*(divmod(o, QUARTERS) for o in range(options)), (0, QUARTERS)])
+        classes = torch.cat([axes[pairs[:, 0]], pairs[:, 1:]], -1)
+        self.joint = ActionIn(width, Embeddings(classes, (*AXIS_WIDTHS, QUARTER_WIDTH)))
+        self.value = nn.Linear(self.joint.width, 1)
+        self.register_buffer("switches_to", torch.arange(options + 1) // QUARTERS, persistent=False)
+
+    def state(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        memories, _ = self.lstm(self.past_codes()[past_actions])
+        return torch.cat([self.encoder(observations), memories[:, -1]], -1)
+
+    def masked(self, scores: Tensor, past_actions: Tensor) -> Tensor:
+        """One cannot switch to the action that is already held."""
+        return scores.masked_fill(self.switches_to == past_actions[:, -1:], -torch.inf)
+
+    def forward(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        """Q of every option."""
+        q = self.value(self.joint(self.state(observations, past_actions)))[..., 0]
+        return self.masked(q, past_actions)
+
+    def logits(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        return self.masked(self.policy(self.state(observations, past_actions)), past_actions)
+
+    def logits_and_q(self, batch: Batch, options: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits of every option, and Q [B] of these."""
+        state = self.state(batch.observations, batch.past_actions)
+        q = self.value(self.joint(state, options))[:, 0]
+        return self.masked(self.policy(state), batch.past_actions), q
+
+
+class AcdqnLstm(Improving):
+    Config = AcdqnLstmConfig
+    config: AcdqnLstmConfig
+    defaults: ClassVar = ORIGINAL_DEFAULTS
+
+    def __init__(self, config: AcdqnLstmConfig, stats: DataStats) -> None:
+        super().__init__(config, stats)
+        self.behavior, self.improved = (Network(self.make_encoder(), stats) for _ in range(2))
+        self.target = Target(self.improved)
+        self.unknown = UnknownReturns(stats, "discounted")
+
+    def needs(self, progress: float) -> Needs:
+        horizon = self.config.horizon
+        return replace(super().needs(progress), past_actions=horizon, future_actions=horizon)
+
+    def loss(self, batch: Batch, progress: float) -> LossOutput:
+        last, actions = batch.past_actions[:, -1], self.stats.num_actions
+        options = option_labels(last, batch.future_actions, actions)
+        beta, q_b = self.behavior.logits_and_q(batch, options)
+        losses = {
+            "beta": cross_entropy(beta, options),
+            "q_b": batch.known["discounted"] * (q_b - batch.returns["discounted"]).abs(),
+        }
+        likeliest, priorities = beta.argmax(-1), None
+        metrics = self.unknown.shares(batch) | beta_metrics(losses["beta"])
+        metrics["option_accuracy"] = likeliest == options
+        if self.improves(progress):
+            pi, q = self.improved.logits_and_q(batch, options)
+            priorities = (q - self._targets(batch.ahead[0])).abs()
+            losses |= {"q_pi": priorities, "pi": policy_gradient(pi, beta, options, q)}
+            metrics |= actor_metrics(pi, beta, options, q)
+
+        at_once = (likeliest % QUARTERS == 0) & (likeliest < QUARTERS * actions)
+        first_actions = torch.where(at_once, likeliest // QUARTERS, last)
+        output = summed(losses, priorities=priorities, metrics=metrics)
+        return replace(output, predictions=first_actions)
+
+    @torch.no_grad()
+    def _targets(self, ahead: Ahead) -> Tensor:
+        state = ahead.observations, ahead.past_actions
+        target_q = self.target(*state)
+        chooser = self.improved(*state) if self.config.target == "double" else target_q
+        return backup(ahead, double(target_q, chooser))
+
+    def copy_behavior(self) -> None:
+        self.improved.load_state_dict(self.behavior.state_dict())
+
+    def logits(self, improved: bool, observations: Tensor, past_actions: Tensor) -> Tensor:
+        return (self.improved if improved else self.behavior).logits(observations, past_actions)
+
+    def q(self, improved: bool, observations: Tensor, past_actions: Tensor) -> Tensor:
+        return (self.improved if improved else self.behavior)(observations, past_actions)
+
+    def expand(self, choice: int, past_actions: Sequence[int]) -> Sequence[int]:
+        (action, quarter), horizon = divmod(choice, QUARTERS), self.config.horizon
+        if action == self.stats.num_actions:
+            return [past_actions[-1]] * horizon
+        return [past_actions[-1]] * (quarter * horizon // QUARTERS) + [action]

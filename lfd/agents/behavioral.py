@@ -1,0 +1,103 @@
+"""One encoder that predicts the demonstrators' actions, returns, rewards and next features."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from lfd.agents.base import Agent, AgentConfig, LossOutput, Player, Value
+from lfd.agents.parts.common import UnknownReturns, summed
+from lfd.batch import Batch, DataStats, Needs
+from lfd.errors import LfdError
+from lfd.losses.policy import cross_entropy
+from lfd.losses.value import Distance, plausible, regression
+from lfd.nets.heads import ActionIn, signed_codes
+from lfd.nets.outcomes import Outcomes
+
+IMITATION_THRESHOLD = 0.3
+
+
+@dataclass(frozen=True)
+class BehavioralConfig(AgentConfig):
+    """The demonstrators' β, V and Q, helped by predicting the reward and the next features."""
+
+    loss: Distance = "l1"
+    """Of V's error. Q's is always `l1`."""
+    deterministic: bool = False
+    """Make β three numbers: fire, vertical and horizontal."""
+    squash: bool = False
+    """Press those numbers towards -1, 0 and 1. It saturates easily."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.squash and not self.deterministic:
+            raise LfdError("--squash applies to β's three numbers; add --deterministic")
+
+
+class Behavioral(Agent):
+    Config = BehavioralConfig
+    config: BehavioralConfig
+    defaults: ClassVar = {"reward": "scale"}
+
+    def __init__(self, config: BehavioralConfig, stats: DataStats) -> None:
+        super().__init__(config, stats)
+        encoder, self.codes = self.make_encoder(), signed_codes(stats.action_axes)
+        joint = ActionIn(encoder.features, self.codes)
+        outputs = self.codes.width if config.deterministic else stats.num_actions
+        self.model = Outcomes(encoder, joint, outputs)
+        self.next_features = nn.Linear(joint.width, encoder.features)
+        self.unknown = UnknownReturns(stats, "discounted")
+
+    def needs(self, progress: float) -> Needs:
+        return Needs(n_steps=(1,))
+
+    def loss(self, batch: Batch, progress: float) -> LossOutput:
+        beta, v, q, reward, joint = self.model(batch.observations, batch.actions)
+        returns, known = batch.returns["discounted"], batch.known["discounted"]
+        (ahead,) = batch.ahead
+        with torch.no_grad():
+            next_features = self.model.encoder(ahead.observations)
+        losses = {
+            "v": known * regression(v - returns, self.config.loss),
+            "q": known * (q - returns).abs(),
+            "reward": (reward - ahead.rewards).square(),
+            "next_features": (self.next_features(joint) - next_features).abs().mean(-1),
+        }
+        if self.config.deterministic:
+            losses["beta"] = (self._squashed(beta) - self.codes()[batch.labels]).abs().mean(-1)
+        else:
+            losses["beta"] = cross_entropy(beta, batch.labels)
+        scores = self._nearness(beta) if self.config.deterministic else beta
+        return summed(losses, scores=scores, metrics=self.unknown.shares(batch))
+
+    def _squashed(self, axes: Tensor) -> Tensor:
+        if not self.config.squash:
+            return axes
+        return ((100 * axes - 5).tanh() + (100 * axes + 5).tanh()) / 2
+
+    def _nearness(self, axes: Tensor) -> Tensor:
+        """[B, 3] -> [B, A]. The nearest code is the rounded one, wherever that is allowed."""
+        axes = self._squashed(axes)
+        keys = torch.cat([axes[:, :1].abs(), axes[:, 1:]], -1)
+        return -(keys[:, None] - self.codes()).square().sum(-1)
+
+    def _relative_q(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        q = self.model.q_values(observations, past_actions)
+        return q / q.abs().amax(-1, keepdim=True).clamp(min=1e-12)
+
+    def _plausible_q(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        model, features = self.model, self.model.encoder(observations)
+        q = model.q(model.joint(features))[..., 0]
+        return plausible(q, model.beta(features), IMITATION_THRESHOLD)
+
+    def players(self) -> Mapping[str, Player]:
+        policy = self.model.policy
+        on_q = {"q": self.greedy(self.model.q_values), "q_softmax": self.sampling(self._relative_q)}
+        if self.config.deterministic:
+            return {"axes": self.greedy(lambda *state: self._nearness(policy(*state))), **on_q}
+        return {**on_q, "imitation": self.greedy(self._plausible_q), "beta": self.sampling(policy)}
+
+    def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
+        return {"v": Value(self.model.value(observations))}

@@ -1,0 +1,70 @@
+"""Categorical DQN (Bellemare et al. 2017)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from lfd.agents.base import LossOutput, Player, Value
+from lfd.agents.parts.bootstrap import Bootstrapping, CopyConfig, backup_atoms
+from lfd.agents.parts.common import AtomsConfig, summed
+from lfd.agents.parts.q_learning import BASELINE_DEFAULTS
+from lfd.batch import Batch, DataStats
+from lfd.losses.distribution import categorical, even_atoms, mean, project
+from lfd.losses.value import take
+from lfd.nets.heads import network
+from lfd.nets.targets import Target
+from lfd.settings import check_range
+
+
+@dataclass(frozen=True)
+class C51Config(AtomsConfig, CopyConfig):
+    """Q-learning of each action's whole distribution of returns."""
+
+    lowest_atom: float = -10.0
+    """Lower returns count as this one."""
+    highest_atom: float = 10.0
+    """Higher returns count as this one."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "lowest_atom", -1e9, 1e9)
+        check_range(self, "highest_atom", self.lowest_atom + 1e-3, 2e9)
+
+
+class C51(Bootstrapping):
+    Config = C51Config
+    config: C51Config
+    defaults: ClassVar = BASELINE_DEFAULTS
+    atoms: Tensor
+
+    def __init__(self, config: C51Config, stats: DataStats) -> None:
+        super().__init__(config, stats)
+        self.online = network(self.make_encoder(), stats.num_actions * config.atoms)
+        self.online.extend([nn.Unflatten(1, (stats.num_actions, config.atoms)), nn.LogSoftmax(-1)])
+        self.target = Target(self.online)
+        atoms = even_atoms(config.lowest_atom, config.highest_atom, config.atoms)
+        self.register_buffer("atoms", atoms, persistent=False)
+
+    def loss(self, batch: Batch, progress: float) -> LossOutput:
+        log_chances, (ahead,) = self.online(batch.observations), batch.ahead
+        later = self._of_best_action(self.target(ahead.observations))
+        targets = project(backup_atoms(ahead, self.atoms), later, self.atoms)
+        losses = {"td": categorical(take(log_chances, batch.actions), targets)}
+        q = mean(log_chances.detach().exp(), self.atoms)
+        return summed(losses, scores=q, metrics={"q": take(q, batch.actions)})
+
+    def _of_best_action(self, log_chances: Tensor) -> Tensor:
+        chances = log_chances.exp()
+        return take(chances, mean(chances, self.atoms).argmax(-1))
+
+    def q(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        return mean(self.online(observations).exp(), self.atoms)
+
+    def players(self) -> Mapping[str, Player]:
+        return {"greedy": self.greedy(self.q)}
+
+    def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
+        chances = self._of_best_action(self.online(observations))
+        return {"q": Value(mean(chances, self.atoms), "discounted", self.atoms, chances)}

@@ -1,0 +1,60 @@
+"""Implicit Q-learning (Kostrikov et al. 2022)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lfd.agents.base import LossOutput, Value
+from lfd.agents.parts.bootstrap import backup
+from lfd.agents.parts.common import summed
+from lfd.agents.parts.twin_critics import PolyakConfig, TwinCritics
+from lfd.batch import Batch, DataStats
+from lfd.losses.actor import advantage_weighted
+from lfd.losses.value import expectile, take
+from lfd.nets.heads import network
+from lfd.settings import check_range
+
+
+@dataclass(frozen=True)
+class IqlConfig(PolyakConfig):
+    """Values of the demonstrators' better actions, and a policy that clones those most."""
+
+    expectile: float = 0.7
+    """Of Q, which V learns: 0.5 is the demonstrators' mean, and 1 their best."""
+    advantage_scale: float = 3.0
+    """How strongly the policy favours better actions; 0 is plain cloning."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "expectile", 0, 1)
+        check_range(self, "advantage_scale", 0)
+
+
+class Iql(TwinCritics):
+    Config = IqlConfig
+    config: IqlConfig
+
+    def __init__(self, config: IqlConfig, stats: DataStats) -> None:
+        super().__init__(config, stats)
+        self.v = network(self.make_encoder(), 1)
+
+    def loss(self, batch: Batch, progress: float) -> LossOutput:
+        config, (ahead,) = self.config, batch.ahead
+        pi, q = self.pi(batch.observations), take(self.critics(batch.observations), batch.actions)
+        slow_q = take(self.target(batch.observations), batch.actions).amin(-1)
+        advantages = slow_q - self.v(batch.observations)[:, 0]
+        with torch.no_grad():
+            targets = backup(ahead, self.v(ahead.observations)[:, 0])
+        errors = q - targets[:, None]
+        losses = {
+            "v": expectile(advantages, config.expectile),
+            "td": errors.square().sum(-1),
+            "pi": advantage_weighted(pi, batch.labels, advantages, config.advantage_scale),
+        }
+        return summed(losses, priorities=errors.abs().mean(-1), scores=pi, metrics={"q": q})
+
+    def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
+        v = Value(self.v(observations)[:, 0])
+        return {"v": v, **super().values(observations, past_actions)}

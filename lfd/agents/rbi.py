@@ -1,0 +1,79 @@
+"""Rerouted behaviour improvement (Sarafian, Tamar and Kraus 2020)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from lfd.agents.base import Agent, LossOutput, Player, Value
+from lfd.agents.parts.common import DropoutConfig, UnknownReturns, summed
+from lfd.batch import Batch, DataStats
+from lfd.losses.policy import cross_entropy
+from lfd.losses.value import expected, take
+from lfd.nets.heads import Dueling, network
+from lfd.settings import check_range
+
+FEATURES = 1024
+
+
+@dataclass(frozen=True)
+class RbiConfig(DropoutConfig):
+    """Learn the demonstrators' β and Q^β, and play a policy that shifts β towards higher Q."""
+
+    c_min: float = 0.5
+    """Each action keeps at least this multiple of its chance under β."""
+    c_max: float = 1.5
+    """Each action gets at most this multiple of its chance under β."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "c_min", 0, 1)
+        check_range(self, "c_max", 1)
+
+
+def reroute(beta: Tensor, q: Tensor, c_min: float, c_max: float) -> Tensor:
+    """The policy of highest mean Q between c_min · β and c_max · β. All are [B, A]."""
+    room, places = (c_max - c_min) * beta, torch.arange(q.shape[-1], device=q.device)
+    own, others = q[:, :, None], q[:, None]
+    served_first = (others > own) | ((others == own) & (places < places[:, None]))
+    left = 1 - c_min - (served_first * room[:, None]).sum(-1)
+    return c_min * beta + left.clamp(min=0).minimum(room)
+
+
+class Rbi(Agent):
+    Config = RbiConfig
+    config: RbiConfig
+    defaults: ClassVar = {"input_dropout": 0.25, "dropout": 0.5}
+
+    def __init__(self, config: RbiConfig, stats: DataStats) -> None:
+        super().__init__(config, stats)
+        self.beta = network(config.encoder_of(self, FEATURES), stats.num_actions)
+        self.q_b = network(config.encoder_of(self, FEATURES), stats.num_actions, Dueling)
+        self.unknown = UnknownReturns(stats, "discounted")
+
+    def loss(self, batch: Batch, progress: float) -> LossOutput:
+        beta, q = self.beta(batch.observations), take(self.q_b(batch.observations), batch.actions)
+        losses = {
+            "beta": cross_entropy(beta, batch.labels),
+            "q_b": batch.known["discounted"] * (q - batch.returns["discounted"]).square(),
+        }
+        return summed(losses, scores=beta, metrics=self.unknown.shares(batch) | {"q": q})
+
+    def logits(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        return self.beta(observations)
+
+    def q(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        return self.q_b(observations)
+
+    def players(self) -> Mapping[str, Player]:
+        beta, bounds = self.sampling(self.logits), (self.config.c_min, self.config.c_max)
+        return {
+            "reroute": lambda *state: reroute(beta(*state), self.q(*state), *bounds),
+            "beta": beta,
+            "q_b": self.greedy(self.q),
+        }
+
+    def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
+        return {"q_b": Value(expected(self.beta(observations), self.q_b(observations)))}

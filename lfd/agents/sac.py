@@ -1,0 +1,110 @@
+"""Discrete soft actor-critic (Christodoulou 2019), kept to the data by an RND penalty."""
+
+from dataclasses import dataclass
+from math import log
+
+import torch
+from torch import Tensor, nn
+
+from lfd.agents.base import LossOutput
+from lfd.agents.parts.bootstrap import backup
+from lfd.agents.parts.common import summed
+from lfd.agents.parts.twin_critics import PolyakConfig, TwinCritics
+from lfd.batch import Batch, DataStats, Needs
+from lfd.losses.actor import entropy
+from lfd.losses.value import soft_value, take
+from lfd.nets.encoders import Encoder
+from lfd.nets.heads import network
+from lfd.nets.targets import Frozen
+from lfd.settings import check_range
+
+RANDOM_OUTPUTS = 32
+
+
+@dataclass(frozen=True)
+class SacConfig(PolyakConfig):
+    """A soft actor and critics, penalised for actions that the data do not show."""
+
+    warmup: float = 0.1
+    """The share of the budget in which only the penalty's predictor trains."""
+    penalty: float = 1.0
+    """The weight of the penalty, which is in standard deviations of the training data's."""
+    entropy_share: float = 0.3
+    """The policy's entropy is steered to this share of a uniform policy's."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "warmup entropy_share", 0, 1)
+        check_range(self, "penalty", 0)
+
+
+class Novelty(nn.Module):
+    """How badly a predictor matches a random network (Burda et al. 2019), for every action."""
+
+    count: Tensor
+    moments: Tensor
+
+    def __init__(self, random: Encoder, predictor: Encoder, actions: int) -> None:
+        super().__init__()
+        self.random = Frozen(network(random, actions * RANDOM_OUTPUTS))
+        self.predictor = network(predictor, actions * RANDOM_OUTPUTS)
+        self.register_buffer("count", torch.tensor(0))
+        self.register_buffer("moments", torch.zeros(2))
+
+    def forward(self, observations: Tensor) -> Tensor:
+        errors = self.predictor(observations) - self.random(observations)
+        return errors.square().unflatten(1, (-1, RANDOM_OUTPUTS)).sum(-1)
+
+    def observe(self, errors: Tensor) -> None:
+        """Count a training batch's errors [B] towards the standard deviation."""
+        self.count += 1
+        self.moments += (torch.stack([errors, errors.square()]).mean(1) - self.moments) / self.count
+
+    def deviation(self) -> Tensor:
+        variance = self.moments[1] - self.moments[0].square()
+        return torch.where(variance > 0, variance, 1).sqrt()
+
+
+class Sac(TwinCritics):
+    Config = SacConfig
+    config: SacConfig
+
+    def __init__(self, config: SacConfig, stats: DataStats) -> None:
+        super().__init__(config, stats)
+        self.novelty = Novelty(self.make_encoder(), self.make_encoder(), stats.num_actions)
+        self.log_alpha = nn.Parameter(torch.zeros(1))
+
+    def needs(self, progress: float) -> Needs:
+        return Needs() if progress < self.config.warmup else super().needs(progress)
+
+    def loss(self, batch: Batch, progress: float) -> LossOutput:
+        warming_up = progress < self.config.warmup
+        self.novelty.train(self.training and warming_up)
+        if warming_up:
+            return summed({"novelty": take(self.novelty(batch.observations), batch.actions)})
+
+        (ahead,), alpha = batch.ahead, self.log_alpha.detach().exp()
+        pi, q = self.pi(batch.observations), self.critics(batch.observations)
+        with torch.no_grad():
+            penalties, later_penalties = self._penalties(batch)
+            later_q = self.target(ahead.observations).amin(-1) - later_penalties
+            targets = backup(ahead, soft_value(self.pi(ahead.observations), later_q, alpha))
+        taken, entropies = take(q, batch.actions), entropy(pi.detach())
+        errors = taken - targets[:, None]
+        wanted_entropy = self.config.entropy_share * log(self.stats.num_actions)
+        losses = {
+            "td": errors.square().sum(-1),
+            "pi": -soft_value(pi, q.detach().amin(-1) - penalties, alpha),
+            "alpha": self.log_alpha * (entropies - wanted_entropy),
+        }
+        metrics = {"q": taken, "alpha": alpha, "entropy": entropies}
+        metrics["penalty"] = take(penalties, batch.actions)
+        return summed(losses, priorities=errors.abs().mean(-1), scores=pi, metrics=metrics)
+
+    def _penalties(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """For every action, now and n steps on."""
+        now, later = self.novelty(batch.observations), self.novelty(batch.ahead[0].observations)
+        if self.training:
+            self.novelty.observe(take(now, batch.actions))
+        scale = self.config.penalty / self.novelty.deviation()
+        return scale * now, scale * later
