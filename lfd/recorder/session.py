@@ -72,10 +72,10 @@ class Session:
             f"Hold Backspace: rewind    P: pause    Enter: {enter}    Esc: quit",
         )
         key = take.steps[-1][0] if take.steps else NOOP
-        return panel.draw(take.emulator.rgb(), self._banner(), facts, key, self._insight, footer)
+        return panel.draw(take.screen(), self._banner(), facts, key, self._insight, footer)
 
     def _begin(self) -> None:
-        self.take = Take(self.game, self.folder, self.pilot.memory if self.pilot else 1)
+        self.take = Take(self.game, self.folder, self.pilot.memory if self.pilot else 2)
         self.actor = "agent" if self.pilot else "human"
         self.paused, self.rewinding = True, False
         self._looked_at = None

@@ -17,10 +17,10 @@ SNAPSHOT_FRAMES = 60
 class Take:
     """The file, a new one in `folder`, is made at the first frame.
 
-    `memory` is how many of the latest grey screens to keep.
+    `memory` is how many of the latest grey screens to keep, at least two.
     """
 
-    def __init__(self, game: str, folder: Path, memory: int = 1) -> None:
+    def __init__(self, game: str, folder: Path, memory: int = 2) -> None:
         self.game, self.folder = game, folder
         self.path: Path | None = None
         self.steps: list[tuple[int, str, int]] = []
@@ -28,10 +28,15 @@ class Take:
         self.score = self.rewinds = 0
         self.screens: deque[np.ndarray] = deque(maxlen=memory)
         self._memory = memory
+        self._colour: deque[np.ndarray] = deque(maxlen=2)
         self._writer: RecordingWriter | None = None
         self._snapshots: dict[int, ALEState] = {}
         self._rewound = False
         self._load()
+
+    def screen(self) -> np.ndarray:
+        """RGB: the maximum of the last two frames, so that flickering sprites show."""
+        return np.maximum(*self._colour)
 
     def play(self, action: int, actor: str) -> None:
         self.settle()
@@ -71,10 +76,12 @@ class Take:
         # Some games diverge when the state of frame 0 is restored, so that one is made anew.
         self.emulator = Emulator(self.game)
         self.screens.extend([self.emulator.grey()] * self._memory)
+        self._colour.extend([self.emulator.rgb()] * 2)
 
     def _act(self, action: int) -> int:
         reward = self.emulator.act(action)
         self.screens.append(self.emulator.grey())
+        self._colour.append(self.emulator.rgb())
         if self.emulator.frame % SNAPSHOT_FRAMES == 1:
             self._snapshots[self.emulator.frame] = self.emulator.ale.cloneState(include_rng=True)
         return reward

@@ -92,8 +92,8 @@ class Window:
             self._title = title
 
     def wait(self, rate: float) -> None:
-        """Keep to `rate` calls a second, or fall behind without hurrying afterwards."""
-        self._due = max(self._due + 1 / rate, time.monotonic())
+        """Keep to `rate` calls a second. A slow frame is made up for, but a long stall is not."""
+        self._due = max(self._due + 1 / rate, time.monotonic() - 2 / rate)
         time.sleep(max(0, self._due - time.monotonic()))
 
 

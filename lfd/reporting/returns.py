@@ -1,6 +1,7 @@
 """An agent's predictions of the return, beside the real one, along a held-out episode."""
 
 from collections import defaultdict
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,7 @@ from lfd.data.transitions import Transitions
 from lfd.reporting import plots
 from lfd.reporting.parts import Plot
 from lfd.runs.run import Run
-from lfd.settings import field_names
+from lfd.settings import build
 from lfd.store.dataset import Dataset
 
 SAMPLES, BATCH_SIZE = 384, 64
@@ -29,7 +30,7 @@ UNITS = {
 @torch.inference_mode()
 def return_plots(run: Run, agent: Agent, dataset: Dataset) -> list[Plot]:
     """One for each of the agent's values."""
-    settings = {name: run.settings[name] for name in field_names(DataConfig)}
+    settings = asdict(build(DataConfig, run.settings))
     data = Transitions(dataset, "validation", **settings | {"cache_mb": 0})
     if not len(data):
         return []

@@ -30,7 +30,7 @@ CLIP_FRAMES = 1200
 
 def run_section(studied: Studied, own: type[Agent] | None) -> Section:
     run = studied.run
-    last = (run.metrics() or [{"step": 0, "seconds": 0}])[-1]
+    last = (studied.metrics or [{"step": 0, "seconds": 0}])[-1]
     facts = {
         "agent": run.config["agent"],
         "game": run.stats.game,
@@ -65,7 +65,7 @@ def curve_plots(
 
 
 def _confusion(studied: Studied) -> Iterator[Plot]:
-    if lines := [line for line in studied.run.metrics() if "confusion" in line]:
+    if lines := [line for line in studied.metrics if "confusion" in line]:
         names = [ACTION_NAMES[action] for action in studied.run.stats.actions]
         numbers = pd.DataFrame(lines[-1]["confusion"], names, names).reset_index(names="action")
         caption = (

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -16,6 +17,7 @@ class Studied:
     name: str
     run: Run
     dataset: Dataset | None
+    metrics: list[dict[str, Any]]
 
     @classmethod
     def of(cls, name: str, run: Run, datasets: Sequence[Dataset]) -> "Studied":
@@ -24,13 +26,13 @@ class Studied:
         with suppress(LfdError):
             datasets = [*datasets, Dataset(trained_on["path"])]
         same = (data for data in datasets if data.fingerprint == trained_on["fingerprint"])
-        return cls(name, run, next(same, None))
+        return cls(name, run, next(same, None), run.metrics())
 
     def curves(self) -> pd.DataFrame:
         """Columns: figure, line (`training` or `held out`), step, value."""
         rows = [
             (name, "training" if line["split"] == "train" else "held out", line["step"], value)
-            for line in self.run.metrics()
+            for line in self.metrics
             for name, value in line.items()
             if isinstance(value, float) and name != "seconds"
         ]

@@ -29,9 +29,11 @@ def test_rewinds_leave_the_game_as_if_played_straight(game, tmp_path):
     (episode,) = recording.read(take.path, "take", game)
     assert (len(episode.actions), episode.rewinds) == (1 + 400 - 70 + 130 - 1 + 90 - 61, 4)
     straight = Emulator(game)
-    assert take.score == sum(map(straight.act, episode.actions.tolist()))
+    *earlier, last = episode.actions.tolist()
+    score, before = sum(map(straight.act, earlier)), straight.rgb()
+    assert take.score == score + straight.act(last)
     assert take.emulator.ram() == straight.ram()
-    assert np.array_equal(take.emulator.rgb(), straight.rgb())
+    assert np.array_equal(take.screen(), np.maximum(before, straight.rgb()))
 
 
 def test_pausing_rewinding_a_lost_game_and_the_next_game(tmp_path):
