@@ -37,11 +37,11 @@ def _parts(group: list[Scored], name_runs: bool) -> list[Part]:
         return [_table("Takeover scores", rules, table), _takeover(results, rules)]
     demonstrators = _demonstrators([studied for studied, _ in group])
     table = pd.DataFrame(rows + demonstrators)
-    caption = "Means, with 95% bootstrap intervals."
+    caption = "Means, with 95% bootstrap intervals, as in the table."
     if "tape" in results:
         caption += " A policy has learnt something only where it beats tape, which never looks."
     if demonstrators:
-        caption += " The demonstrator's scores are of whole recordings, not under this protocol."
+        rules += " The demonstrator's scores are of whole recordings, not under this protocol."
     size = (HALF, max(2.0, 0.8 + 0.3 * len(table)))
     title = f"Scores from {first['protocol']['starts']} starts"
     plot = Plot(title, caption, table.assign(protocol=rules), plots.scores, size)
