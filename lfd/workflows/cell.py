@@ -14,7 +14,6 @@ from lfd.runs.run import CONFIG, MODEL, TAPE, Run
 from lfd.store.dataset import Dataset
 from lfd.training.config import FREE_ON_RESUME
 
-AUTO = "auto"
 REFERENCES = ("random", "noop", "tape")
 MACHINE_SETTINGS = FREE_ON_RESUME - {"steps", "minutes"}
 TRAINED = "trained.json"

@@ -4,24 +4,24 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import product
 from os.path import normpath
 from pathlib import Path
 from typing import Any
 
-from lfd.agents import AGENTS, agent_class
+from lfd.agents import AGENTS, AUTO, agent_class
 from lfd.data.transitions import Transitions
 from lfd.errors import LfdError, unknown
 from lfd.evaluation.protocol import Protocol
 from lfd.evaluation.starts import Starts
 from lfd.settings import build, field_names, read_toml, underscored
 from lfd.store.dataset import Dataset
-from lfd.training.config import Settings, TrainConfig
-from lfd.workflows.cell import AUTO, REFERENCES, Cell, Evaluation
+from lfd.training.config import Settings
+from lfd.workflows.auto.train import AutoConfig
+from lfd.workflows.cell import REFERENCES, Cell, Evaluation
 
 KEYS = ("agents", "datasets", "seeds", "train", "grid", "evaluate")
-AUTO_SETTINGS = ("minutes", "steps", "rollouts", "seed", "fold", "device", "threads")
 
 
 def read_sweep(file: Path, out: Path) -> list[Cell]:
@@ -99,15 +99,15 @@ class _Sweep:
                 layers.append(read_toml(self._path(table["config"])))
             layers.append({name: value for name, value in table.items() if name != "config"})
         layers.append({"seed": seed})
-        if agent != AUTO:
-            settings = Settings.gather(agent_class(agent), *layers)
-            settings.data.rate(dataset.episodes, dataset.path)
-            return settings.flat()
-        merged = {name: value for layer in layers for name, value in layer.items()}
-        for name in merged.keys() - set(AUTO_SETTINGS):
-            raise LfdError(f"takes no {name}, only {', '.join(AUTO_SETTINGS)}; use [train.AGENT]")
-        build(TrainConfig, merged)
-        return merged
+        if agent == AUTO:
+            merged = {name: value for layer in layers for name, value in layer.items()}
+            for name in merged.keys() - set(known := field_names(AutoConfig)):
+                raise LfdError(f"takes no {name}, only {', '.join(known)}; use [train.AGENT]")
+            asked = asdict(build(AutoConfig, merged))
+            layers = [{name: value for name, value in asked.items() if name != "rollouts"}]
+        settings = Settings.gather(agent_class(agent), *layers)
+        settings.data.rate(dataset.episodes, dataset.path)
+        return asked if agent == AUTO else settings.flat()
 
     def _evaluation(self, table: dict[str, Any]) -> Evaluation:
         for name in table.keys() - {*(known := [*field_names(Protocol), "player"])}:
