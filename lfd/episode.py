@@ -117,6 +117,8 @@ class Episode:
             raise self._fault(f"its frame skip is {self.frame_skip}, not 1 to {MOST_FRAME_SKIP}")
         if self.frames is not None and self.frames.min(initial=1) < 1:
             raise self._fault("a step covers no frame")
+        if self.gaze is not None and (np.abs(self.gaze) > 1e6).any():
+            raise self._fault("a gaze position is millions of pixels off the screen")
         for name, count in counts.items():
             if count != steps:
                 raise self._fault(f"it has {steps} actions, but {name} for {count} steps")

@@ -28,4 +28,5 @@ def show(info: dict[str, Any]) -> str:
         *(("skipped", entry["name"]) for entry in info["skipped"]),
         ("fingerprint", info["fingerprint"][:16]),
     ]
-    return table(rows, left=2)
+    # Names and credits come from dumps, and may hold terminal codes.
+    return table([(key, "".join(filter(str.isprintable, text))) for key, text in rows], left=2)

@@ -76,9 +76,11 @@ def _detect(
 ) -> tuple[str, list[Part]] | None:
     listing.cache_clear()
     found: dict[str, list[Part]] = {}
+    unreadable: dict[str, list[Part]] = {}  # such as a stray file that only has the suffix
     for name in [format] if format else FORMATS:
         if not (name == FALLBACK and found) and (parts := list(source(name).find(path, options))):
-            found[name] = parts
+            (unreadable if all(part.fault for part in parts) else found)[name] = parts
+    found = found or unreadable
     if len(found) > 1:
         raise LfdError(f"{path}: holds {' and '.join(found)} dumps; choose one with --format")
     return found.popitem() if found else None

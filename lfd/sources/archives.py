@@ -16,6 +16,7 @@ from lfd.sources.paths import is_hidden
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 BLOCK = 2**20
+DEEPEST = 64
 ADVICE = "download or pack it again"
 
 
@@ -58,6 +59,8 @@ def _inside(member: str, name: object) -> PurePosixPath:
     path = PurePosixPath(member.replace("\\", "/"))
     if path.is_absolute() or PureWindowsPath(member).drive or ".." in path.parts or not path.parts:
         raise LfdError(f"{name}: its member {member[:80]!r} points outside the archive; {ADVICE}")
+    if "\0" in member or len(path.parts) > DEEPEST:
+        raise LfdError(f"{name}: its member {member[:80]!r} has no usable name; {ADVICE}")
     return path
 
 

@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from lfd.atari.games import find_game
 from lfd.atari.replay import replay
 from lfd.episode import Episode, RamWrite
@@ -14,7 +12,7 @@ from lfd.errors import LfdError
 from lfd.sources.base import Part, SourceOptions, full_actions
 from lfd.sources.old_states import OldStates
 from lfd.sources.paths import below, name_in
-from lfd.sources.pickles import load_pickle
+from lfd.sources.pickles import as_array, load_pickle
 
 CREDIT = "Tim Salimans, OpenAI (github.com/openai/atari-demo); MIT licence"
 
@@ -27,13 +25,13 @@ def find(path: Path, options: SourceOptions) -> Iterator[Part]:
 
 def read(file: Path, name: str, game: str) -> Iterator[Episode]:
     demo = load_pickle(file, name)
-    actions = full_actions(name, game, np.asarray(demo["actions"]), "minimal")
-    rewards = np.asarray(demo["rewards"], np.float32)
+    actions = full_actions(name, game, as_array(demo["actions"], name), "minimal")
+    rewards = as_array(demo["rewards"], name).astype(float)
     if len(rewards) - len(actions) not in (0, 1):  # some files have an extra 0 in front
         raise LfdError(f"{name}: {len(actions)} actions, but {len(rewards)} rewards; remove it")
     rams, ram_write = {}, None
     if len(demo["checkpoints"]):
-        states = OldStates(name, np.stack([np.asarray(state) for state in demo["checkpoints"]]))
+        states = OldStates(name, as_array(demo["checkpoints"], name))
         rams = dict(zip(states.frames[1:], states.rams[1:], strict=True))
         ram_write = RamWrite(states.frames[0], states.rams[0])
     episode = replay(

@@ -39,14 +39,18 @@ class Part:
     credit: str | None = None
     """Its authors, where the dump names them."""
 
+    @property
+    def fault(self) -> LfdError | None:
+        return self.read.error if isinstance(self.read, _Failure) else None
+
 
 def damaged(name: str, error: LfdError) -> Part:
     """A part that is already known to be unreadable, so that it is skipped like any other."""
-    return Part(name, None, (), Failure(error))
+    return Part(name, None, (), _Failure(error))
 
 
 @dataclass(frozen=True)
-class Failure:
+class _Failure:
     error: LfdError
 
     def __call__(self, game: str) -> list[LfdError]:

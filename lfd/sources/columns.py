@@ -124,7 +124,7 @@ class Table:
 
     def action(self, cell: str) -> float:
         """A number as it stands, NAMED + the id of a name, or NaN."""
-        if (word := squashed(cell).removeprefix("playera")) in _ACTIONS:
+        if (word := squashed(cell).removeprefix("playera")) in _ACTIONS and cell.isascii():
             return NAMED + _ACTIONS[word]
         if cell.lower() in UNKNOWN:
             return math.nan

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import groupby, pairwise
 from pathlib import Path
 from typing import IO, cast
@@ -141,15 +141,19 @@ def read(
     actions, rewards, terminals = map(timeline.column, ("action", "reward", "terminal"))
 
     with ExitStack() as stack:
-        streams = {own: own.open("observation", stack)}
-        with reading(own.name, "download it again"):
-            streams[own].check_whole()
+
+        @cache
+        def observations(checkpoint: Checkpoint) -> NpyStream:
+            with reading(checkpoint.name, "download it again"):
+                stream = checkpoint.open("observation", stack)
+                stream.check_whole()
+            return stream
+
+        observations(own)
 
         def pictures(steps: range) -> Iterator[np.ndarray]:
             for checkpoint, start, stop in timeline.runs(steps):
-                if checkpoint not in streams:
-                    streams[checkpoint] = checkpoint.open("observation", stack)
-                yield from streams[checkpoint].pictures(start, stop)
+                yield from observations(checkpoint).pictures(start, stop)
 
         def episode(name: str, steps: range) -> Episode:
             return Episode(

@@ -26,7 +26,7 @@ from lfd.sources.base import Part, SourceOptions, full_actions
 from lfd.sources.limits import WHOLE_FILE_BYTES, check_bytes
 from lfd.sources.old_states import OldStates
 from lfd.sources.paths import below, name_in
-from lfd.sources.pickles import load_pickle
+from lfd.sources.pickles import as_array, load_pickle
 
 CREDIT = (
     "Gabriel de la Cruz and Yunshu Du (github.com/gabrieledcjr/atari_human_demo); no licence stated"
@@ -53,11 +53,11 @@ class Rows:
     def __init__(self, file: Path, name: str, game: str) -> None:
         content = load_pickle(file, name)
         self.name, self.game = name, game
-        self.actions = full_actions(name, game, np.asarray(content["actions"]), "minimal")
-        self.rewards = np.asarray(content["rewards"])
-        self.life_lost = np.asarray(content["terminal"]).astype(bool)
-        self.lives = np.asarray(content["lives"])
-        self.states = OldStates(name, np.asarray(content["full_state"]))
+        self.actions = full_actions(name, game, as_array(content["actions"], name), "minimal")
+        self.rewards = as_array(content["rewards"], name)
+        self.life_lost = as_array(content["terminal"], name).astype(bool)
+        self.lives = as_array(content["lives"], name)
+        self.states = OldStates(name, as_array(content["full_state"], name))
         self.lengths = np.diff(self.states.frames, prepend=self.states.frames[0])
         columns = (self.actions, self.rewards, self.life_lost, self.lives, self.lengths)
         sane = (

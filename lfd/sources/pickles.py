@@ -1,12 +1,15 @@
 """Read pickles of plain data and NumPy arrays, without running anything that they name."""
 
+import io
 import pickle
+import pickletools
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from lfd.errors import LfdError
+from lfd.sources.limits import check_bytes
 
 
 class _Dtype:
@@ -55,7 +58,7 @@ _ALLOWED: dict[str, Any] = {
 
 
 def load_pickle(path: Path, name: str) -> Any:
-    """The pickle's content. Pass each of its arrays through `np.asarray`."""
+    """The pickle's content. Pass each of its arrays through `as_array`."""
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, attribute: str) -> Any:
@@ -68,5 +71,20 @@ def load_pickle(path: Path, name: str) -> Any:
             # A new function each time, so that a pickle cannot alter the shared one.
             return lambda *arguments: allowed(*arguments)
 
-    with path.open("rb") as file:
-        return Unpickler(file).load()
+    check_bytes(name, path.stat().st_size)
+    content = path.read_bytes()
+    # The unpickler allocates whatever a length or a memo index claims; this scan does not.
+    for operation, index, _ in pickletools.genops(content):
+        if operation.name.endswith("PUT") and cast(int, index) > len(content):
+            raise ValueError(f"memo index {index} in a pickle of {len(content)} bytes")
+    return Unpickler(io.BytesIO(content)).load()
+
+
+def as_array(value: Any, name: str) -> np.ndarray:
+    """A pickled array, or a list of numbers or arrays. Lists can repeat one item at no cost."""
+    if isinstance(value, list | tuple):
+        if any(isinstance(item, list | tuple | str | bytes) for item in value):
+            raise ValueError("a list holds other than numbers and arrays")
+        check_bytes(name, sum(item.array.nbytes for item in value if isinstance(item, _Array)))
+        value = [item.array if isinstance(item, _Array) else item for item in value]
+    return np.asarray(value)

@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,9 @@ from lfd.atari.replay import replay
 from lfd.episode import ACTORS, Episode
 from lfd.errors import LfdError, reading
 from lfd.sources.base import Part, SourceOptions
+from lfd.sources.limits import check_steps
 from lfd.sources.paths import below, name_in
+from lfd.sources.text import lines
 
 CREDIT = None
 FORMAT_VERSION = 1
@@ -51,8 +54,8 @@ def find(path: Path, options: SourceOptions) -> Iterator[Part]:
 
 
 def _header(file: Path, name: str) -> dict[str, str]:
-    with reading(name), file.open("rb") as lines:
-        header = json.loads(lines.readline(1000))
+    with reading(name):
+        header = json.loads(next(lines(file, name), ""))
         if header["format_version"] > FORMAT_VERSION:
             raise LfdError(
                 f"{name}: format version {header['format_version']} is newer than this lfd reads "
@@ -65,8 +68,10 @@ def read(file: Path, name: str, game: str) -> Iterator[Episode]:
     _header(file, name)
     steps: list[tuple[int, str, float]] = []
     rewinds = 0
-    # What follows the last line break is a line that a killed recorder did not finish.
-    for number, line in enumerate(file.read_text("ascii").split("\n")[1:-1], start=2):
+    for number, line in enumerate(islice(lines(file, name), 1, None), start=2):
+        if not line.endswith("\n"):  # a killed recorder did not finish it
+            break
+        check_steps(name, len(steps))
         with reading(f"{name} line {number}", "mend the line or remove the file"):
             frame, action, actor, reward = line.split(",")
             if not (0 <= int(frame) <= len(steps) and 0 <= int(action) < 18 and actor in ACTORS):

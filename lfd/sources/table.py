@@ -117,6 +117,10 @@ class Steps:
                 raise self.table.fault(
                     start, f"episode {label} returns", "sort the rows by episode"
                 )
+            if label.isdigit() != labels[0].isdigit():  # a spoilt cell would split its episode
+                raise self.table.fault(
+                    start, f"episodes {labels[0]} and {label} mix numbers and text"
+                )
             spans[label] = slice(start, stop)
         return spans
 

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import cast
 
 from lfd.errors import LfdError, log
 from lfd.files import PARTIAL, remove
 from lfd.parallel import run_jobs
 from lfd.sources import source
-from lfd.sources.base import Failure, Part, SourceOptions
+from lfd.sources.base import Part, SourceOptions
 from lfd.store.dataset import Dataset
 from lfd.store.schema import MANIFEST
 from lfd.store.staging import Job, Staged, job_key
@@ -30,8 +29,8 @@ def by_game(
     named = sorted({part.game for part in parts if part.game})
     wanted = [chosen] if chosen else named
     if not wanted:
-        if all(isinstance(part.read, Failure) for part in parts):
-            raise cast(Failure, parts[0].read).error
+        if (fault := parts[0].fault) and all(part.fault for part in parts):
+            raise fault
         raise LfdError(f"{dump}: does not say which game it holds; name it with --game")
     if len(wanted) > 1 and not every_game:
         raise LfdError(f"{dump}: holds {', '.join(named)}; choose with --game NAME or --game all")

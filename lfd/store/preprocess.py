@@ -1,7 +1,6 @@
 """From a dump to datasets."""
 
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -81,9 +80,9 @@ def preprocess(
         if not every_game and not take([target]):  # before any time goes into unpacking
             return info(out)
         if append and (out / MANIFEST).exists():
-            options = replace(options, game=_same_game(Dataset(out), chosen))
+            chosen = _same_game(Dataset(out), chosen)
         format, parts = stack.enter_context(opened(source, format, options, target / UNPACKED))
-        games = by_game(dump, parts, options.game, every_game)
+        games = by_game(dump, parts, chosen, every_game)
         folders = {name: target / name if every_game else target for name in games}
         todo = take([*folders.values()]) if every_game else [target]
         work = Import(dump, format, options, strict, append)

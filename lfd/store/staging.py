@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from lfd import __version__
@@ -13,7 +14,7 @@ from lfd.episode import Episode
 from lfd.errors import LfdError, reading
 from lfd.files import atomic, json_checksum
 from lfd.sources.base import Part, SourceOptions
-from lfd.store.schema import episode_row, step_table
+from lfd.store.schema import EPISODE_SCHEMA, episode_row, step_table
 
 
 @dataclass(frozen=True)
@@ -55,20 +56,28 @@ class Job:
                 name, _, cause = str(found).partition(": ")
                 skipped.append({"name": name, "cause": cause})
                 continue
-            stem, (episode, steps) = self.folder / str(len(rows)), found
+            stem, (episode, steps, row) = self.folder / str(len(rows)), found
             _write(stem.with_suffix(".steps"), steps)
             _write(stem.with_suffix(".frames"), pa.table({"chunk": episode.screens.chunks}))
-            rows.append(episode_row(episode, steps, self.source))
+            rows.append(row)
         with atomic(done) as temporary:
             temporary.write_text(json.dumps([rows, skipped]))
 
-    def _read(self) -> Iterator[tuple[Episode, pa.Table] | LfdError]:
+    def _read(self) -> Iterator[tuple[Episode, pa.Table, dict[str, Any]] | LfdError]:
         try:
-            with reading(self.part.name):
+            # What overflows is refused by value; NumPy need not print it too.
+            with reading(self.part.name), np.errstate(all="ignore"):
                 for found in self.part.read(self.game):
-                    yield found if isinstance(found, LfdError) else (found, step_table(found))
+                    yield found if isinstance(found, LfdError) else self._tables(found)
         except LfdError as error:
             yield error
+
+    def _tables(self, episode: Episode) -> tuple[Episode, pa.Table, dict[str, Any]]:
+        """Fails now, while the dump can be blamed, if a value does not fit its column."""
+        steps = step_table(episode)
+        row = episode_row(episode, steps, self.source)
+        pa.Table.from_pylist([row], EPISODE_SCHEMA)
+        return episode, steps, row
 
 
 def job_key(part: Part, game: str, options: SourceOptions) -> str:

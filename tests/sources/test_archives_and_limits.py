@@ -37,6 +37,12 @@ def test_no_member_is_written_outside(member, kind, tmp_path, cli):
     assert list(tmp_path.iterdir()) == [archive]
 
 
+@pytest.mark.parametrize("member", ["a/" * 2000 + "1.csv", "é\0.csv"], ids=["deep", "null"])
+def test_a_name_that_no_folder_can_hold_is_refused(member, tmp_path, cli):
+    archive = write_tar(tmp_path / "pong.tgz", {member: b"action\n1"})
+    assert "no usable name" in cli.fails("preprocess", archive, "--out", tmp_path / "data")
+
+
 def test_links_in_an_archive_are_not_followed(tmp_path, cli):
     (tmp_path / "private.csv").write_text("action\n1")
     with tarfile.open(tmp_path / "pong.tar", "w") as archive:

@@ -1,4 +1,5 @@
 import pickle
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -32,3 +33,17 @@ def test_object_arrays_are_refused(tmp_path):
     (tmp_path / "p").write_bytes(pickle.dumps(np.array([1, "a"], object)))
     with pytest.raises(ValueError, match="not plain numbers"):
         load_pickle(tmp_path / "p", "p")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"\x80\x03}r\xff\xff\xff\x0f.",  # a memo index that would take 4 GB
+        b"\x80\x05\x96\x00\x00\x00\x00\x01\x00\x00\x00.",  # a length of 4 GB
+        pickle.dumps({"actions": reduce(lambda inner, _: [inner] * 9, range(12), 0)}),
+    ],
+    ids=["memo", "length", "nesting"],
+)
+def test_a_tiny_pickle_cannot_fill_the_memory(content, tmp_path, cli):
+    (tmp_path / "Pong.demo").write_bytes(content)
+    assert "ValueError" in cli.fails("preprocess", tmp_path, "--out", tmp_path / "data")

@@ -107,13 +107,15 @@ def test_other_forms_give_it_too(clean, tmp_path):
         ("step,action\n0,1\n2,1", "step 2 follows 0"),
         ("frame,action\n0,1\n4,1", "--frame-skip"),
         ("episode,action\na,1\nb,1\na,1", "line 4: episode a returns"),
+        ("episode,action\n1,1\n#REF!,1", "line 3: episodes 1 and #REF! mix"),
+        ("action\n↑FIRE", "line 2: action '↑FIRE'"),
         ("action,picture\n1,../other.png", "in or below the table's folder"),
         ("action\n" + "1\n" * 700, "the game ends at frame"),
     ],
     ids=lambda value: value[:24],
 )
 def test_what_is_ambiguous_or_wrong_is_named(content, cause, tmp_path, cli):
-    (tmp_path / "breakout.csv").write_text(content)
+    (tmp_path / "breakout.csv").write_text(content, "utf-8")
     assert cause in cli.fails("preprocess", tmp_path / "breakout.csv", "--out", tmp_path / "data")
 
 
@@ -167,6 +169,7 @@ def test_a_folder_of_tables_among_other_files(scripted_dump, tmp_path, cli):
         assert "notes.csv" in cli.stderr
         assert "skipped 11.csv" in cli.stderr
         assert Dataset(folder / "data").episodes["steps"].tolist() == [2, 1]
+    (folder / "weights.h5").write_text("not HDF5")
     (folder / "0.lfd").write_bytes((scripted_dump / "0.lfd").read_bytes())
     assert lfd.preprocess(folder, out=tmp_path / "data")["sources"][0]["format"] == "recording"
 

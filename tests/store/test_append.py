@@ -47,9 +47,11 @@ def test_an_append_that_is_stopped_loses_nothing(tmp_path, monkeypatch):
 def test_what_does_not_fit_is_not_appended(scripted_dump, tmp_path, cli):
     out = dataset(tmp_path / "data", episode([1, 2], frame_skip=4))
     np.savez(tmp_path / "slow.npz", action=[1], reward=[0], obs=[shade(1)])
+    (tmp_path / "qbert.csv").write_text("action\n1")
     before = contents(out)
     for cause, words in {
         "holds no pong": [scripted_dump],
+        "one of qbert": [tmp_path / "qbert.csv"],
         "holds pong, not breakout": [scripted_dump, "--game", "breakout"],
         "differ in frame skip": [tmp_path / "slow.npz", "--frame-skip", 3],
         "exclude each other": [scripted_dump, "--overwrite"],
