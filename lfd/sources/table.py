@@ -16,6 +16,7 @@ from lfd.errors import LfdError, log, reading
 from lfd.sources.base import Part, SourceOptions, attempt, damaged
 from lfd.sources.columns import NAMED, Table, check_header
 from lfd.sources.limits import check_steps
+from lfd.sources.minari import METADATA
 from lfd.sources.paths import below, game_by_name, name_in
 from lfd.sources.pictures import pack
 from lfd.sources.table_pictures import find_reel, places
@@ -31,6 +32,8 @@ ADVICE = (
 def find(path: Path, options: SourceOptions) -> Iterator[Part]:
     parts, strays, any_table = [], [], False
     for file in below(path, "*.csv", "*.tsv", "*.txt", "*.parquet", "*.npz"):
+        if file.match("part-*.parquet") and (file.parent.parent / METADATA).exists():
+            continue  # Minari's, whose rows and actions mean something else
         name = name_in(path, file)
         try:
             with reading(name):
