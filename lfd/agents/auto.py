@@ -16,7 +16,7 @@ HEADS = {
     "delayed:8": ("delayed:5", "delayed:7", "delayed:9", "delayed:11"),
     "next:16": ("next:16",),
     "next:400": ("next:400",),
-    "delayed:8,last:400": ("delayed:8,last:400",),
+    "last:400,delayed:8": ("last:400,delayed:8",),
 }
 """Each head's rule, and those whose mean it learns: a tap's exact frame is mostly noise."""
 

@@ -58,8 +58,8 @@ def _space_to_depth(pictures: Tensor, patch: int) -> Tensor:
     """Fold square patches into channels: a strided first convolution becomes a fast plain one."""
     history, side = pictures.shape[1], pictures.shape[-1] // patch
     # Moving four pixels as one integer is ten times faster, but ONNX cannot express it.
-    if patch % 4 == 0 and not torch.compiler.is_exporting():
+    if in_fours := patch % 4 == 0 and not torch.compiler.is_exporting():
         pictures = pictures.contiguous().view(torch.int32)
     patches = pictures.unflatten(2, (side, patch)).unflatten(4, (side, -1))
-    patches = patches.permute(0, 2, 4, 1, 3, 5).flatten(3).contiguous().view(torch.uint8)
-    return patches.unflatten(3, (history, -1))
+    patches = patches.permute(0, 2, 4, 1, 3, 5).flatten(3).contiguous()
+    return (patches.view(torch.uint8) if in_fours else patches).unflatten(3, (history, -1))

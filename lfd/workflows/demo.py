@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lfd.atari.actions import ACTION_NAMES, FIRE, NOOP
+from lfd.atari.actions import ACTION_NAMES, FIRE
 from lfd.atari.emulator import Emulator
 from lfd.errors import LfdError
 from lfd.files import claim, remove, write_record
@@ -18,16 +18,20 @@ from lfd.workflows.evaluate import evaluate
 from lfd.workflows.train import train
 
 GAME = "breakout"
-EPISODES, FRAMES = 24, 1500
+EPISODES, FRAMES = 12, 2000
 RECIPE: dict[str, Any] = {
-    "steps": 3000,
-    "learning_rate": 0.001,
-    "schedule": "cosine",
+    "steps": 2500,
+    "encoder": "local",
     "norm": "batch",
     "frame_differences": True,
-    "temperature": 0.3,
+    "frame_skip": 2,
+    "history": 2,
+    "optimizer": "muon",
+    "learning_rate": 0.004,
+    "schedule": "cosine",
+    "temperature": 0.1,
 }
-RULES: dict[str, Any] = {"episodes": 12, "max_frames": 4000, "player": "all"}
+RULES: dict[str, Any] = {"episodes": 12, "max_frames": 3000, "player": "all"}
 RIGHT, LEFT = ACTION_NAMES.index("RIGHT"), ACTION_NAMES.index("LEFT")
 PADDLE_X, BALL_X, BALL_Y = 72, 99, 101  # Breakout's RAM addresses
 
@@ -66,17 +70,15 @@ def demo(*, out: str | Path = "lfd-demo", overwrite: bool = False) -> dict[str, 
 
 
 def record_scripted(path: Path, seed: int, frames: int) -> None:
-    """Serve, and keep the paddle under the ball, reading both from the RAM."""
+    """Keep the paddle under the ball, reading both from the RAM; at rest, press FIRE to serve."""
     emulator, writer = Emulator(GAME), RecordingWriter(path, GAME)
-    random, action = np.random.default_rng(seed), NOOP
+    random = np.random.default_rng(seed)
     while emulator.frame < frames and not emulator.game_over:
-        if emulator.frame % 4 == 0:
-            ram = emulator.ram()
-            gap = ram[BALL_X] - ram[PADDLE_X] - 4
-            action = RIGHT if gap > 6 else LEFT if gap < -6 else NOOP
-            action = action if ram[BALL_Y] else FIRE
-            if random.random() < 0.1:  # slips, so that the clone sees how to recover
-                action = int(random.choice([NOOP, RIGHT, LEFT]))
+        ram = emulator.ram()
+        gap = ram[BALL_X] - ram[PADDLE_X] - 2 if ram[BALL_Y] else 0
+        action = RIGHT if gap > 5 else LEFT if gap < -5 else FIRE
+        if random.random() < 0.1:  # slips, so that the clone sees how to recover
+            action = int(random.choice([RIGHT, LEFT]))
         writer.write(emulator.frame, action, "scripted", emulator.act(action))
     writer.close()
 

@@ -78,7 +78,7 @@ def test_each_head_learns_its_own_rule(tmp_path):
         "delayed:8": 2 / 4,
         "next:16": 1,
         "next:400": 1,
-        "delayed:8,last:400": 1,
+        "last:400,delayed:8": 1,
     }
 
 
