@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.speed.timing import GAME
 from lfd.parallel import run_jobs
-from lfd.sources import detect
+from lfd.sources import opened
 from lfd.sources.base import SourceOptions
 from lfd.store.staging import Job, Staged
 from lfd.store.writer import publish, write_dataset
@@ -38,6 +38,7 @@ class Inputs:
 
     @cached_property
     def _episodes(self) -> list[Staged]:
-        source, parts = detect(self.dump(), None, SourceOptions())
-        jobs = [Job(part, GAME, source, self.folder / f"part-{n}") for n, part in enumerate(parts)]
-        return [episode for good, _ in run_jobs(Job.run, jobs, None, "replay") for episode in good]
+        with opened(self.dump(), None, SourceOptions(), self.folder / "scratch") as (source, parts):
+            jobs = [Job(p, GAME, source, self.folder / f"part-{n}") for n, p in enumerate(parts)]
+            staged = run_jobs(Job.run, jobs, None, "replay")
+            return [episode for good, _ in staged for episode in good]
