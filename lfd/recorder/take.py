@@ -20,6 +20,8 @@ class Take:
     `memory` is how many of the latest grey screens to keep, at least two.
     """
 
+    emulator: Emulator
+
     def __init__(self, game: str, folder: Path, memory: int = 2) -> None:
         self.game, self.folder = game, folder
         self.path: Path | None = None
@@ -31,8 +33,8 @@ class Take:
         self._colour: deque[np.ndarray] = deque(maxlen=2)
         self._writer: RecordingWriter | None = None
         self._snapshots: dict[int, ALEState] = {}
-        self._rewound = False
-        self._load()
+        self._rewound = self._restored = False
+        self._replay(0)
 
     def screen(self) -> np.ndarray:
         """RGB: the maximum of the last two frames, so that flickering sprites show."""
@@ -40,6 +42,10 @@ class Take:
 
     def play(self, action: int, actor: str) -> None:
         self.settle()
+        if self._restored:
+            # ALE's saved states miss something in about one game of seven, so they serve only
+            # to show a rewind. Play goes on from a replay, as it will when it is preprocessed.
+            self._replay(0)
         self.steps.append((action, actor, self._act(action)))
         self.score += self.steps[-1][2]
         self._write_last()
@@ -54,12 +60,7 @@ class Take:
         self._rewound = True
         # A state holds no screens, so go back far enough to see them all again.
         self._snapshots = {f: s for f, s in self._snapshots.items() if f <= target - self._memory}
-        if frame := max(self._snapshots, default=0):
-            self.emulator.ale.restoreState(self._snapshots[frame])
-        else:
-            self._load()
-        for action, *_ in self.steps[frame:]:
-            self._act(action)
+        self._replay(max(self._snapshots, default=0))
 
     def settle(self) -> None:
         """Save a rewind, however many pulls it took, by writing its last frame again."""
@@ -72,11 +73,18 @@ class Take:
         if self._writer:
             self._writer.close()
 
-    def _load(self) -> None:
-        # Some games diverge when the state of frame 0 is restored, so that one is made anew.
-        self.emulator = Emulator(self.game)
-        self.screens.extend([self.emulator.grey()] * self._memory)
-        self._colour.extend([self.emulator.rgb()] * 2)
+    def _replay(self, first: int) -> None:
+        """Reach the last step from the snapshot of frame `first`, or from a new emulator."""
+        self._restored = first > 0
+        if self._restored:
+            self.emulator.ale.restoreState(self._snapshots[first])
+        else:
+            self.emulator = Emulator(self.game)
+            self.screens.extend([self.emulator.grey()] * self._memory)
+            self._colour.extend([self.emulator.rgb()] * 2)
+        for frame, (action, *_) in enumerate(self.steps[first:], start=first):
+            in_view = len(self.steps) - frame <= self._memory
+            (self._act if in_view else self.emulator.act)(action)
 
     def _act(self, action: int) -> int:
         reward = self.emulator.act(action)

@@ -17,17 +17,17 @@ def hold(session, *names, ticks=1):
         session.tick(Controls(frozenset(names), frozenset(() if tick else names)))
 
 
-@pytest.mark.parametrize("game", ["qbert", "breakout"])
+@pytest.mark.parametrize("game", ["qbert", "berzerk", "name_this_game"])
 def test_rewinds_leave_the_game_as_if_played_straight(game, tmp_path):
     take, random = Take(game, tmp_path), np.random.default_rng(0)
-    for frames, back in [(50, 500), (400, 70), (130, 1), (90, 61)]:
+    for frames, back in [(50, 500), (200, 150), (250, 70), (100, 0)]:
         for action in random.integers(18, size=frames // 10).repeat(10).tolist():
             take.play(action, "human")
         take.rewind(back)
     take.close()
 
     (episode,) = recording.read(take.path, "take", game)
-    assert (len(episode.actions), episode.rewinds) == (1 + 400 - 70 + 130 - 1 + 90 - 61, 4)
+    assert (len(episode.actions), episode.rewinds) == (1 + 200 - 150 + 250 - 70 + 100, 3)
     straight = Emulator(game)
     *earlier, last = episode.actions.tolist()
     score, before = sum(map(straight.act, earlier)), straight.rgb()
