@@ -9,7 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import Agent, LossOutput, Player, Value
-from lfd.agents.parts.common import AtomsConfig, DropoutConfig, UnknownReturns, summed
+from lfd.agents.parts.common import (
+    NO_DROPOUT,
+    PLAYING_DEFAULTS,
+    AtomsConfig,
+    DropoutConfig,
+    UnknownReturns,
+    summed,
+)
 from lfd.batch import Batch, DataStats, ReturnKind
 from lfd.losses.actor import policy_gradient
 from lfd.losses.distribution import bins, even_atoms, mean, quantile, wasserstein
@@ -57,7 +64,10 @@ class Horizon(nn.Module):
 class BehavioralDist(Agent):
     Config = BehavioralDistConfig
     config: BehavioralDistConfig
-    defaults: ClassVar = {"discount": 0.995}
+    # Its class weights already favour rare keys.
+    defaults: ClassVar = (
+        PLAYING_DEFAULTS | NO_DROPOUT | {"discount": 0.995, "prior_correction": 0.0}
+    )
     frequencies: Tensor
 
     def __init__(self, config: BehavioralDistConfig, stats: DataStats) -> None:

@@ -8,7 +8,14 @@ from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, Value
 from lfd.agents.parts.bootstrap import backup
-from lfd.agents.parts.common import ORIGINAL_DEFAULTS, DropoutConfig, UnknownReturns, summed
+from lfd.agents.parts.common import (
+    NO_DROPOUT,
+    ORIGINAL_DEFAULTS,
+    PLAYING_DEFAULTS,
+    DropoutConfig,
+    UnknownReturns,
+    summed,
+)
 from lfd.agents.parts.improving import Improving, WarmupConfig, actor_metrics, beta_metrics
 from lfd.batch import Batch, DataStats
 from lfd.losses.actor import policy_gradient
@@ -52,7 +59,7 @@ class Networks(nn.Module):
 class Detached(Improving):
     Config = DetachedConfig
     config: DetachedConfig
-    defaults: ClassVar = ORIGINAL_DEFAULTS | {"input_dropout": 0.25, "dropout": 0.25}
+    defaults: ClassVar = ORIGINAL_DEFAULTS | PLAYING_DEFAULTS | NO_DROPOUT
 
     def __init__(self, config: DetachedConfig, stats: DataStats) -> None:
         super().__init__(config, stats)

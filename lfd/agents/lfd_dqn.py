@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, Player, Value
 from lfd.agents.parts.bootstrap import Bootstrapping, CopyConfig, backup
-from lfd.agents.parts.common import ORIGINAL_DEFAULTS, summed
+from lfd.agents.parts.common import ORIGINAL_DEFAULTS, PLAYING_DEFAULTS, summed
 from lfd.batch import Batch, DataStats, Needs
 from lfd.errors import LfdError
+from lfd.losses.policy import cross_entropy
 from lfd.losses.value import Distance, double, regression, take, trusting
 from lfd.nets.encoders import Encoder
 from lfd.nets.heads import ActionIn, Dueling, signed_codes
@@ -34,6 +35,9 @@ class LfdDqnConfig(CopyConfig):
     demonstrator's, or a mix that trusts good players more."""
     loss: Distance = "l1"
     """Of the errors. `l1` learns medians, and `l2` means."""
+    imitation: float | None = None
+    """The weight of a cloning loss on Q or the advantages, which holds down actions that nobody
+    tried. By default 1 for advantages, and 0 for Q, which it would bias."""
     myopic: bool = False
     """Learn the n steps' rewards alone, without bootstrapping."""
     value_only: bool = False
@@ -46,7 +50,7 @@ class LfdDqnConfig(CopyConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_range(self, "n_decrease", 0, 2**30)
+        check_range(self, "n_decrease imitation", 0, 2**30)
         if self.target and not self.learns_q:
             raise LfdError(f"--target does not apply to --head {self.head}; use q or dueling")
         if self.value_only and self.learns_q:
@@ -91,7 +95,7 @@ class Network(nn.Module):
 class LfdDqn(Bootstrapping):
     Config = LfdDqnConfig
     config: LfdDqnConfig
-    defaults: ClassVar = ORIGINAL_DEFAULTS
+    defaults: ClassVar = ORIGINAL_DEFAULTS | PLAYING_DEFAULTS
 
     def __init__(self, config: LfdDqnConfig, stats: DataStats) -> None:
         super().__init__(config, stats)
@@ -110,8 +114,11 @@ class LfdDqn(Bootstrapping):
         if not (config.learns_q or config.value_only):
             _, slow_v = self.target(batch.observations)
             errors["advantage"] = taken - (targets - slow_v)
+        losses = {name: regression(error, config.loss) for name, error in errors.items()}
+        if weight := ("advantage" in errors) if config.imitation is None else config.imitation:
+            losses["imitation"] = weight * cross_entropy(scores, batch.labels)
         return summed(
-            {name: regression(error, config.loss) for name, error in errors.items()},
+            losses,
             priorities=next(iter(errors.values())).abs(),
             scores=scores,
             metrics={"value": v, "n": v.new_full((), config.n(progress))},

@@ -58,6 +58,8 @@ def train_agent(
         held.enter_context(torch.random.fork_rng(devices=[]))
         trainer = _trainer(kind, chosen, source, ranks)
         if state := ranks.by_writer(lambda: _checkpoint(out) if earlier else None):
+            if state["step"] > (chosen.training.steps or state["step"]):
+                raise LfdError(f"{out}: has made {state['step']} steps already; raise --steps")
             trainer.load_state_dict(state)
         ranks.by_writer(lambda: _prepare(out, trainer, chosen, source))
         trainer.run(out, started)

@@ -21,7 +21,7 @@ def make(name, actions=3, ranges=(0.0, 3.0), variance=1.0, **settings):
         *(dict.fromkeys(KINDS, ranges), variance, 4, 4, "max"),
     )
     kind = agent_class(name)
-    return kind(Settings.gather(kind, {"encoder": "tiny", **settings}).agent, stats)
+    return kind(Settings.gather(kind, {"encoder": "tiny", "norm": "none", **settings}).agent, stats)
 
 
 def sample(action=0, *, reward=1.0, discount=0.5, next_action=0, returns=2.0, known=True, **fields):

@@ -1,3 +1,5 @@
+from math import log
+
 import pytest
 import torch
 from pytest import approx
@@ -33,11 +35,21 @@ def test_the_targets_of_q(settings, target):
     ("value_only", "expected"), [(False, {"v": 2 - 0.25, "advantage": 1.5}), (True, {"v": 1.75})]
 )
 def test_the_targets_of_v_and_the_advantage(value_only, expected):
-    agent = make("lfd-dqn", head="va-out", loss="l1", value_only=value_only)
+    agent = make("lfd-dqn", head="va-out", loss="l1", value_only=value_only, imitation=0)
     for network, v in ((agent.online, Lookup([0.25])), (agent.target.network, Lookup([0.5], [2]))):
         network.encoder, network.scores, network.v = nn.Identity(), Lookup([0, 9, 9]), v
     # y = 1 + 2 / 2, and the advantage's target is y - 0.5.
     assert terms(agent.loss(sample(reward=1.0, discount=0.5), 0.0)) == approx(expected)
+
+
+def test_advantages_are_also_cloned_by_default():
+    agent = make("lfd-dqn")
+    agent.online.encoder, agent.online.scores, agent.online.v = (
+        nn.Identity(),
+        Lookup([0, 0, 0]),
+        Lookup([0]),
+    )
+    assert terms(agent.loss(sample(), 0.0))["imitation"] == approx(log(3))
 
 
 @pytest.mark.parametrize(
@@ -85,7 +97,7 @@ def test_settings_that_make_no_sense_are_refused(settings, cause):
     ],
 )
 def test_it_reaches_the_exact_values(settings, exact, solve):
-    agent = solve("lfd-dqn", **{"n_step": 1, "loss": "l2"} | settings)
+    agent = solve("lfd-dqn", **{"n_step": 1, "loss": "l2", "imitation": 0} | settings)
     assert agent.scores(*tabular.states(agent)).numpy() == approx(exact, abs=0.02)
     name, value = ("q", exact.max(1)) if "target" in settings else ("v", tabular.V_BETA)
     assert tabular.value(agent, name) == approx(value, abs=0.02)

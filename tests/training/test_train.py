@@ -108,6 +108,7 @@ def test_bad_input_leaves_an_earlier_run_whole(run, scripted, tmp_path, cli):
         "not available": ["bc", scripted, "--overwrite", "--device", "cuda:99"],
         "Unrecognized options: --colour": ["bc", scripted, "--colour"],
         "trained with --seed 0": ["bc", scripted, "--resume", "--seed", 1],
+        "20 steps already": ["bc", scripted, "--resume", "--steps", 5],
         "other data": ["bc", other, "--resume"],
     }.items():
         assert cause in cli.fails("train", *words, "--out", run)

@@ -14,6 +14,13 @@ from lfd.nets.encoders import Encoder
 from lfd.settings import check_range
 
 ORIGINAL_DEFAULTS = {"discount": 0.995, "n_step": 15, "target_period": 16_384}
+PLAYING_DEFAULTS = {
+    **{"encoder": "local", "norm": "batch", "frame_differences": True, "random_shift": 4},
+    **{"optimizer": "muon", "learning_rate": 2e-3, "weight_decay": 0.1, "schedule": "cosine"},
+    **{"label": "next:60", "temperature": 0.3, "prior_correction": 0.5},
+}
+"""What makes a policy play after minutes on a few recordings, where the original had days."""
+NO_DROPOUT = {"input_dropout": 0.0, "dropout": 0.0}
 
 
 @dataclass(frozen=True)
