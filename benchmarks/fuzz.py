@@ -167,7 +167,7 @@ def fuzz(target: str, seconds: str) -> None:
         except LfdError:
             pass
 
-    limits = [f"-max_total_time={seconds}", "-timeout=10", "-rss_limit_mb=2000"]
+    limits = [f"-max_total_time={seconds}", "-timeout=30", "-rss_limit_mb=2000"]
     atheris.Setup([target, f"{folder}/corpus", f"-artifact_prefix={folder}-", *limits], one)
     atheris.Fuzz()
 

@@ -1,6 +1,7 @@
 """Read NumPy and HDF5 arrays: whole if they are small, else a few rows at a time."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from typing import IO
 
@@ -20,7 +21,8 @@ class NpyStream:
 
     def __init__(self, file: IO[bytes], place: str) -> None:
         old = npy.read_magic(file) == (1, 0)
-        header = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
+        with warnings.catch_warnings(action="ignore"):  # NumPy remarks on odd headers
+            header = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
         self.shape, self.fortran, self.dtype = header
         if self.dtype.kind not in "biufSU" or not self.dtype.itemsize:
             raise LfdError(f"{place}: holds Python objects, not numbers or text; save plain arrays")

@@ -32,7 +32,7 @@ CREDIT = (
     "Gabriel de la Cruz and Yunshu Du (github.com/gabrieledcjr/atari_human_demo); no licence stated"
 )
 IMAGES = "-images.h5.gz"
-MOST_TRIES = 10_000  # for one row; every sequence of four frames takes 18^3 and a few
+SEARCH_FRAMES = 40_000  # for one row; every sequence of four frames takes 18^3 tries and a few
 
 
 def find(path: Path, options: SourceOptions) -> Iterator[Part]:
@@ -116,7 +116,7 @@ def _recover_actions(rows: Rows, ram_write: RamWrite) -> tuple[list[int], list[s
         start = emulator.ale.cloneState()
         following = rows.actions[row + 1] if row + 1 < len(rows.actions) else NOOP
         guesses = _guesses(int(rows.actions[row]), int(following), rows.lengths[row], choices)
-        for guess in islice(guesses, MOST_TRIES):
+        for guess in islice(guesses, SEARCH_FRAMES // int(rows.lengths[row])):
             play(guess)
             if emulator.ram() == rows.states.rams[row] and (
                 not has_paddle

@@ -1,3 +1,4 @@
+import io
 import shutil
 import tarfile
 import zipfile
@@ -7,6 +8,7 @@ import pytest
 
 import lfd
 from lfd.sources import limits
+from lfd.sources.arrays import NpyStream
 from lfd.sources.pictures import as_screen, decode
 from tests.helpers import flip_byte
 from tests.sources.made_up import png, shade, write_tar
@@ -91,3 +93,10 @@ def test_every_usual_layout_is_one_screen():
         assert np.array_equal(as_screen(picture, ""), grey)
     with pytest.raises(lfd.LfdError, match="save uint8"):
         as_screen(grey / 255, "")
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_odd_npy_header_is_read_without_a_remark():
+    np.save(buffer := io.BytesIO(), [1, 3, 4])
+    odd = io.BytesIO(buffer.getvalue().replace(b"(3,), ", b"(3L,),"))
+    assert NpyStream(odd, "odd").whole().tolist() == [1, 3, 4]

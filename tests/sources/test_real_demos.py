@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import lfd
+from lfd.atari.emulator import Emulator
 from lfd.data import Transitions
 from lfd.sources.pickles import load_pickle
 from lfd.store.dataset import Dataset
@@ -74,3 +75,15 @@ def test_an_episode_that_does_not_replay_keeps_its_own_pictures(samples, tmp_pat
     assert pd.isna(data.steps(0)["action"][212])  # the recorder's restart is no label
     with pytest.raises(lfd.LfdError, match="stored with --frame-skip 4"):
         Transitions(data, frame_skip=2)
+
+
+def test_the_search_gives_up_as_soon_on_a_long_row(samples, tmp_path, cli, monkeypatch):
+    content = load_pickle(next((samples / BREAKOUT).glob("*.pkl")), "")
+    rows = {key: np.array(value, ndmin=1)[:5] for key, value in content.items()}
+    rows["full_state"][4, 12] += 90  # its frame number
+    (tmp_path / "Breakout-v4.pkl").write_bytes(pickle.dumps(rows))
+    played, act = [], Emulator.act
+    monkeypatch.setattr(Emulator, "act", lambda *call: played.append(1) or act(*call))
+    monkeypatch.setattr("lfd.sources.human_demo.SEARCH_FRAMES", 400)
+    assert "no keys lead" in cli.fails("preprocess", tmp_path, "--out", tmp_path / "data")
+    assert len(played) <= 110 + 400
