@@ -121,6 +121,7 @@ def scores(figure: "Figure", numbers: pd.DataFrame) -> None:
     best, second = (*numbers["mean"].nlargest(2), 0)[:2]
     if best > 10 * second > 0 and numbers["low"].min() >= 0:
         axes.set_xscale("symlog", linthresh=10)
+        axes.set_xlim(0.6 * numbers["low"].min() - 1, 1.5 * max(best, numbers["high"].max()))
         axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.set_xlabel("score, with its 95% interval (logarithmic)")
 

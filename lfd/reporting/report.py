@@ -62,15 +62,15 @@ def report(
     sections += [dataset_section(name, data) for name, data in datasets.items()]
 
     plots, pictures = _named_plots(sections), {}
-    written: dict[Path, bytes] = {}
-    formats = FIGURE_FORMATS if figures is not None else ()
-    for name, plot in progress_bar(plots.items(), desc="plots"):
-        rendered = render(plot, ["svg", *formats])
-        pictures[id(plot)] = rendered.pop("svg")
-        written |= {Path(figures or "") / f"{name}.{kind}": x for kind, x in rendered.items()}
-    for path in written:
+    folder, formats = Path(figures or ""), FIGURE_FORMATS if figures is not None else ()
+    for path in (folder / f"{name}.{kind}" for name in plots for kind in formats):
         if path.exists() and not overwrite:
             raise LfdError(f"{path}: exists; add --overwrite, or choose another --figures")
+    written: dict[Path, bytes] = {}
+    for name, plot in progress_bar(plots.items(), desc="plots"):
+        rendered = render(plot, ["svg", *formats])
+        pictures[id(plot)] = rendered["svg"]
+        written |= {folder / f"{name}.{kind}": rendered[kind] for kind in formats}
     for path, content in (written | {out: _page(sections, pictures)}).items():
         with atomic(path) as temporary:
             temporary.write_bytes(content)
