@@ -14,9 +14,9 @@ import numpy as np
 import tyro
 
 import lfd
-from lfd.commands.text import number, table
 from lfd.evaluation.protocol import Protocol
 from lfd.evaluation.statistics import mean_interval
+from lfd.reporting.text import number, table
 from lfd.runs.run import Run
 
 NOOP, MIDDLE = Protocol(), Protocol(starts="human", prefix_fraction=(0.2, 0.8))

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from lfd.reporting.report import report as report
     from lfd.store.dataset import info as info
     from lfd.store.preprocess import preprocess as preprocess
-    from lfd.workflows.compare import compare as compare
+    from lfd.workflows.comparison.compare import compare as compare
     from lfd.workflows.demo import demo as demo
     from lfd.workflows.evaluate import evaluate as evaluate
     from lfd.workflows.export import export as export
     from lfd.workflows.fetch import fetch as fetch
-    from lfd.workflows.sweep import sweep as sweep
+    from lfd.workflows.sweeps.sweep import sweep as sweep
     from lfd.workflows.train import train as train
     from lfd.workflows.verify import verify as verify
 
@@ -36,7 +36,7 @@ _HOMES = {
     "LfdError": "lfd.errors",
     "LossOutput": "lfd.agents.base",
     "Needs": "lfd.batch",
-    "compare": "lfd.workflows.compare",
+    "compare": "lfd.workflows.comparison.compare",
     "demo": "lfd.workflows.demo",
     "evaluate": "lfd.workflows.evaluate",
     "export": "lfd.workflows.export",
@@ -45,7 +45,7 @@ _HOMES = {
     "preprocess": "lfd.store.preprocess",
     "record": "lfd.recorder.record",
     "report": "lfd.reporting.report",
-    "sweep": "lfd.workflows.sweep",
+    "sweep": "lfd.workflows.sweeps.sweep",
     "train": "lfd.workflows.train",
     "verify": "lfd.workflows.verify",
 }

@@ -14,8 +14,8 @@ import torch
 import tyro
 
 from benchmarks.faults.trials import CASES, Trials, Wrong
-from lfd.commands.text import table
 from lfd.parallel import run_jobs
+from lfd.reporting.text import table
 
 ENDINGS = ("recovered", "refused", "unaffected", "WRONG")
 

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import lfd
 from lfd.commands.flags import parse
-from lfd.commands.text import number, table
 from lfd.errors import log
-from lfd.evaluation.protocol import Protocol
+from lfd.evaluation.protocol import Protocol, in_words
+from lfd.reporting.text import number, table
 
 SCALES = {
     "normalised": "0 is the random player on the same starts, and 1 the demonstrators' mean.",
@@ -73,12 +73,7 @@ def _blocks(result: dict[str, Any]) -> Iterator[tuple[str, list[list[str]]]]:
         raw.append([_name(row), row["player"], *cells, *facts])
     means = [game["demonstrators"] for game in games.values()]
     raw.append(["demonstrators", "", *("-" if x is None else number(x) for x in means), "", ""])
-    yield (
-        f"Raw scores with 95% intervals: {rules['episodes']} episodes, {rules['starts']} starts, "
-        f"sticky {rules['sticky']:g}, at most {rules['max_frames']:,} frames"
-        f"{', openings counted' * rules['include_prefix']}.",
-        raw,
-    )
+    yield f"Raw scores with 95% intervals: {rules['episodes']} episodes, {in_words(rules)}.", raw
     for scale, meaning in SCALES.items():
         lines = [["agent", "player", "mean", "IQM"]]
         for row in rows:

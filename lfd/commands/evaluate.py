@@ -3,8 +3,8 @@ from typing import Any
 
 import lfd
 from lfd.commands.flags import parse
-from lfd.commands.text import number, table
 from lfd.evaluation.protocol import Protocol, in_words
+from lfd.reporting.text import number, table
 
 
 def run(argv: list[str]) -> dict[str, Any]:

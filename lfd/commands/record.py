@@ -3,7 +3,7 @@ from typing import Any
 
 import lfd
 from lfd.commands.flags import parse
-from lfd.commands.text import table
+from lfd.reporting.text import table
 
 
 def run(argv: list[str]) -> dict[str, Any]:

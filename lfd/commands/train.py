@@ -4,8 +4,8 @@ from typing import Any
 import lfd
 from lfd.agents import AGENTS, AUTO, agent_class
 from lfd.commands.flags import parse
-from lfd.commands.text import table
 from lfd.errors import LfdError
+from lfd.reporting.text import table
 
 
 def run(argv: list[str]) -> dict[str, Any]:

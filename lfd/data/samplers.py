@@ -118,8 +118,12 @@ class PrioritizedBatchSampler(BatchSampler):
     def weights(self, indices: ArrayLike) -> torch.Tensor:
         """Importance weights (N P(i)) ** -beta, over the largest among `indices`."""
         # An index drawn ahead of an update may have lost its priority since.
-        mass = np.maximum(self._tree.leaves[_array(indices)], 1e-300)
-        return torch.from_numpy(((mass.min() / mass) ** self._beta).astype(np.float32))
+        mass = self._tree.leaves[_array(indices)]
+        if not (least := mass.min()):
+            least = mass.min(where=mass > 0, initial=1e300)
+        return torch.from_numpy(
+            ((least / np.maximum(mass, least)) ** self._beta).astype(np.float32)
+        )
 
     def anneal(self, progress: float) -> None:
         """Raise beta linearly from its first value, at 0, to 1, at 1."""

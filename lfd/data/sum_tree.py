@@ -18,10 +18,6 @@ class SumTree:
             self.levels.append(self.levels[-1].reshape(-1, WIDTH).sum(axis=1))
         self.leaves = self.levels[0][: len(values)]
 
-    @property
-    def total(self) -> float:
-        return float(self.levels[-1].sum())
-
     def set(self, indices: np.ndarray, values: np.ndarray) -> None:
         self.leaves[indices] = values
         for children, parents in zip(self.levels, self.levels[1:], strict=False):

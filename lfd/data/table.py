@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from lfd.atari.actions import fold_table
+from lfd.atari.actions import fold_table, held
 from lfd.data.config import DataConfig
 from lfd.data.labels import delayed, latest, relabel
 from lfd.data.returns import discounted, step_rewards, transformed
@@ -98,7 +98,7 @@ class StepTable:
         keys = delayed(keys, round(config.action_delay / row_frames))
         by_agent = (steps["actor"] == "agent").to_numpy()
         self._usable[here] = (keys != LOST) & (self._agent_steps | ~by_agent)
-        self.actions[here] = self._fold[np.maximum(keys[latest(keys != LOST)], 0)]
+        self.actions[here] = self._fold[held(keys)]
 
         rewards = steps["reward"].to_numpy(np.float64)
         self.returns["final"][here] = rewards[::-1].cumsum()[::-1] / self.score_scale

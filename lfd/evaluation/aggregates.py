@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.stats import trim_mean
 
-from lfd.evaluation.statistics import RESAMPLES
+from lfd.evaluation.statistics import RESAMPLES, resampled_means
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,9 @@ def stratum(
     means = (np.array([evaluation["mean"] for evaluation in evaluations]) - zero) / (one - zero)
     if len(means) > 1:
         return Stratum(means, random.choice(means, (RESAMPLES, len(means))))
-    resampled = _episode_means(evaluations[0]["episodes"], random)
+    episodes = evaluations[0]["episodes"]
+    groups = [episode.get("demonstration") for episode in episodes]
+    resampled = resampled_means([episode["score"] for episode in episodes], groups, random)
     return Stratum(means, (resampled[:, None] - zero) / (one - zero))
 
 
@@ -50,17 +51,3 @@ def _statistics(games: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         "mean": np.mean([runs.mean(-1) for runs in games], axis=0),
         "iqm": trim_mean(np.concatenate(games, axis=-1), 0.25, axis=-1),
     }
-
-
-def _episode_means(episodes: list[dict[str, Any]], random: np.random.Generator) -> np.ndarray:
-    """Demonstrations are drawn first and then their episodes, as for an evaluation's interval."""
-    table = pd.DataFrame(episodes, columns=["demonstration", "score"])
-    groups = [scores for _, scores in table.groupby("demonstration", dropna=False)["score"]]
-    picks = random.multinomial(len(groups), [1 / len(groups)] * len(groups), RESAMPLES)
-    counts = picks * [len(scores) for scores in groups]
-    shares = [scores.value_counts(normalize=True) for scores in groups]
-    sums = [
-        random.multinomial(count, share.to_numpy()) @ share.index.to_numpy()
-        for count, share in zip(counts.T, shares, strict=True)
-    ]
-    return np.sum(sums, axis=0) / counts.sum(axis=1)

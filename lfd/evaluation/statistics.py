@@ -10,7 +10,17 @@ RESAMPLES = 4000
 def mean_interval(
     scores: Sequence[float], groups: Sequence[Hashable] | None = None
 ) -> tuple[float, float]:
-    """A 95% percentile bootstrap interval of the mean.
+    """A 95% percentile bootstrap interval of the mean."""
+    low, high = np.percentile(
+        resampled_means(scores, groups, np.random.default_rng(0)), [2.5, 97.5]
+    )
+    return float(low), float(high)
+
+
+def resampled_means(
+    scores: Sequence[float], groups: Sequence[Hashable] | None, random: np.random.Generator
+) -> np.ndarray:
+    """[RESAMPLES].
 
     Scores of one group, such as starts from one demonstration, are not independent: groups are
     resampled first, and then the scores within each.
@@ -18,12 +28,10 @@ def mean_interval(
     members: dict[Hashable, list[float]] = {}
     for score, group in zip(scores, groups or [None] * len(scores), strict=True):
         members.setdefault(group, []).append(score)
-    random = np.random.default_rng(0)
     picks = random.multinomial(len(members), [1 / len(members)] * len(members), size=RESAMPLES)
     sums, counts = np.zeros(RESAMPLES), np.zeros(RESAMPLES)
     for times, values in zip(picks.T, members.values(), strict=True):
         distinct, shares = np.unique(values, return_counts=True)
         sums += random.multinomial(times * len(values), shares / len(values)) @ distinct
         counts += times * len(values)
-    low, high = np.percentile(sums / counts, [2.5, 97.5])
-    return float(low), float(high)
+    return sums / counts

@@ -21,6 +21,11 @@ Result = TypeVar("Result")
 
 _function: Callable[[Any], Any]  # in a worker: what it runs
 
+# tqdm's own lock is shared between processes, and its monitor thread takes it: one that is killed
+# or forked at the wrong moment would leave the others waiting for ever.
+tqdm.set_lock(threading.RLock())
+tqdm.monitor_interval = 0
+
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -35,7 +40,7 @@ def run_jobs(
     function: Callable[[Job], Result],
     jobs: Sequence[Job],
     workers: int | None,
-    label: str,
+    label: str | None,
     ray: str | None = None,
 ) -> Generator[Result, None, None]:
     """Yield `function(job)` in the order of `jobs`. None means a worker for each core.
@@ -52,7 +57,7 @@ def run_jobs(
     else:
         results = (function(job) for job in jobs)
     with closing(results):
-        yield from progress_bar(results, total=len(jobs), desc=label)
+        yield from progress_bar(results, total=len(jobs), desc=label) if label else results
 
 
 def _on_processes(

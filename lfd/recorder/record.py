@@ -1,5 +1,6 @@
 """Record a person's play, alone or taking turns with an agent."""
 
+import os
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ def record(
     """
     game, out, pilot = game_id(game), Path(out), None
     check_value("speed", speed, 0.05, 10)
-    if out.is_file():
+    if os.path.lexists(out) and not out.is_dir():
         raise LfdError(f"{out}: is a file; give --out a folder")
     if player is not None and with_run is None:
         raise LfdError("--player is one of a run's players; add --with RUN")

@@ -96,6 +96,8 @@ class Take:
 
     def _write_last(self) -> None:
         numbers = count(1)
+        if self._writer is None:
+            self.folder.mkdir(parents=True, exist_ok=True)  # its errors must not be suppressed
         while self._writer is None:
             self.path = self.folder / f"{self.game}-{next(numbers):04d}.lfd"
             with suppress(FileExistsError):

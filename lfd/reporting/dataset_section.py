@@ -9,7 +9,8 @@ import pandas as pd
 from lfd.atari.actions import ACTION_NAMES, NOOP
 from lfd.atari.emulator import Emulator
 from lfd.reporting import plots
-from lfd.reporting.parts import FULL, HALF, Part, Plot, Section, Table, number
+from lfd.reporting.parts import FULL, HALF, Part, Plot, Section, Table
+from lfd.reporting.text import number
 from lfd.store.dataset import Dataset, info
 
 HOLDS = {"1–2": 1, "3–4": 3, "5–8": 5, "9–16": 9, "17–32": 17, "33–64": 33, "over 64": 65}

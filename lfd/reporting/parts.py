@@ -58,7 +58,3 @@ class Section:
     kind: str
     facts: dict[str, str] = field(default_factory=dict)
     parts: Sequence[Part] = ()
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}"

@@ -18,10 +18,11 @@ from lfd.evaluation.protocol import Protocol
 from lfd.evaluation.rollouts import play_group
 from lfd.evaluation.starts import Starts
 from lfd.reporting import plots
-from lfd.reporting.parts import FULL, HALF, Clip, Note, Part, Plot, Section, Table, number
+from lfd.reporting.parts import FULL, HALF, Clip, Note, Part, Plot, Section, Table
 from lfd.reporting.returns import return_plots
 from lfd.reporting.scores import score_parts
 from lfd.reporting.studied import Studied
+from lfd.reporting.text import number
 from lfd.reporting.video import Studio
 
 HEADLINE = ["loss", "accuracy"]

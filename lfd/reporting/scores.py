@@ -11,8 +11,9 @@ from lfd.evaluation.protocol import in_words
 from lfd.evaluation.statistics import mean_interval
 from lfd.files import json_checksum
 from lfd.reporting import plots
-from lfd.reporting.parts import HALF, Part, Plot, Table, number
+from lfd.reporting.parts import HALF, Part, Plot, Table
 from lfd.reporting.studied import Studied
+from lfd.reporting.text import number
 
 REFERENCES = ("tape", "random", "noop")
 Scored = tuple[Studied, dict[str, Any]]

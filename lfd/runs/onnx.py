@@ -79,19 +79,11 @@ def _trace(model: nn.Module, example: list[Tensor], facts: dict[str, Any]) -> An
                 input_names=list(facts["inputs"]),
                 output_names=list(facts["outputs"]),
                 dynamic_shapes=[{0: "batch"}] * len(example),
-                custom_translation_table={torch.ops.aten.view.dtype: _view},
                 dynamo=True,
                 verbose=False,
             )
     finally:
         logging.disable(before)
-
-
-def _view(tensor: Any, dtype: int) -> Any:
-    """The exporter knows no `Tensor.view(dtype)`, not even where it changes nothing."""
-    if tensor.dtype != dtype:
-        raise NotImplementedError("a tensor's bytes cannot be read as another type")
-    return import_extra("onnxscript", "onnx").opset18.Identity(tensor)
 
 
 def _describe(agent: Agent, player: str, outputs: list[Tensor]) -> dict[str, Any]:

@@ -76,6 +76,8 @@ def unpack(archive: Path, folder: Path) -> None:
             while block := read_block(content, archive, BLOCK):
                 file.write(block)
         os.utime(target, ns=(time, time))
+    for inner in folder.glob("**/"):
+        os.utime(inner, ns=(time, time))
     # Atari-HEAD's index is published beside its archives.
     if (index := archive.with_name("meta_data.csv")).is_file() and folder.is_dir():
         shutil.copyfile(index, folder / index.name)

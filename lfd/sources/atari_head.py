@@ -18,7 +18,7 @@ from lfd.errors import LfdError, log, reading
 from lfd.sources.archives import members, read_block
 from lfd.sources.base import Part, SourceOptions, attempt
 from lfd.sources.limits import PICTURE_BYTES, check_steps
-from lfd.sources.paths import below, first_game, name_in, natural
+from lfd.sources.paths import below, first_game, is_hidden, name_in, natural
 from lfd.sources.pictures import decode, pack, pictures_in, read_picture
 from lfd.sources.text import TextTable, begins_with, squashed
 
@@ -106,6 +106,9 @@ class Rows:
                 gaze = np.array([cell for cell in cells[6:] if cell not in ("", "null")], float)
                 gaze = gaze[: len(gaze) // 2 * 2].reshape(-1, 2)
                 gaze = gaze[(np.abs(gaze) < 1e6).all(axis=1)]
+            number = cells[0].rpartition("_")[2]
+            if number.isdecimal() and int(number) != len(values) + 1:
+                raise table.fault(line, f"frame {number} stands where {len(values) + 1} should")
             self.frames.append(cells[0])
             self.gaze_samples += len(gaze)
             values.append([*row, *(gaze.mean(axis=0) if len(gaze) else (math.nan, math.nan))])
@@ -161,23 +164,25 @@ def read(trial: Trial, game: str) -> Iterator[Episode | LfdError]:
 def _pictures(trial: Trial, frames: list[str]) -> list[bytes]:
     """Each frame's picture, kept compressed: the archive comes in no useful order."""
     wanted, found, compressor = set(frames), {}, zstandard.ZstdCompressor(level=1)
-    for frame, picture in _decoded(trial, wanted):
+    for frame, picture in _decoded(trial):
         found[frame] = bytes(memoryview(compressor.compress(shrink(picture).data)))
+    if len(spare := found.keys() - wanted) > max(1, MOST_MISSING * len(frames)):
+        raise LfdError(f"{trial.name}: is cut, as {len(spare)} pictures have no row; restore it")
     if missing := [frame for frame in frames if frame not in found]:
         cause = f"{len(missing)} of {len(frames)} pictures are missing, first {missing[0][:40]}.png"
-        if len(missing) > max(1, MOST_MISSING * len(frames)) or not found:
+        if len(missing) > max(1, MOST_MISSING * len(frames)) or len(missing) == len(frames):
             raise LfdError(f"{trial.name}: {cause}; restore {trial.pictures.name}")
         log.warning("%s: %s; the one before stands in", trial.name, cause)
     latest = next(found[frame] for frame in frames if frame in found)
     return [latest := found.get(frame, latest) for frame in frames]
 
 
-def _decoded(trial: Trial, wanted: set[str]) -> Iterator[tuple[str, np.ndarray]]:
+def _decoded(trial: Trial) -> Iterator[tuple[str, np.ndarray]]:
     if trial.pictures.is_dir():
         for file in pictures_in(trial.pictures):
             yield file.stem, read_picture(file, trial.name)
         return
     for path, content in members(trial.pictures, trial.pictures.name):
-        if path.suffix == ".png" and path.stem in wanted:
+        if path.suffix == ".png" and not is_hidden(path.name):
             place = f"{trial.name} picture {path.name}"
             yield path.stem, decode(read_block(content, place, PICTURE_BYTES + 1), place)

@@ -9,7 +9,7 @@ import numpy as np
 
 from lfd.atari.actions import ACTION_NAMES
 from lfd.atari.emulator import minimal_actions
-from lfd.episode import Episode
+from lfd.episode import Episode, Pooling
 from lfd.errors import LfdError, reading
 
 ActionSet = Literal["full", "minimal"]
@@ -23,6 +23,7 @@ class SourceOptions:
     """A ROM id."""
     action_set: ActionSet | None = None
     frame_skip: int | None = None
+    pooling: Pooling | None = None
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,7 @@ def read(file: Path, name: str, options: SourceOptions, game: str) -> Iterator[E
                 rewards,
                 terminated,
                 frame_skip=frame_skip,
+                pooling=options.pooling or "none",
                 final_screen=False,
             )
             return restored(plain, extras) if is_ours else replayed_if_exact(plain)
@@ -88,8 +89,9 @@ def read(file: Path, name: str, options: SourceOptions, game: str) -> Iterator[E
             yield found
     if any_good and not (is_ours or (options.action_set and options.frame_skip)):
         log.warning(
-            "%s: does not say how it was played; read as --action-set %s --frame-skip %d",
-            *(name, action_set, frame_skip),
+            "%s: does not say how it was played; "
+            "read as --action-set %s --frame-skip %d --pooling %s",
+            *(name, action_set, frame_skip, options.pooling or "none"),
         )
 
 

@@ -86,7 +86,9 @@ def as_screen(picture: np.ndarray, place: str) -> np.ndarray:
             picture = np.moveaxis(picture, 0, -1)
         height, width, channels = picture.shape
         # Stacks are square, or have their channels first.
-        is_colour = channels == 3 or (channels == 4 and height != width and not channels_first)
+        raw_screen = height != width and not channels_first
+        opaque = (picture[..., -1] == 255).all()
+        is_colour = channels == 3 or (channels == 4 and (raw_screen or opaque))
         picture = picture[..., :3] if is_colour else picture[..., -1]
     return shrink(np.ascontiguousarray(picture))
 

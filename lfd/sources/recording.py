@@ -18,7 +18,7 @@ from lfd.atari.games import find_game
 from lfd.atari.replay import replay
 from lfd.episode import ACTORS, Episode
 from lfd.errors import LfdError, reading
-from lfd.sources.base import Part, SourceOptions
+from lfd.sources.base import Part, SourceOptions, damaged
 from lfd.sources.limits import check_steps
 from lfd.sources.paths import below, name_in
 from lfd.sources.text import lines
@@ -48,9 +48,10 @@ def find(path: Path, options: SourceOptions) -> Iterator[Part]:
         name = name_in(path, file)
         try:
             game = find_game(_header(file, name)["game"])
-        except LfdError:
-            game = None  # reading it says why
-        yield Part(name, game, (file,), partial(read, file, name))
+        except LfdError as error:
+            yield damaged(name, error)
+        else:
+            yield Part(name, game, (file,), partial(read, file, name))
 
 
 def _header(file: Path, name: str) -> dict[str, str]:
@@ -65,7 +66,6 @@ def _header(file: Path, name: str) -> dict[str, str]:
 
 
 def read(file: Path, name: str, game: str) -> Iterator[Episode]:
-    _header(file, name)
     steps: list[tuple[int, str, float]] = []
     rewinds = 0
     for number, line in enumerate(islice(lines(file, name), 1, None), start=2):

@@ -1,5 +1,6 @@
 """A user's own table, in which only `action` is required. docs/data.md describes it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -19,7 +20,7 @@ from lfd.sources.limits import check_steps
 from lfd.sources.minari import METADATA
 from lfd.sources.paths import below, game_by_name, name_in
 from lfd.sources.pictures import pack
-from lfd.sources.table_pictures import find_reel, places
+from lfd.sources.table_pictures import Reel, find_reel, places
 from lfd.sources.text import NoHeaderError
 
 CREDIT = None
@@ -44,16 +45,19 @@ def find(path: Path, options: SourceOptions) -> Iterator[Part]:
             if file.suffix.lower() == ".txt":  # most likely notes
                 continue
             if isinstance(error, NoHeaderError):
-                strays.append(name)
+                strays.append(damaged(name, error))
             else:
                 parts.append(damaged(name, error))
             continue
         game, any_table = game_by_name(path, file, options.game), True
         parts.append(Part(name, game, (file, *places(file)), partial(read, file, name, options)))
     if any_table:
-        if strays:
-            log.warning("left out for want of an action column: %s", ", ".join(strays))
-        yield from parts
+        # One that is named like the tables, but for a number, is an episode that lost its header.
+        names = {re.sub(r"\d+", "0", part.name) for part in parts}
+        lost = [part for part in strays if re.sub(r"\d+", "0", part.name) in names]
+        if others := [part.name for part in strays if part not in lost]:
+            log.warning("left out for want of an action column: %s", ", ".join(others))
+        yield from parts + lost
 
 
 def read(file: Path, name: str, options: SourceOptions, game: str) -> Iterator[Episode | LfdError]:
@@ -67,6 +71,10 @@ def read(file: Path, name: str, options: SourceOptions, game: str) -> Iterator[E
             raise LfdError(
                 f"{name}: has {len(table.places)} rows, but {reel.count} pictures; "
                 "give one for each row, or one more for each episode"
+            )
+        if reel:
+            _check_alignment(
+                table, reel, [rows.stop - rows.start + final for rows in spans.values()]
             )
 
         def episode(place: str, number: int, rows: slice) -> Episode:
@@ -82,11 +90,26 @@ def read(file: Path, name: str, options: SourceOptions, game: str) -> Iterator[E
             yield attempt(place, episode, place, number, rows)
 
 
+def _check_alignment(table: Table, reel: Reel, counts: list[int]) -> None:
+    """Refuse where the total is right by chance. `counts` are the pictures of each episode."""
+    if len(reel.groups) == len(counts) and list(reel.groups) != counts:
+        raise LfdError(
+            f"{table.name}: its episodes' folders do not match their rows; "
+            "give each folder one picture for each row, or one more"
+        )
+    gaps = np.flatnonzero(np.diff(table.places) > 1)
+    if len(table.columns) == 1 and len(gaps) == reel.count - len(table.places) > 0:
+        raise table.fault(
+            gaps[0], "an empty row follows, which may be a lost action", "add a step column"
+        )
+
+
 class Steps:
     """A table's columns as values, and its episodes."""
 
     def __init__(self, table: Table, game: str, options: SourceOptions) -> None:
         self.table, self.game, self.frame_skip = table, game, options.frame_skip or 1
+        self.pooling = options.pooling or "none"
         self.actions = self._actions(minimal=options.action_set == "minimal")
         self.rewards, self.lives = table.parsed("reward"), table.parsed("lives")
         self.terminated, self.truncated = table.parsed("terminated"), table.parsed("truncated")
@@ -152,6 +175,16 @@ class Steps:
         if len(bad := np.flatnonzero(np.abs(earned - rewards) > 0)):
             row = f"{self.table.unit} {self.table.places[rows.start + bad[0]]}"
             raise diverged(name, f"{row} earns {earned[bad[0]]:g}, not {rewards[bad[0]]:g}", ADVICE)
+        ends = np.minimum((np.arange(len(actions)) + 1) * skip, len(episode.actions)) - 1
+        # Lives may have been noted before the step or after it.
+        if episode.lives is not None and not np.isnan(lives := self.lives[rows]).any():
+            after = episode.lives[ends]
+            if len(bad := np.flatnonzero((lives[1:] != after[1:]) & (lives[1:] != after[:-1]))):
+                raise diverged(name, f"its lives differ at step {bad[0] + 1}", ADVICE)
+        if self.terminated[rows][-1] > 0 and not episode.terminated:
+            log.warning(
+                "%s: is marked as ended, but its replay is not at game over; %s", name, ADVICE
+            )
         each_frame = rows.start + np.arange(len(episode.actions)) // skip
         actors = None if self.actors is None else self.actors[each_frame]
         return replace(episode, actors=actors, gaze=self.gaze[each_frame])
@@ -169,6 +202,7 @@ class Steps:
             lives=None if np.isnan(lives).any() else lives,
             gaze=self.gaze[rows],
             frame_skip=self.frame_skip,
+            pooling=self.pooling,
             final_screen=final,
         )
         episode = replayed_if_exact(stored, rewards)

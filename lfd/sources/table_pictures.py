@@ -1,9 +1,10 @@
 """Find the pictures that go with a user's own table."""
 
+import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,8 @@ class Reel:
     count: int
     read: Callable[[int, int], Iterable[np.ndarray]]
     """From a start to a stop."""
+    groups: tuple[int, ...] = ()
+    """How many lie in each folder."""
 
 
 def places(file: Path) -> list[Path]:
@@ -47,9 +50,29 @@ def find_reel(file: Path, table: Table, labels: list[str], stack: ExitStack) -> 
         return Reel(stream.shape[0], stream.pictures)
     for folder in filter(Path.is_dir, folders):
         inner = [folder / label for label in labels if label == Path(label).name != ".."]
-        if files := [picture for place in (folder, *inner) for picture in pictures_in(place)]:
-            return _from_files(files, table.name)
+        groups = [files for place in (folder, *inner) if (files := pictures_in(place))]
+        for files in groups:
+            _check_numbering(files, table.name)
+        if groups:
+            reel = _from_files([file for files in groups for file in files], table.name)
+            return replace(reel, groups=tuple(map(len, groups)))
     return None
+
+
+def _check_numbering(files: list[Path], name: str) -> None:
+    """A missing or stray picture would pair every later one with the wrong action."""
+    if len(files) > 1 and (odd := [f for f in files if not re.search(r"\d", f.stem)]):
+        raise LfdError(f"{name}: picture {odd[0].name} has no number; number it or remove it")
+    numbers = [int((re.findall(r"\d+", file.stem) or ["0"])[-1]) for file in files]
+    rises = np.diff(np.array(numbers, float))
+    forward = rises[rises > 0]  # numbers may start again with each episode
+    # Names by the clock rise unevenly throughout, and so tell nothing.
+    if len(forward) and np.mean(forward == forward.min()) > 0.5:
+        for place in np.flatnonzero(rises > forward.min()):
+            raise LfdError(
+                f"{name}: picture {files[place + 1].name} follows {files[place].name}; "
+                "restore those between, or name each row's file in a picture column"
+            )
 
 
 def _relative_path(cell: str) -> str:

@@ -1,6 +1,7 @@
 """Write a dataset in the formats of Minari and d3rlpy, with h5py alone."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,7 +23,14 @@ BLOCK = 1024
 """Pictures in memory at a time."""
 
 
-def write_minari(dataset: Dataset, folder: Path) -> None:
+def minari_id(folder: Path) -> str:
+    """Minari lists a dataset only if its id is its path below Minari's own folder."""
+    root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser().resolve()
+    name = folder.relative_to(root).as_posix() if root in folder.parents else folder.name
+    return name if re.search(r"-v\d+$", name) else f"{name}-v0"
+
+
+def write_minari(dataset: Dataset, folder: Path, dataset_id: str) -> None:
     """HDF5 and raw pixels: Minari's JPEGs are lossy, and it misreads long Arrow episodes."""
     (folder / "data").mkdir(parents=True)
     with h5py.File(folder / "data" / HDF5, "w") as file:
@@ -39,7 +47,7 @@ def write_minari(dataset: Dataset, folder: Path) -> None:
     bounds = {"low": 0, "high": 255}
     metadata = {
         "lfd": stamp(dataset.game, _credit(dataset)),
-        "dataset_id": folder.name + ("" if re.search(r"-v\d+$", folder.name) else "-v0"),
+        "dataset_id": dataset_id,
         "minari_version": "0.5.0",  # the oldest with this layout; readers refuse newer ones
         "data_format": "hdf5",
         "jpeg_encoding": False,

@@ -25,7 +25,7 @@ class _BadInput(LfdError):
 def by_game(
     dump: Path, parts: list[Part], chosen: str | None, every_game: bool
 ) -> dict[str, list[Part]]:
-    """The parts to read. One that names no game is taken to be of the only game in question."""
+    """The parts to read. One that names no game is of the chosen one, if there is one."""
     named = sorted({part.game for part in parts if part.game})
     wanted = [chosen] if chosen else named
     if not wanted:
@@ -34,10 +34,13 @@ def by_game(
         raise LfdError(f"{dump}: does not say which game it holds; name it with --game")
     if len(wanted) > 1 and not every_game:
         raise LfdError(f"{dump}: holds {', '.join(named)}; choose with --game NAME or --game all")
-    if len(wanted) > 1 and (nameless := [part.name for part in parts if not part.game]):
+
+    def game_of(part: Part) -> str | None:
+        return part.game or chosen or (wanted[0] if part.fault and len(wanted) == 1 else None)
+
+    if nameless := [part.name for part in parts if not game_of(part)]:
         log.warning("skipped %s: no game is named; use --game NAME", ", ".join(nameless))
-    accepted = [None] if len(wanted) == 1 else []
-    games = {name: [part for part in parts if part.game in (name, *accepted)] for name in wanted}
+    games = {name: [part for part in parts if game_of(part) == name] for name in wanted}
     if not all(games.values()):
         raise LfdError(f"{dump}: holds no {chosen}; use --game with one of {', '.join(named)}")
     return games
@@ -83,8 +86,9 @@ class Import:
         for job in jobs:
             if not episodes[job.game]:
                 remove(job.folder)
-        for folder in games:
-            publish(folder)
+        for folder, (game, _) in games.items():
+            if episodes[game]:
+                publish(folder)
 
     def _stage(
         self, jobs: list[Job], workers: int | None, ray: str | None

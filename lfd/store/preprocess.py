@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from lfd.atari.games import game_id
-from lfd.episode import MOST_FRAME_SKIP
+from lfd.episode import MOST_FRAME_SKIP, Pooling
 from lfd.errors import LfdError, unknown
 from lfd.files import claim
 from lfd.settings import check_value
@@ -14,7 +14,7 @@ from lfd.sources.base import ActionSet, SourceOptions
 from lfd.store.dataset import Dataset, info
 from lfd.store.importing import Import, by_game
 from lfd.store.schema import MANIFEST
-from lfd.store.writer import publish
+from lfd.store.writer import finish_publishing
 
 UNPACKED = ".unpacked"
 
@@ -27,6 +27,7 @@ def preprocess(
     game: str | None = None,
     action_set: ActionSet | None = None,
     frame_skip: int | None = None,
+    pooling: Pooling | None = None,
     workers: int | None = None,
     ray: str | None = None,
     strict: bool = False,
@@ -45,6 +46,8 @@ def preprocess(
             `minimal` in a d3rlpy file.
         frame_skip: Emulator frames to a row, where the dump does not say: 1 in a table, 4 in a
             d3rlpy file.
+        pooling: How the pictures of a table or a d3rlpy file were made: `none` by default, and
+            `max-raw` for the usual Atari wrappers.
         workers: Processes; one for each core by default.
         ray: The address of a Ray cluster to work on. Its nodes must see DUMP and OUT at the same
             paths.
@@ -54,7 +57,7 @@ def preprocess(
     """
     dump, out, every_game = Path(dump), Path(out), game == "all"
     chosen = None if every_game or game is None else game_id(game)
-    options = SourceOptions(chosen, action_set, frame_skip)
+    options = SourceOptions(chosen, action_set, frame_skip, pooling)
     _check(dump, out, options, every_game, append and overwrite)
     # Folders above the dump can name its game, and Ray's nodes have no working directory.
     source, target = dump.parent.resolve() / dump.name, out if ray is None else out.absolute()
@@ -66,7 +69,7 @@ def preprocess(
             for folder in folders:
                 stack.enter_context(claim(folder, MANIFEST, "dataset"))
             # An import that was stopped while it published has only that left to do.
-            resumed = [publish(folder) for folder in folders]
+            resumed = [finish_publishing(folder) for folder in folders]
             taken = [f for f in folders if (f / MANIFEST).exists() and not (overwrite or append)]
             if taken and not any(resumed):
                 raise LfdError(
@@ -99,6 +102,8 @@ def _check(dump: Path, out: Path, options: SourceOptions, every_game: bool, both
     check_value("frame_skip", options.frame_skip, 1, MOST_FRAME_SKIP)
     if options.action_set not in (None, *get_args(ActionSet)):
         raise unknown("action set", options.action_set, get_args(ActionSet))
+    if options.pooling not in (None, *get_args(Pooling)):
+        raise unknown("pooling", options.pooling, get_args(Pooling))
     if both:
         raise LfdError("--append and --overwrite exclude each other; choose one")
     if not dump.exists():

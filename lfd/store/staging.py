@@ -1,6 +1,5 @@
 """Finished episodes waiting in `.partial/`, so that an interrupted import loses none."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,9 +11,11 @@ import pyarrow as pa
 from lfd import __version__
 from lfd.episode import Episode
 from lfd.errors import LfdError, reading
-from lfd.files import atomic, json_checksum
+from lfd.files import atomic, file_checksum, json_checksum, read_record, remove, write_record
 from lfd.sources.base import Part, SourceOptions
 from lfd.store.schema import EPISODE_SCHEMA, episode_row, step_table
+
+DONE = "done.json"
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,24 @@ class Job:
 
     def run(self) -> tuple[list[Staged], list[dict[str, str]]]:
         """The part's episodes, and those that were skipped. Work is never done twice."""
-        done = self.folder / "done.json"
-        if not done.exists():
-            self._stage(done)
-        rows, skipped = json.loads(done.read_bytes())
-        return [Staged(row, self.folder / str(i)) for i, row in enumerate(rows)], skipped
+        try:
+            return self._staged()
+        except (LfdError, OSError):  # not yet done, or damaged since
+            remove(self.folder)
+            self._stage()
+            return self._staged()
 
-    def _stage(self, done: Path) -> None:
+    def _staged(self) -> tuple[list[Staged], list[dict[str, str]]]:
+        done = read_record(self.folder / DONE, "import", 1)
+        if done["checksums"] != self._checksums():
+            raise LfdError(f"{self.folder}: changed while it was read; run the command again")
+        episodes = [Staged(row, self.folder / str(i)) for i, row in enumerate(done["rows"])]
+        return episodes, done["skipped"]
+
+    def _checksums(self) -> dict[str, str]:
+        return {file.name: file_checksum(file) for file in self.folder.glob("[0-9]*")}
+
+    def _stage(self) -> None:
         rows: list[dict[str, Any]] = []
         skipped = []
         for found in self._read():
@@ -60,8 +72,8 @@ class Job:
             _write(stem.with_suffix(".steps"), steps)
             _write(stem.with_suffix(".frames"), pa.table({"chunk": episode.screens.chunks}))
             rows.append(row)
-        with atomic(done) as temporary:
-            temporary.write_text(json.dumps([rows, skipped]))
+        done = {"rows": rows, "skipped": skipped, "checksums": self._checksums()}
+        write_record(self.folder / DONE, "import", 1, done)
 
     def _read(self) -> Iterator[tuple[Episode, pa.Table, dict[str, Any]] | LfdError]:
         try:

@@ -12,11 +12,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lfd.episode import CHUNK_SCREENS, CHUNK_SHAPE, SCREEN_SHAPE
-from lfd.files import PARTIAL, atomic, file_checksum, json_checksum, remove, write_record
-from lfd.store.dataset import Dataset, listed_files, read_manifest
+from lfd.files import (
+    PARTIAL,
+    atomic,
+    file_checksum,
+    json_checksum,
+    read_record,
+    remove,
+    write_record,
+)
+from lfd.store.dataset import Dataset, listed_files
 from lfd.store.schema import EPISODE_SCHEMA, EPISODES, FORMAT_VERSION, MANIFEST
 from lfd.store.staging import Staged
 
+PUBLISHING = "publishing.json"
+"""The new manifest's name once there is no way back."""
 SHARD_STEPS = 100_000
 """A shard holds whole episodes, and no more steps than this unless one episode has more."""
 
@@ -67,12 +77,19 @@ def write_dataset(
     write_record(work / MANIFEST, "dataset", FORMAT_VERSION, manifest)
 
 
-def publish(folder: Path) -> bool:
-    """Move a built dataset into place, if there is one. Safe to repeat after a crash."""
+def publish(folder: Path) -> None:
+    """Move the dataset that was just built into place."""
+    (folder / PARTIAL / MANIFEST).replace(folder / PARTIAL / PUBLISHING)
+    finish_publishing(folder)
+
+
+def finish_publishing(folder: Path) -> bool:
+    """Say whether `publish` had begun. Safe to repeat after a crash."""
     work = folder / PARTIAL
-    if not (work / MANIFEST).exists():
+    if not (work / PUBLISHING).exists():
         return False
-    listed = [entry["path"] for entry in listed_files(read_manifest(work))]
+    manifest = read_record(work / PUBLISHING, "dataset", FORMAT_VERSION)
+    listed = [entry["path"] for entry in listed_files(manifest)]
     for path in listed:
         if (work / path).exists():
             (folder / path).parent.mkdir(exist_ok=True)
@@ -80,7 +97,7 @@ def publish(folder: Path) -> bool:
     for old in [*folder.glob("steps/*.parquet"), *folder.glob("frames/*.h5")]:
         if old.relative_to(folder).as_posix() not in listed:
             old.unlink()
-    (work / MANIFEST).replace(folder / MANIFEST)
+    (work / PUBLISHING).replace(folder / MANIFEST)
     remove(work)
     return True
 

@@ -1,7 +1,9 @@
 """Batches for the loop, drawn a fixed number of steps ahead so that workers change nothing."""
 
+import signal
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -80,23 +82,17 @@ class Feed:
             pin_memory=device.type == "cuda" and not on_device,
             generator=torch.Generator(),
         )
-        try:
-            for batch in loader:
-                yield self.queue[0], batch.to(device)
-        except RuntimeError as error:
-            if "DataLoader worker" not in str(error):
-                raise
-            raise LfdError(
-                "a loader process was killed, perhaps for lack of memory; "
-                "go on with --resume and fewer --workers"
-            ) from None
+        for batch in loader:
+            yield self.queue[0], batch.to(device)
 
     def done(self, priorities: Tensor) -> None:
         """The step is made: feed its errors back, and draw another batch."""
         request = self.queue.popleft()
         self.taken += 1
         if isinstance(self.sampler, PrioritizedBatchSampler):
-            errors = priorities.detach().double().abs().nan_to_num(0, 0)  # the loop reports those
+            errors = (
+                priorities.detach().cpu().double().abs().nan_to_num(0, 0)
+            )  # the loop reports those
             self.sampler.update(request.indices, errors + self.config.priority_epsilon)
         self._fill()
 
@@ -134,3 +130,18 @@ class _Gatherer(Dataset[Batch]):
 
 def _start_worker(_: int) -> None:
     follow_parent()
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the loop saves first, and then ends us
+
+
+@contextmanager
+def loader_faults() -> Iterator[None]:
+    """Torch reports a dead loader process from wherever the main thread happens to be."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "DataLoader worker" not in str(error):
+            raise
+        raise LfdError(
+            "a loader process was killed, perhaps for lack of memory; "
+            "go on with --resume and fewer --workers"
+        ) from None

@@ -20,7 +20,7 @@ from lfd.parallel import progress_bar
 from lfd.runs.run import CHECKPOINT, MODEL
 from lfd.runs.tensors import save_state
 from lfd.training.config import TrainConfig
-from lfd.training.feed import Feed, Request
+from lfd.training.feed import Feed, Request, loader_faults
 from lfd.training.learner import Learner
 from lfd.training.machine import find_device
 from lfd.training.metrics import Averages, MetricsLog
@@ -67,6 +67,7 @@ class Trainer:
         """Train into `folder`. The clock has been running since `started`."""
         origin, stop = started - self.seconds, False
         with (
+            loader_faults(),
             closing(MetricsLog(folder, self.config.tensorboard)) as log,
             closing(self.feed.batches(self.device)) as batches,
             progress_bar(total=100, desc="train", bar_format=BAR) as bar,
@@ -114,7 +115,8 @@ class Trainer:
         figures["gradient_norm"] = self.learner.gradient_norm()
         figures["learning_rate"] = self.learner.learning_rate(progress)
         log.write(self.step, self.seconds, "train", figures)
-        if len(self.held_out) and (int(progress * VALIDATIONS) > self.validations or progress == 1):
+        due = int(progress * VALIDATIONS) > self.validations and self.step % LOG_STEPS == 0
+        if len(self.held_out) and (due or progress == 1):
             self.validations = int(progress * VALIDATIONS)
             self._validate(log)
         if last or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
@@ -153,6 +155,7 @@ class Trainer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in self._COUNTERS:
             setattr(self, name, state[name])
+        self.validations = min(self.validations, int(self.progress() * VALIDATIONS))  # budgets grow
         self.learner.load_state_dict(state)
         self.feed.load_state_dict(state["feed"])
 

@@ -1,5 +1,6 @@
 """Start a run, or go on with one."""
 
+import shutil
 import time
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -139,7 +140,7 @@ def clear_run(out: Path) -> None:
     """The config goes first, so that no part of an earlier run passes for the next one's."""
     for name in (CONFIG, MODEL, RECIPE, Path(CHECKPOINT).parent, TENSORBOARD):
         remove(out / name)
-    for evaluations in out.glob(f"{EVALUATIONS}*"):
+    for evaluations in [out / EVALUATIONS, *out.glob(f"{EVALUATIONS}-step-[0-9]*")]:
         remove(evaluations)
 
 
@@ -149,7 +150,10 @@ def _prepare(out: Path, trainer: Trainer, settings: Settings, source: Dataset) -
         clear_run(out)
     elif trainer.progress() < 1 and (out / EVALUATIONS).exists():
         # They are of weights that are about to change.
-        (out / EVALUATIONS).replace(out / f"{EVALUATIONS}-step-{trainer.step}")
+        shutil.copytree(
+            out / EVALUATIONS, out / f"{EVALUATIONS}-step-{trainer.step}", dirs_exist_ok=True
+        )
+        remove(out / EVALUATIONS)
     for leftover in [*out.glob(".*.tmp"), *(out / CHECKPOINT).parent.glob(".*.tmp")]:
         remove(leftover)
     _describe(out, trainer.agent, settings, source)

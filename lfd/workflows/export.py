@@ -7,9 +7,7 @@ from typing import Any, Literal
 
 from lfd.errors import LfdError, unknown
 from lfd.store.dataset import Dataset
-from lfd.store.exports import is_export, write_d3rlpy, write_minari
-
-WRITERS = {"minari": write_minari, "d3rlpy": write_d3rlpy}
+from lfd.store.exports import is_export, minari_id, write_d3rlpy, write_minari
 
 
 def export(
@@ -32,8 +30,8 @@ def export(
         agent: Your own agent class, if the run was trained with one.
     """
     source, out = Path(source), Path(out)
-    if to not in (*WRITERS, "onnx"):
-        raise unknown("format", to, (*WRITERS, "onnx"))
+    if to not in (formats := ("minari", "d3rlpy", "onnx")):
+        raise unknown("format", to, formats)
     if out.exists() and not (to == "minari" and out.is_dir() and not any(out.iterdir())):
         if not (_is_our_onnx(out) if to == "onnx" else is_export(out)):
             raise LfdError(f"{out}: exists, and is not an lfd export; choose another --out")
@@ -51,7 +49,10 @@ def export(
         new = Path(work, "new", target.name)
         new.parent.mkdir()
         try:
-            WRITERS[to](dataset, new)
+            if to == "minari":
+                write_minari(dataset, new, minari_id(target))
+            else:
+                write_d3rlpy(dataset, new)
         except RuntimeError as error:  # how HDF5 reports a full disk when it closes a file
             raise LfdError(f"{out}: cannot be written ({error}); check the free space") from None
         if target.exists():

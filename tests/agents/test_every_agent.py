@@ -104,3 +104,11 @@ def test_the_manuals_own_agent_trains_resumes_and_plays(scripted, tmp_path, monk
     lfd.train(names["Picky"], scripted, out="whole", steps=40, encoder="tiny")
     resumed, whole = (Path(run, "model.safetensors") for run in ("runs/picky", "whole"))
     assert resumed.read_bytes() == whole.read_bytes()
+
+
+def test_a_larger_budget_does_not_return_to_the_warm_up(scripted, tmp_path):
+    lfd.train("detached", scripted, out=tmp_path, **quick("detached", warmup=0.9, steps=10))
+    lfd.train("detached", scripted, out=tmp_path, resume=True, steps=12)
+    agent = Run(tmp_path).agent()
+    assert agent.improves(0.0)
+    assert "pi_loss" in Run(tmp_path).metrics()[-2]

@@ -49,6 +49,10 @@ def test_priorities_and_importance_weights():
     assert sampler.weights([0, 1, 2]).tolist() == pytest.approx([1, 1 / 2, 1 / 3])
 
 
+def test_a_priority_lost_since_the_draw_spares_the_other_weights():
+    assert prioritized([0, 1, 4], 3, alpha=1, beta=1).weights([0, 1, 2]).tolist() == [1, 1, 1 / 4]
+
+
 def test_beta_rises_linearly_to_one():
     sampler = prioritized([1, 4], 2, alpha=1, beta=0.4)
     sampler.anneal(0.5)
@@ -71,7 +75,7 @@ def test_the_tree_stays_exact_and_never_finds_a_zero():
         values = 10.0 ** random.uniform(-12, 12, 64) * random.integers(2, size=64)
         tree.set(random.integers(70_001, size=64), values)
         assert tree.leaves[tree.find(np.array([0, random.random(), 1 - 2**-53]))].all()
-    assert tree.total == pytest.approx(tree.leaves.sum(), rel=1e-12)
+    assert tree.levels[-1].sum() == pytest.approx(tree.leaves.sum(), rel=1e-12)
 
 
 @pytest.mark.parametrize("weights", [[0, 0], [1, -1], [1, np.nan], [1, np.inf], [], [[1]]])

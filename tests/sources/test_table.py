@@ -202,3 +202,41 @@ def test_whatever_pandas_writes_comes_back(tmp_path_factory, rows, named, option
     table = Table(file, "t.csv")
     assert (table.parsed("action", table.action) - named * NAMED).tolist() == list(actions)
     assert (table.parsed("reward") * 4).tolist() == list(rewards)
+
+
+def test_a_missing_picture_or_action_does_not_shift_the_rest(tmp_path):
+    (tmp_path / "play.csv").write_text("action\n" + "3\n" * 5)
+    (tmp_path / "play").mkdir()
+    for number in (0, 1, 3, 4, 5):
+        (tmp_path / f"play/{number}.png").write_bytes(png(shade(number)))
+    with pytest.raises(lfd.LfdError, match=r"3\.png follows 1\.png"):
+        imported(tmp_path / "play.csv")
+    (tmp_path / "play/2.png").write_bytes(png(shade(2)))
+    pd.DataFrame({"action": [3, None, 3, 3, 3, 3]}).to_csv(tmp_path / "play.csv", index=False)
+    with pytest.raises(lfd.LfdError, match="may be a lost action"):
+        imported(tmp_path / "play.csv")
+
+
+def test_a_replay_must_have_the_tables_lives(tmp_path):
+    (tmp_path / "play.csv").write_text("action,lives\n0,5\n0,5\n0,4\n")
+    with pytest.raises(lfd.LfdError, match="lives differ at step 2"):
+        imported(tmp_path / "play.csv")
+
+
+def test_opaque_rgba_is_colour_and_pooling_can_be_declared(tmp_path):
+    pictures = np.full((2, 4, 84, 84), 255, np.uint8)
+    pictures[:, :3] = 70
+    np.savez(tmp_path / "play.npz", actions=[0, 0], observations=pictures)
+    data = imported(tmp_path / "play.npz", frame_skip=4, pooling="max-raw")
+    assert (data.screens(0).max(), data.episodes.at[0, "pooling"]) == (70, "max-raw")
+
+
+def test_files_that_name_no_game_or_lost_their_header_are_not_passed_over(tmp_path, cli):
+    (dump := tmp_path / "dump").mkdir()
+    (dump / "breakout.csv").write_text(text())
+    (dump / "play1.csv").write_text(text())
+    cli("preprocess", dump, "--out", tmp_path / "one")
+    assert "skipped play1.csv: no game is named" in cli.stderr
+    (dump / "play2.csv").write_text("0,1\n1,1\n")
+    words = ["preprocess", dump, "--out", tmp_path / "two", "--game", "breakout", "--strict"]
+    assert "play2.csv: has no action column" in cli.fails(*words)

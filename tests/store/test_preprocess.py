@@ -53,7 +53,7 @@ def test_shards_are_bounded(tmp_path, monkeypatch):
     assert data.screens(3)[:, 0, 0].tolist() == list(range(13))
 
 
-def test_an_interrupted_import_reads_only_what_is_left(dump, scripted, tmp_path, monkeypatch):
+def test_an_interrupted_import_redoes_only_what_it_must(dump, scripted, tmp_path, monkeypatch):
     read, names = recording.read, []
 
     def counted(file, name, game):
@@ -67,8 +67,10 @@ def test_an_interrupted_import_reads_only_what_is_left(dump, scripted, tmp_path,
         lfd.preprocess(dump, out=tmp_path / "data", workers=1)
     with pytest.raises(lfd.LfdError, match="unfinished"):
         lfd.info(tmp_path / "data")
+    done = next(f for f in tmp_path.glob("data/.partial/*/done.json") if "1.lfd" in f.read_text())
+    flip_byte(done.with_name("0.frames"))
     lfd.preprocess(dump, out=tmp_path / "data", workers=1)
-    assert names == ["0.lfd", "1.lfd", "2.lfd", "2.lfd", "3.lfd"]
+    assert names == ["0.lfd", "1.lfd", "2.lfd", "1.lfd", "2.lfd", "3.lfd"]
     assert contents(tmp_path / "data") == contents(scripted)
 
 
@@ -121,3 +123,11 @@ def test_damage_to_any_file_is_found(pattern, harm, data, cli):
     assert file.name in cli.fails("verify", data)
     with pytest.raises(lfd.LfdError, match=file.name):
         lfd.data.Transitions(data)
+
+
+def test_an_abandoned_overwrite_is_not_published_by_a_later_command(dump, data, cli, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr("lfd.store.importing.publish", None)
+        lfd.preprocess(dump / "0.lfd", out=data, overwrite=True)
+    assert "holds a dataset" in cli.fails("preprocess", dump / "1.lfd", "--out", data)
+    assert lfd.info(data)["episodes"] == 4

@@ -58,6 +58,21 @@ def test_without_rollouts_no_frame_is_played(scripted, tmp_path, monkeypatch):
     assert result["recipe"]["hold_fire"]  # Breakout's FIRE changes no move
 
 
+def test_an_interrupted_auto_is_kept_and_goes_on_as_it_began(run, scripted, cli, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="--resume"):
+        patch.setattr(ManyLabels, "after_update", interrupt)
+        lfd.train("auto", scripted, out=run, overwrite=True, steps=2, rollouts=False)
+    assert "is unfinished" in cli.fails("train", "auto", scripted, "--out", run)
+    assert "begun with --seed 0" in cli.fails(
+        "train", "auto", scripted, "--out", run, "--resume", "--seed", 1
+    )
+    result = lfd.train("auto", scripted, out=run, resume=True)
+    assert (result["agent"], result["steps"], result["online_frames"]) == ("auto", 2, 0)
+
+
 def test_the_bandit_finds_the_best_of_many_noisy_candidates():
     candidates = [dict(enumerate(values)) for values in product(range(2), range(5), range(3))]
     means = np.array([c[0] + (c[1] == 3) + (c[2] == 1) for c in candidates])

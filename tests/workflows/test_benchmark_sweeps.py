@@ -7,7 +7,7 @@ import tomli_w
 
 import lfd
 from lfd.agents import AGENTS
-from lfd.workflows.sweep_file import read_sweep
+from lfd.workflows.sweeps.file import read_sweep
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 

@@ -11,8 +11,8 @@ import lfd
 from lfd.parallel import apart
 from lfd.runs.run import Run
 from lfd.threads import torch_threads
-from lfd.workflows.cell import Cell
-from lfd.workflows.sweep_file import read_sweep
+from lfd.workflows.sweeps.cell import Cell
+from lfd.workflows.sweeps.file import read_sweep
 from tests.helpers import contents
 
 TRAIN = '[train]\nsteps = 3\nencoder = "tiny"\ntensorboard = false\n'
@@ -141,7 +141,7 @@ def test_a_cell_that_raises_or_dies_spoils_no_other(write, tmp_path, monkeypatch
         (tmp_path / f"{1 / (cell.settings['seed'] - 1)}").write_text(str(cores))
 
     monkeypatch.setattr(Cell, "run", run)
-    monkeypatch.setattr("lfd.workflows.sweep.cores", lambda: 7)
+    monkeypatch.setattr("lfd.workflows.sweeps.sweep.cores", lambda: 7)
     with pytest.raises(
         lfd.LfdError, match=r"2 of 4 runs failed \(games/bc/seed-0, games/bc/seed-1"
     ):

@@ -53,6 +53,8 @@ class Bootstrapping(Agent):
     target: Target
     progress = 0.0
     """As of the last update. It is saved with the weights, but reading it waits for no GPU."""
+    earlier_progress = 0.0
+    """The furthest of earlier sittings. A larger budget sets progress back, but not the phase."""
 
     def needs(self, progress: float) -> Needs:
         return Needs(n_steps=(self.config.n_step,))
@@ -65,7 +67,9 @@ class Bootstrapping(Agent):
         self.progress = progress
 
     def get_extra_state(self) -> Tensor:
-        return torch.tensor(self.progress, dtype=torch.float64)
+        return torch.tensor(
+            [self.progress, max(self.progress, self.earlier_progress)], dtype=torch.float64
+        )
 
     def set_extra_state(self, state: Tensor) -> None:
-        self.progress = float(state)
+        self.progress, self.earlier_progress = state.tolist()

@@ -40,7 +40,7 @@ class Improving(Bootstrapping):
         raise NotImplementedError
 
     def improves(self, progress: float) -> bool:
-        return progress >= self.config.warmup
+        return max(progress, self.earlier_progress) >= self.config.warmup
 
     def needs(self, progress: float) -> Needs:
         return super().needs(progress) if self.improves(progress) else Needs()

@@ -28,7 +28,8 @@ FIRST_SEED = (MOST_SEED + 1) * MOST_EPISODES
 
 @dataclass(frozen=True)
 class Outcome:
-    winner: Candidate
+    winner: Candidate | None = None
+    """None if the games told no candidate from another."""
     games: int = 0
     frames: int = 0
 
@@ -55,7 +56,7 @@ def race(
             first = FIRST_SEED + seed * MOST_EPISODES + len(bandit.scores)
             games = [(candidates[number], first + place) for place, number in enumerate(drawn)]
             jobs = [games[start : start + WIDTH] for start in range(0, len(games), WIDTH)]
-            results = [r for some in run_jobs(play, jobs, workers, "round") for r in some]
+            results = [r for some in run_jobs(play, jobs, workers, None) for r in some]
             for number, (score, played) in zip(drawn, results, strict=True):
                 bandit.observe(number, score)
                 frames += played
@@ -63,7 +64,8 @@ def race(
             done, now = done + 1, time.monotonic()
             if deadline and now + 1.25 * (now - started) / done > deadline:
                 break
-    return Outcome(candidates[bandit.best()], len(bandit.scores), frames)
+    winner = candidates[bandit.best()] if len(set(bandit.scores)) > 1 else None
+    return Outcome(winner, len(bandit.scores), frames)
 
 
 def _play(

@@ -12,10 +12,10 @@ import tomli_w
 from lfd.agents import AUTO
 from lfd.agents.auto import ManyLabels
 from lfd.errors import LfdError
-from lfd.files import PARTIAL, atomic, claim, remove
+from lfd.files import PARTIAL, atomic, claim, read_record, remove, write_record
 from lfd.parallel import cores, run_jobs
 from lfd.runs.run import CONFIG, RECIPE, Run, write_config
-from lfd.settings import build, check_names
+from lfd.settings import build, check_names, flag
 from lfd.store.dataset import Dataset
 from lfd.training.config import DEFAULT_MINUTES, Settings
 from lfd.training.machine import find_device
@@ -24,6 +24,7 @@ from lfd.training.train import check_resumable, clear_run, earlier_run, train_ag
 from lfd.workflows.auto import recipes
 from lfd.workflows.auto.race import Outcome, play_settings, race
 
+ASKED = "asked.json"
 TRAINING_SHARE = 0.7
 STEPS_A_ROUND = 200
 """Under --steps, the race has a round for so many of them."""
@@ -54,43 +55,72 @@ def train_auto(
 ) -> dict[str, Any]:
     started = time.monotonic()
     check_names(settings, AutoConfig)
-    config, source = build(AutoConfig, settings), Dataset(dataset)
-    shared = {name: value for name, value in asdict(config).items() if name != "rollouts"}
-    Settings.gather(ManyLabels, shared).data.rate(source.episodes, source.path)
-    on_cpu = find_device(config.device).type == "cpu"
+    source, work = Dataset(dataset), out / PARTIAL / "networks"
     if launched():
         raise LfdError("auto runs on one machine; run it without torchrun, or name another agent")
-
     with claim(out, CONFIG, "run"):
-        if earlier := earlier_run(out, resume, overwrite):
+        unfinished = (work / ASKED).exists() and not overwrite
+        if unfinished and not resume:
+            raise LfdError(f"{out}: is unfinished; add --resume to go on, or --overwrite")
+        if not unfinished and (earlier := earlier_run(out, resume, overwrite)):
             check_resumable(earlier, AUTO, source)
-            if _asked(config) != earlier.config["auto"]["asked"]:
-                raise LfdError(f"{out}: is finished, and cannot be changed; use --overwrite")
+            _config(out, source, earlier.config["auto"]["asked"], settings)
             return earlier.config["auto"]["result"] | {"path": str(out)}
-        work = out / PARTIAL / "networks"
-        if not resume:
+        asked = read_record(work / ASKED, "auto", 1)["asked"] if unfinished else {}
+        config = _config(out, source, asked, settings)
+        if not unfinished:
             remove(work)
-        seconds = 60 * (config.minutes or DEFAULT_MINUTES)
-        results = _train_networks(source.path, work, config, seconds, on_cpu)
-        runs = [Run(result["path"]) for result in results]
-        if config.rollouts:
-            outcome = _race(runs, config, max(started + seconds, time.monotonic()))
-        else:
-            outcome = Outcome(recipes.without_rollouts(runs[0].stats))
-        number = outcome.winner["network"]
-        recipe = recipes.NETWORKS[number] | play_settings(outcome.winner)
-        recipe["label"] = recipe.pop("head")
-        result = results[number] | {
-            "path": str(out),
-            "seconds": time.monotonic() - started,
-            "online_frames": outcome.frames,
-            "recipe": recipe,
-        }
-        _publish(
-            runs[number], out, {"asked": _asked(config), "games": outcome.games, "result": result}
-        )
+            write_record(work / ASKED, "auto", 1, {"asked": _asked(config)})
+        try:
+            winner, record = _choose(source, work, config, started)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(f"{out}: interrupted; go on with --resume") from None
+        _publish(winner, out, record)
+        remove(work / ASKED)
         remove(work)
-    return result
+    return record["result"] | {"path": str(out)}
+
+
+def _config(
+    out: Path, source: Dataset, earlier: dict[str, Any], settings: dict[str, Any]
+) -> AutoConfig:
+    """The checked settings. Those of an `earlier` sitting hold, and cannot be changed."""
+    for name in earlier.keys() & settings.keys():
+        if settings[name] != earlier[name]:
+            raise LfdError(
+                f"{out}: was begun with {flag(name)} {earlier[name]}, not {settings[name]}; "
+                "leave the flag out, or use --overwrite"
+            )
+    config = build(AutoConfig, earlier | settings)
+    shared = {name: value for name, value in asdict(config).items() if name != "rollouts"}
+    Settings.gather(ManyLabels, shared).data.rate(source.episodes, source.path)
+    find_device(config.device)
+    return config
+
+
+def _choose(
+    source: Dataset, work: Path, config: AutoConfig, started: float
+) -> tuple[Run, dict[str, Any]]:
+    """The winning network, and the record of how it was chosen."""
+    seconds = 60 * (config.minutes or DEFAULT_MINUTES)
+    results = _train_networks(source.path, work, config, seconds)
+    if not config.steps:  # earlier sittings count too
+        started = min(started, time.monotonic() - seconds * _training_share(config))
+    runs = [Run(result.pop("path")) for result in results]
+    outcome = _race(runs, config, started + seconds) if config.rollouts else Outcome()
+    winner = outcome.winner or recipes.without_rollouts(runs[0].stats)
+    recipe = recipes.NETWORKS[number := winner["network"]] | play_settings(winner)
+    recipe["label"] = recipe.pop("head")
+    result = results[number] | {
+        "seconds": time.monotonic() - started,
+        "online_frames": outcome.frames,
+        "recipe": recipe,
+    }
+    return runs[number], {"asked": _asked(config), "games": outcome.games, "result": result}
+
+
+def _training_share(config: AutoConfig) -> float:
+    return TRAINING_SHARE if config.rollouts else 0.99
 
 
 def _asked(config: AutoConfig) -> dict[str, Any]:
@@ -98,14 +128,14 @@ def _asked(config: AutoConfig) -> dict[str, Any]:
 
 
 def _train_networks(
-    dataset: Path, work: Path, config: AutoConfig, seconds: float, on_cpu: bool
+    dataset: Path, work: Path, config: AutoConfig, seconds: float
 ) -> list[dict[str, Any]]:
     networks = recipes.NETWORKS if config.rollouts else recipes.NETWORKS[:1]
     threads = config.threads or cores()
     # Networks this small use a core each better than they share two. With more cores they take
     # turns, since neither several threads nor CUDA survive a fork.
-    together = on_cpu and 1 <= threads / len(networks) < 2
-    minutes = seconds / 60 * (TRAINING_SHARE if config.rollouts else 0.99)
+    together = find_device(config.device).type == "cpu" and 1 <= threads / len(networks) < 2
+    minutes = seconds / 60 * _training_share(config)
     settings = {
         "steps": config.steps,
         "minutes": None if config.steps else minutes / (1 if together else len(networks)),
@@ -113,10 +143,10 @@ def _train_networks(
         **{name: getattr(config, name) for name in ("seed", "fold", "device")},
     }
     jobs = [(work / str(number), recipe | settings) for number, recipe in enumerate(networks)]
-    try:
-        return list(run_jobs(partial(_train, dataset), jobs, len(jobs) if together else 1, "train"))
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt(f"{work.parents[1]}: interrupted; go on with --resume") from None
+    train = partial(_train, dataset)
+    if not together:
+        return list(map(train, jobs))
+    return list(run_jobs(train, jobs, len(jobs), None))
 
 
 def _train(dataset: Path, job: tuple[Path, dict[str, Any]]) -> dict[str, Any]:

@@ -16,8 +16,8 @@ from lfd.files import claim, write_record
 from lfd.parallel import apart, cluster, cores, progress_bar
 from lfd.settings import check_value
 from lfd.training.machine import find_device
-from lfd.workflows.cell import Cell
-from lfd.workflows.sweep_file import read_sweep
+from lfd.workflows.sweeps.cell import Cell
+from lfd.workflows.sweeps.file import read_sweep
 
 RECORD = "sweep.json"
 

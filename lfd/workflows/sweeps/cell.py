@@ -88,12 +88,15 @@ class Cell:
 def _saved(run: Run, protocol: Protocol) -> dict[str, dict[str, Any]]:
     """The run's results under this protocol, with starts from its own dataset, by player."""
     rules = protocol.describe()
+    if protocol.takeover:
+        del rules["episodes"]  # they are rounded up to whole rounds
     if protocol.has_prefix:
         rules["dataset"] = run.config["dataset"]["fingerprint"]
     return {
         saved["player"]: saved
         for saved in run.evaluations()
         if rules.items() <= saved["protocol"].items()
+        and len(saved["episodes"]) >= protocol.episodes
     }
 
 

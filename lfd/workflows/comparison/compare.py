@@ -13,8 +13,8 @@ from lfd.evaluation.protocol import Protocol
 from lfd.evaluation.published import PUBLISHED
 from lfd.files import json_checksum
 from lfd.settings import check_names
-from lfd.workflows.cell import MACHINE_SETTINGS, REFERENCES
-from lfd.workflows.entries import Entry, gather
+from lfd.workflows.comparison.entries import Entry, gather
+from lfd.workflows.sweeps.cell import MACHINE_SETTINGS, REFERENCES
 
 FEW_RUNS = 5
 

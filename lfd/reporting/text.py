@@ -1,4 +1,4 @@
-"""Numbers and tables for the terminal."""
+"""Numbers and tables as plain text."""
 
 from collections.abc import Sequence
 

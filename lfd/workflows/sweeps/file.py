@@ -19,7 +19,7 @@ from lfd.settings import build, field_names, read_toml, underscored
 from lfd.store.dataset import Dataset
 from lfd.training.config import Settings
 from lfd.workflows.auto.train import AutoConfig
-from lfd.workflows.cell import REFERENCES, Cell, Evaluation
+from lfd.workflows.sweeps.cell import REFERENCES, Cell, Evaluation
 
 KEYS = ("agents", "datasets", "seeds", "train", "grid", "evaluate")
 
@@ -112,7 +112,7 @@ class _Sweep:
     def _evaluation(self, table: dict[str, Any]) -> Evaluation:
         for name in table.keys() - {*(known := [*field_names(Protocol), "player"])}:
             raise unknown("setting", name, known)
-        protocol = build(Protocol, table)
+        protocol = Protocol.of({name: x for name, x in table.items() if name != "player"})
         if protocol.has_prefix:
             for dataset in self.datasets:
                 Starts(protocol, dataset, dataset.episodes.index.tolist())

@@ -12,7 +12,7 @@ from lfd.evaluation.protocol import Protocol
 from lfd.files import is_record, json_checksum
 from lfd.runs.run import CONFIG, EVALUATIONS, Run
 from lfd.settings import field_names, flag
-from lfd.workflows.cell import REFERENCES
+from lfd.workflows.sweeps.cell import REFERENCES
 
 STARTS = ("dataset", "demonstrations")
 """The parts of a saved protocol that differ from game to game."""

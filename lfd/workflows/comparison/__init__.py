@@ -1,0 +1,1 @@
+"""`lfd compare`: the scores of several runs in one table."""

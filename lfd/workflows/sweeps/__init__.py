@@ -1,0 +1,1 @@
+"""`lfd sweep`: a grid of runs."""
