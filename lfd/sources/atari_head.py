@@ -97,7 +97,7 @@ class Rows:
             raise table.fault(table.line, f"the header is not {HEADER}")
         self.frames: list[str] = []
         self.gaze_samples = 0
-        values = []
+        values: list[list[float]] = []
         for line, cells in table.rows(ragged=True):
             row = [table.number(cells[i], line, table.headings[i]) for i in (1, 2, 4, 5)]
             if not (math.isnan(row[-1]) or row[-1] in range(18)):
