@@ -1,6 +1,8 @@
 """A few of the faults that `python -m benchmarks.faults` tries by the hundred."""
 
+import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from random import Random
 
 import pytest
@@ -13,13 +15,16 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+def a_few(folder):
+    trials = Trials(folder)
+    faults = [("preprocess", "kill"), ("train", "kill"), ("train", "full disk"), ("sweep", "kill")]
+    return [
+        *(trials.interrupt(*fault, folder / " ".join(fault), Random(1)) for fault in faults),
+        trials.damage("dataset: frames/*", "flip", folder / "damaged", Random(1)),
+    ]
+
+
 def test_commands_recover_from_faults_and_refuse_damage(tmp_path):
-    trials = Trials(tmp_path)
-    for name, fault in [
-        ("preprocess", "kill"),
-        ("train", "kill"),
-        ("train", "full disk"),
-        ("sweep", "kill"),
-    ]:
-        assert trials.interrupt(name, fault, tmp_path / f"{name} {fault}", Random(1)) == "recovered"
-    assert trials.damage("dataset: frames/*", "flip", tmp_path / "damaged", Random(1)) == "refused"
+    # The trials fork, which is not safe in a process that holds the threads of other tests.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        assert fresh.submit(a_few, tmp_path).result() == ["recovered"] * 4 + ["refused"]

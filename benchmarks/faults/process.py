@@ -4,11 +4,13 @@ A moment is the n-th change that the command or its workers make to the file sys
 from run to run, and lands between the very writes whose order matters.
 """
 
+import faulthandler
 import multiprocessing
 import os
 import select
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -48,8 +50,10 @@ class Process:
                 break
             output += more
         else:
+            os.killpg(self.id, signal.SIGUSR1)
+            time.sleep(1)
             os.killpg(self.id, signal.SIGKILL)
-            output += b"Traceback: none, as it hung"
+            output += b"Traceback, as it hung:\n" + os.read(self._output, 2**16)
         os.close(self._output)
         return os.waitstatus_to_exitcode(os.waitpid(self.id, 0)[1]), output.decode()
 
@@ -59,6 +63,7 @@ class Process:
             os.setpgid(0, 0)
             self.id = os.getpid()
             sys.stdout = sys.stderr = os.fdopen(output, "w", buffering=1)
+            faulthandler.register(signal.SIGUSR1, output)
             loop.LOG_STEPS, loop.CHECKPOINT_SECONDS = 5, 0  # a long run's saves, in a short one
             sys.addaudithook(self._watch)
             status = main(argv)
