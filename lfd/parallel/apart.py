@@ -1,9 +1,9 @@
 """Long jobs, each in a process of its own, so that one's death harms no other."""
 
+import ctypes
 import multiprocessing
 import os
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
@@ -33,10 +33,8 @@ def as_they_end(
             while waiting and len(running) < workers:
                 job, (answer, sender) = waiting.popleft(), context.Pipe(duplex=False)
                 process = context.Process(target=_work, args=(function, job, sender, workers > 1))
-                # A forked child hangs in OpenMP if the thread that forked it has ever used it.
-                starter = threading.Thread(target=process.start)
-                starter.start()
-                starter.join()
+                _stop_openmp_threads()
+                process.start()
                 sender.close()
                 running[answer] = job, process
             for answer in wait(list(running)):
@@ -50,6 +48,13 @@ def as_they_end(
         for answer, (_, process) in running.items():
             _receive(answer)
             process.join()
+
+
+def _stop_openmp_threads() -> None:
+    """A forked child would wait for them for ever. They start again when needed."""
+    if sys.platform == "linux":
+        with suppress(AttributeError):  # OpenMP is not loaded
+            ctypes.CDLL(None).omp_pause_resource_all(1)
 
 
 def _receive(answer: Any) -> Any:
