@@ -49,7 +49,11 @@ def _takeover_table(result: dict[str, Any]) -> str:
     for points in zip(*(player["takeover"] for player in players.values()), strict=True):
         scores = (x for point in points for x in (number(point["mean"]), _interval(point)))
         rows.append(
-            [f"{points[0]['share']:.0%}", number(points[0]["human_further_score"]), *scores]
+            [
+                f"{points[0]['human_fraction']:.0%}",
+                number(points[0]["human_further_score"]),
+                *scores,
+            ]
         )
     return table(rows)
 

@@ -122,7 +122,7 @@ class Game:
             result["human_frames"] = len(self.start.keys)
             result["human_score"] = self.opening_score
         if takeover := self.start.takeover:
-            result["share"] = takeover.share
+            result["human_fraction"] = takeover.fraction
             result["human_further_score"] = takeover.further_score
         return result
 

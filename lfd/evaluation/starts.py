@@ -17,7 +17,7 @@ from lfd.store.dataset import Dataset
 class Takeover:
     """A point along a demonstration, and what the demonstrator made of it."""
 
-    share: float
+    fraction: float
     further_score: float
     max_frames: int
     """For both. Where the recording stops before the game does, so must the agent."""

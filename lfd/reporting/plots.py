@@ -127,10 +127,10 @@ def scores(figure: "Figure", numbers: pd.DataFrame) -> None:
 
 
 def takeover(figure: "Figure", numbers: pd.DataFrame) -> None:
-    """Columns: label, share, mean, low, high."""
+    """Columns: label, human_fraction, mean, low, high."""
     axes, styles, drawn = figure.subplots(), _styles(numbers["label"]), {}
     for label, points in numbers.groupby("label", sort=False):
-        x, style = 100 * points["share"], styles[label]
+        x, style = 100 * points["human_fraction"], styles[label]
         (drawn[label],) = axes.plot(x, points["mean"], marker="o", **style)
         axes.fill_between(x, points["low"], points["high"], color=style["color"], alpha=0.15, lw=0)
     axes.set(xlabel="handover, in % of the demonstration", ylabel="points from there on")

@@ -92,7 +92,7 @@ def _recorded(label: str, scores: list[float], groups: list[int] | None = None) 
 
 
 def _from_the_same_states(episodes: list[dict[str, Any]]) -> dict[str, Any]:
-    made = {(e["demonstration"], e["share"]): e["human_further_score"] for e in episodes}
+    made = {(e["demonstration"], e["human_fraction"]): e["human_further_score"] for e in episodes}
     return _recorded("demonstrator", list(made.values()), [episode for episode, _ in made])
 
 
@@ -132,11 +132,12 @@ def _table(title: str, rules: str, rows: pd.DataFrame) -> Table:
 def _takeover(results: dict[str, dict[str, Any]], rules: str) -> Plot:
     curve = next(iter(results.values()))["takeover"]
     rows: list[tuple[Any, ...]] = [
-        ("demonstrator", p["share"], p["human_further_score"], np.nan, np.nan) for p in curve
+        ("demonstrator", p["human_fraction"], p["human_further_score"], np.nan, np.nan)
+        for p in curve
     ]
     for label, result in results.items():
-        rows += [(label, p["share"], p["mean"], *p["ci95"]) for p in result["takeover"]]
-    numbers = pd.DataFrame(rows, columns=["label", "share", "mean", "low", "high"])
+        rows += [(label, p["human_fraction"], p["mean"], *p["ci95"]) for p in result["takeover"]]
+    numbers = pd.DataFrame(rows, columns=["label", "human_fraction", "mean", "low", "high"])
     caption = (
         "Each player takes over a held-out demonstration part of the way through, beside what "
         "the demonstrator made from the same state. Bands are 95% intervals."

@@ -127,9 +127,9 @@ def summary(episodes: list[dict[str, Any]]) -> dict[str, Any]:
 def takeover_curve(episodes: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """For each point of handover, the player's further score beside the demonstrators'."""
     curve = []
-    for share in sorted({episode["share"] for episode in episodes}):
-        here = [episode for episode in episodes if episode["share"] == share]
+    for fraction in sorted({episode["human_fraction"] for episode in episodes}):
+        here = [episode for episode in episodes if episode["human_fraction"] == fraction]
         human = float(np.mean([episode["human_further_score"] for episode in here]))
         scores = {key: value for key, value in summary(here).items() if key in ("mean", "ci95")}
-        curve.append({"share": share, **scores, "human_further_score": human})
+        curve.append({"human_fraction": fraction, **scores, "human_further_score": human})
     return curve

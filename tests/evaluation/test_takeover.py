@@ -26,7 +26,7 @@ def test_the_curve_sets_the_player_and_random_beside_the_demonstrator(run, scrip
         assert [e["human_frames"] for e in episodes] == [0, 100, 200, 300] * 2
         # The recording stops in mid-game, and so the player may go no further.
         assert {e["human_frames"] + e["frames"] for e in episodes} == {400}
-        assert [point["share"] for point in curve] == [0, 0.25, 0.5, 0.75]
+        assert [point["human_fraction"] for point in curve] == [0, 0.25, 0.5, 0.75]
         assert [point["human_further_score"] for point in curve] == further
         scores = np.reshape([e["score"] for e in episodes], (2, 4))
         assert [point["mean"] for point in curve] == scores.mean(0).tolist()
