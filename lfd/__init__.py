@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from lfd.agents.base import Agent as Agent
     from lfd.agents.base import AgentConfig as AgentConfig
     from lfd.agents.base import LossOutput as LossOutput
+    from lfd.agents.base import Value as Value
+    from lfd.batch import Ahead as Ahead
+    from lfd.batch import Batch as Batch
+    from lfd.batch import DataStats as DataStats
     from lfd.batch import Needs as Needs
     from lfd.errors import LfdError as LfdError
     from lfd.evaluation.environment import HybridEnv as HybridEnv
@@ -32,10 +36,14 @@ __version__ = "0.1.0"
 _HOMES = {
     "Agent": "lfd.agents.base",
     "AgentConfig": "lfd.agents.base",
+    "Ahead": "lfd.batch",
+    "Batch": "lfd.batch",
+    "DataStats": "lfd.batch",
     "HybridEnv": "lfd.evaluation.environment",
     "LfdError": "lfd.errors",
     "LossOutput": "lfd.agents.base",
     "Needs": "lfd.batch",
+    "Value": "lfd.agents.base",
     "compare": "lfd.workflows.comparison.compare",
     "demo": "lfd.workflows.demo",
     "evaluate": "lfd.workflows.evaluate",

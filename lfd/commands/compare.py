@@ -12,7 +12,7 @@ from lfd.evaluation.protocol import Protocol, in_words
 from lfd.reporting.text import number, table
 
 SCALES = {
-    "normalised": "0 is the random player on the same starts, and 1 the demonstrators' mean.",
+    "normalized": "0 is the random player on the same starts, and 1 the demonstrators' mean.",
     "published": "0 and 1 are the published random and human scores, which were measured from "
     "no-op starts without sticky actions.",
 }

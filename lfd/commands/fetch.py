@@ -14,6 +14,6 @@ def show(result: dict[str, Any]) -> str:
         *(("file", file) for file in result["files"]),
         ("checksums", "verified" if result["verified"] else "none is known"),
         ("credit", result["credit"]),
-        ("next", result["next"]),
+        ("next", result["next_command"]),
     ]
     return table(rows, left=2)

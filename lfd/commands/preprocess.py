@@ -11,5 +11,5 @@ def run(argv: list[str]) -> dict[str, Any]:
 
 def show(result: dict[str, Any]) -> str:
     datasets = result["datasets"].values() if "datasets" in result else [result]
-    added = [f"episodes added: {result['added']:,}"] if "added" in result else []
+    added = [f"episodes added: {result['added_episodes']:,}"] if "added_episodes" in result else []
     return "\n\n".join([*map(info.show, datasets), *added])

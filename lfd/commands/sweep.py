@@ -11,9 +11,9 @@ def run(argv: list[str]) -> dict[str, Any]:
 
 def show(result: dict[str, Any]) -> str:
     runs = result["runs"]
-    trained, evaluated = (sum(run[key] for run in runs) for key in ("trained", "evaluated"))
+    trained, played = (sum(run[key] for run in runs) for key in ("trained", "evaluations_played"))
     return (
         f"{result['path']}: all {len(runs)} runs are finished; this time {trained} were trained "
-        f"and {evaluated} evaluations played.\n"
+        f"and {played} evaluations played.\n"
         f"For their scores: lfd compare {shlex.quote(result['path'])}"
     )

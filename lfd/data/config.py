@@ -39,7 +39,7 @@ class DataConfig:
     """K/N holds out every Nth episode, from the Kth."""
     top_percent: float = 100.0
     """Train on this share of the episodes, the best by score."""
-    agent_steps: bool = False
+    include_agent_steps: bool = False
     """Also learn from the steps that an agent played in a shared recording."""
     cache_mb: int = 1024
     """Memory for decompressed pictures."""

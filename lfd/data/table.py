@@ -50,7 +50,7 @@ class StepTable:
         self._usable = np.zeros(size, bool)
         self._fold = fold_table(allowed)
         only_agents = (dataset.episodes["agent_frames"] == dataset.episodes["frames"]).all()
-        self._agent_steps = config.agent_steps or bool(only_agents)
+        self._agent_steps = config.include_agent_steps or bool(only_agents)
         episodes = dataset.episodes.to_dict("records")
         segments, first = [], 0
         for span in spans:

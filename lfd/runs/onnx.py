@@ -64,7 +64,7 @@ def export_onnx(
         node.metadata_props.clear()  # stack traces, with the paths of this computer
     with atomic(out) as temporary:
         temporary.write_bytes(program.model_proto.SerializeToString())
-    return {"path": str(out), **facts}
+    return {"path": str(out), "format": "onnx", **facts}
 
 
 def _trace(model: nn.Module, example: list[Tensor], facts: dict[str, Any]) -> Any:

@@ -91,7 +91,7 @@ def preprocess(
         work = Import(dump, format, options, strict, append)
         work.run({f: (name, games[name]) for name, f in folders.items() if f in todo}, workers, ray)
 
-    added = {"added": work.added} if append else {}
+    added = {"added_episodes": work.added} if append else {}
     if not every_game:
         return info(out) | added
     datasets = {name: info(out / name) for name in games if (out / name / MANIFEST).exists()}

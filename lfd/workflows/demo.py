@@ -64,7 +64,7 @@ def demo(*, out: str | Path = "lfd-demo", overwrite: bool = False) -> dict[str, 
             _say(commands[1])
             train("bc", dataset, out=run, **RECIPE)
             _say(commands[2])
-            return {"commands": commands, "evaluation": evaluate(run, **RULES)}
+            return {"path": str(out), "commands": commands, "evaluation": evaluate(run, **RULES)}
         finally:
             write_record(out / "demo.json", "demo", 1, {"commands": commands})
 

@@ -11,7 +11,7 @@ from lfd.store.exports import is_export, minari_id, write_d3rlpy, write_minari
 
 
 def export(
-    source: str | Path,
+    path: str | Path,
     *,
     to: Literal["minari", "d3rlpy", "onnx"],
     out: str | Path,
@@ -22,14 +22,14 @@ def export(
     """Write a dataset for Minari or d3rlpy, or a run's policy as ONNX.
 
     Args:
-        source: The dataset's or the run's folder.
+        path: The dataset's or the run's folder.
         to: The format.
         out: A folder for Minari, whose ids end like `pong-v0`; otherwise a file.
         player: For ONNX: which of the run's players; its first by default.
         overwrite: Replace an earlier export at OUT.
         agent: Your own agent class, if the run was trained with one.
     """
-    source, out = Path(source), Path(out)
+    path, out = Path(path), Path(out)
     if to not in (formats := ("minari", "d3rlpy", "onnx")):
         raise unknown("format", to, formats)
     if out.exists() and not (to == "minari" and out.is_dir() and not any(out.iterdir())):
@@ -39,11 +39,11 @@ def export(
             raise LfdError(f"{out}: holds an export; add --overwrite to replace it")
     if to == "onnx":
         # Brings torch, which a dataset does not need.
-        return import_module("lfd.runs.onnx").export_onnx(source, out, player, agent)
-    if player is not None or (source / "config.json").exists():
+        return import_module("lfd.runs.onnx").export_onnx(path, out, player, agent)
+    if player is not None or (path / "config.json").exists():
         raise LfdError(f"--to {to} takes a dataset; a run, and --player, go with --to onnx")
 
-    dataset, target = Dataset(source), out.resolve()
+    dataset, target = Dataset(path), out.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as work:
         new = Path(work, "new", target.name)

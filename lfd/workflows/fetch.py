@@ -134,7 +134,9 @@ def fetch(name: str, *, out: str | Path | None = None, mirror: str | None = None
         "files": [str(folder / file) for file in files],
         "verified": all(files.values()),
         "credit": source(kind).CREDIT,
-        "next": shlex.join(["lfd", "preprocess", str(folder), "--game", game, "--out", "DATASET"]),
+        "next_command": shlex.join(
+            ["lfd", "preprocess", str(folder), "--game", game, "--out", "DATASET"]
+        ),
     }
 
 

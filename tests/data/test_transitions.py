@@ -163,7 +163,7 @@ def test_a_lone_episode_gives_up_its_tail_and_no_reward_leaks(tmp_path):
 def test_an_agents_steps_are_left_out_of_a_shared_recording(tmp_path):
     path = dataset(tmp_path, episode([0] * 3, actors=np.array(["agent", "human", "agent"])))
     assert Transitions(path).column("step").tolist() == [1]
-    assert len(Transitions(path, agent_steps=True)) == 3
+    assert len(Transitions(path, include_agent_steps=True)) == 3
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

@@ -75,7 +75,7 @@ def test_the_agent_sees_what_training_shows_and_only_the_person_is_cloned(
 
     lfd.preprocess(tmp_path / "dump", out=tmp_path / "data", workers=1)
     assert Transitions(tmp_path / "data").column("step").tolist() == [*range(6, 75), 95]
-    batch = Transitions(tmp_path / "data", agent_steps=True).gather(
+    batch = Transitions(tmp_path / "data", include_agent_steps=True).gather(
         [*seen], lfd.Needs(past_actions=3)
     )
     assert np.array_equal(batch.observations, [moment.observation for moment in seen.values()])

@@ -12,18 +12,18 @@ from tests.sources.made_up import shade
 
 def test_appending_gives_what_one_import_gives(scripted_dump, scripted, tmp_path, cli):
     out = tmp_path / "data"
-    assert lfd.preprocess(scripted_dump / "0.lfd", out=out, append=True)["added"] == 1
+    assert lfd.preprocess(scripted_dump / "0.lfd", out=out, append=True)["added_episodes"] == 1
     first = contents(out / "frames")
     info = json.loads(
         cli("preprocess", scripted_dump, "--out", out, "--append", "--workers", 1, "--json")
     )
-    assert (info["added"], info["fingerprint"]) == (3, lfd.info(scripted)["fingerprint"])
+    assert (info["added_episodes"], info["fingerprint"]) == (3, lfd.info(scripted)["fingerprint"])
     assert first.items() < contents(out / "frames").items()
     assert len(lfd.data.Transitions(out)) == len(lfd.data.Transitions(scripted))
 
     before = contents(out)
     renamed = shutil.copyfile(scripted_dump / "1.lfd", tmp_path / "again.lfd")
-    assert lfd.preprocess(renamed, out=out, append=True)["added"] == 0
+    assert lfd.preprocess(renamed, out=out, append=True)["added_episodes"] == 0
     assert contents(out) == before
 
 

@@ -45,8 +45,8 @@ def test_the_iqm_drops_a_quarter_from_each_end(scored):
     scores = {"pong": (0, 2, 4, 100), "qbert": (1, 3, 5, 6)}
     runs = [scored(10 + 100 * score, game) for game in scores for score in scores[game]]
     row = lfd.compare(runs)["rows"][0]
-    assert row["normalised"]["iqm"]["value"] == pytest.approx((2 + 3 + 4 + 5) / 4)
-    assert row["normalised"]["mean"]["value"] == pytest.approx(121 / 8)
+    assert row["normalized"]["iqm"]["value"] == pytest.approx((2 + 3 + 4 + 5) / 4)
+    assert row["normalized"]["mean"]["value"] == pytest.approx(121 / 8)
     assert row["games"]["qbert"]["mean"] == 385
     assert row["games"]["qbert"]["published"] == pytest.approx((385 - 163.9) / (13455 - 163.9))
 
@@ -61,18 +61,18 @@ def test_runs_are_resampled_within_each_game(scored):
         rng=1,
     )
     row = lfd.compare(runs)["rows"][0]
-    assert row["normalised"]["mean"]["ci95"] == pytest.approx(truth.confidence_interval, abs=0.015)
+    assert row["normalized"]["mean"]["ci95"] == pytest.approx(truth.confidence_interval, abs=0.015)
     assert row["games"]["pong"]["resampled"] == "runs"
 
 
 def test_a_lone_run_resamples_its_episodes_and_says_so(scored):
     result = lfd.compare(scored([10, 110] * 50))
     # 100 coin flips: 0.5 ± 1.96 * 0.05.
-    assert result["rows"][0]["normalised"]["mean"]["ci95"] == pytest.approx([0.4, 0.6], abs=0.011)
+    assert result["rows"][0]["normalized"]["mean"]["ci95"] == pytest.approx([0.4, 0.6], abs=0.011)
     assert "resamples episodes" in result["notes"][0]
     # From two demonstrations they are only two flips.
     result = lfd.compare(scored([10, 110] * 50, openings=[0, 1] * 50))
-    assert result["rows"][0]["normalised"]["mean"]["ci95"] == [0, 1]
+    assert result["rows"][0]["normalized"]["mean"]["ci95"] == [0, 1]
 
 
 def test_rows_part_by_settings_and_rollouts_but_not_by_machine(scored, tmp_path):
@@ -105,10 +105,10 @@ def test_auto_runs_share_a_row_whatever_they_picked(scored):
 def test_what_cannot_be_normalised_is_null(scored):
     unlisted = lfd.compare(scored(60, "pooyan"))["rows"][0]
     assert unlisted["published"] is unlisted["games"]["pooyan"]["published"] is None
-    assert unlisted["normalised"]["mean"]["value"] == 0.5
-    assert lfd.compare(scored(60, humans=10))["rows"][0]["normalised"] is None
+    assert unlisted["normalized"]["mean"]["value"] == 0.5
+    assert lfd.compare(scored(60, humans=10))["rows"][0]["normalized"] is None
     ragged = lfd.compare([scored(60), scored(60, "qbert"), scored(60, agent="other")])["rows"]
-    assert ragged[0]["normalised"] and ragged[1]["normalised"] is None
+    assert ragged[0]["normalized"] and ragged[1]["normalized"] is None
 
 
 def test_protocols_are_never_mixed(scored, cli):
@@ -140,7 +140,7 @@ def test_names_are_safe_in_csv_and_latex(scored, cli):
     run = scored(-40, "ms_pacman", agent="=SUM(A1)&_")
     lines = list(csv.DictReader(cli("compare", run, "--format", "csv").splitlines()))
     assert [lines[0][key] for key in ("agent", "value")] == ["'=SUM(A1)&_", "-40.0"]
-    assert [lines[1][key] for key in ("scale", "value")] == ["normalised", "-0.5"]
+    assert [lines[1][key] for key in ("scale", "value")] == ["normalized", "-0.5"]
     assert "resamples episodes" in cli.stderr
     latex = cli("compare", run, "--format", "latex")
     assert r"=SUM(A1)\&\_ & beta & -40.0 (-40.0 to -40.0) & 1 & 0 \\" in latex

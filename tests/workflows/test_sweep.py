@@ -106,7 +106,7 @@ def test_cells_equal_plain_runs_and_are_never_done_twice(write, cli, scripted, t
 
     def sweep(text):
         result = json.loads(cli("sweep", write(text), "--out", out, "--workers", 1, "--json"))
-        return [(run["trained"], run["evaluated"]) for run in result["runs"]]
+        return [(run["trained"], run["evaluations_played"]) for run in result["runs"]]
 
     # The second cell takes the three reference players from the first.
     assert sweep(text + 'player = "all"') == [(True, 5), (True, 2)]
@@ -130,7 +130,7 @@ def test_cells_equal_plain_runs_and_are_never_done_twice(write, cli, scripted, t
 def test_reference_players_are_not_shared_across_frame_skips(write, tmp_path):
     file = write(f"{TRAIN}[grid]\nframe_skip = [2, 4]\n{EVALUATE}")
     result = lfd.sweep(file, out=tmp_path / "out", workers=1)
-    assert [run["evaluated"] for run in result["runs"]] == [4, 4]
+    assert [run["evaluations_played"] for run in result["runs"]] == [4, 4]
 
 
 @forks

@@ -62,7 +62,7 @@ class _Row:
             "player": self.player,
             "online_frames": max(frames) if self.agent else 0,
             "games": scores,
-            "normalised": self._aggregate(list(by_game.values()), _measured),
+            "normalized": self._aggregate(list(by_game.values()), _measured),
             "published": self._aggregate(list(by_game.values()), _published),
         }
 
@@ -72,7 +72,7 @@ class _Row:
         scores = {"runs": [str(entry.run.path) for entry in entries], "mean": raw["mean"]["value"]}
         scores["ci95"] = raw["mean"]["ci95"] if len(results) > 1 else results[0]["ci95"]
         scores["resampled"] = "runs" if len(results) > 1 else "episodes"
-        for name, scale in (("normalised", _measured), ("published", _published)):
+        for name, scale in (("normalized", _measured), ("published", _published)):
             scaled = self._aggregate([entries], scale)
             scores[name] = scaled and scaled["mean"]["value"]
         return scores

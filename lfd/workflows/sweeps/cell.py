@@ -40,7 +40,7 @@ class Cell:
         cores = self.settings.get("threads") or cores
         trained = self._train(cores)
         played = sum(self._evaluate(evaluation, cores) for evaluation in self.evaluations)
-        return {"path": str(self.folder), "trained": trained, "evaluated": played}
+        return {"path": str(self.folder), "trained": trained, "evaluations_played": played}
 
     def _train(self, cores: int) -> bool:
         with suppress(LfdError, OSError):  # in any doubt, training looks at the run itself
