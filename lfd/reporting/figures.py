@@ -4,10 +4,9 @@ import io
 import warnings
 from collections.abc import Sequence
 
-import pandas as pd
-
 from lfd.errors import import_extra
 from lfd.reporting.parts import Plot
+from lfd.reporting.text import inert
 
 STYLE = {
     "font.size": 9.5,
@@ -24,7 +23,6 @@ STYLE = {
     "savefig.dpi": 200,
     "text.parse_math": False,  # a name may hold dollar signs
 }
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def render(plot: Plot, formats: Sequence[str]) -> dict[str, bytes]:
@@ -38,19 +36,9 @@ def render(plot: Plot, formats: Sequence[str]) -> dict[str, bytes]:
         for format in formats:
             content = io.BytesIO()
             if format == "csv":
-                _as_text(plot.numbers).to_csv(content, index=False)
+                plot.numbers.map(inert).rename(columns=inert).to_csv(content, index=False)
             else:
                 figure.savefig(content, format=format)
                 figure.set_layout_engine("none")  # it is slow, and once is enough
             files[format] = content.getvalue()
     return files
-
-
-def _as_text(numbers: pd.DataFrame) -> pd.DataFrame:
-    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
-
-    def quoted(cell: object) -> object:
-        risky = isinstance(cell, str) and cell.lstrip(" \n").startswith(FORMULA_STARTS)
-        return f"'{cell}" if risky else cell
-
-    return numbers.map(quoted).rename(columns=quoted)

@@ -1,5 +1,6 @@
 """Numbers and tables as plain text."""
 
+import re
 from collections.abc import Sequence
 
 
@@ -18,3 +19,8 @@ def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
         ).rstrip()
         for row in cells
     )
+
+
+def inert(cell: object) -> object:
+    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"[\s=+@-]", cell) else cell

@@ -145,6 +145,7 @@ def test_names_are_safe_in_csv_and_latex(scored, cli):
     latex = cli("compare", run, "--format", "latex")
     assert r"=SUM(A1)\&\_ & beta & -40.0 (-40.0 to -40.0) & 1 & 0 \\" in latex
     assert r"ms\_pacman" in latex and r"95\%" in latex
+    assert lfd.compare(run, format="latex")["text"] == latex.rstrip("\n")
     assert "-0.50 (-0.50 to -0.50)" in cli("compare", run)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from lfd.evaluation.published import PUBLISHED
 from lfd.files import json_checksum
 from lfd.settings import check_names
 from lfd.workflows.comparison.entries import Entry, gather
+from lfd.workflows.comparison.tables import FORMATS
 from lfd.workflows.sweeps.cell import MACHINE_SETTINGS, REFERENCES
 
 FEW_RUNS = 5
@@ -23,24 +24,32 @@ Scale = tuple[float, float]
 
 
 def compare(
-    runs: Sequence[str | Path], *, player: str | None = None, **protocol: Any
+    runs: Sequence[str | Path],
+    *,
+    player: str | None = None,
+    format: Literal["table", "csv", "latex"] = "table",
+    **settings: Any,
 ) -> dict[str, Any]:
     """Tabulate saved evaluations. Runs that differ only in game and seed share a row.
 
     Args:
         runs: Runs, or folders that hold some, such as a sweep's.
         player: Show only this one of the agents' players; by default, all that were evaluated.
+        format: Of the text. `csv` has a line for each figure; `latex` needs the booktabs package.
     """
-    check_names(protocol, Protocol)
-    entries = gather([runs] if isinstance(runs, str | Path) else runs, protocol)
+    check_names(settings, Protocol)
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    entries = gather([runs] if isinstance(runs, str | Path) else runs, settings)
     games = sorted({entry.game for entry in entries})
     rows = [row.describe(games) for row in (*_rows(entries, player), *_reference_rows(entries))]
-    return {
+    result = {
         "protocol": entries[0].rules,
         "games": {game: _anchors([e for e in entries if e.game == game]) for game in games},
         "rows": rows,
         "notes": list(_notes(entries, rows)),
     }
+    return result | {"text": FORMATS[format](result)}
 
 
 @dataclass
