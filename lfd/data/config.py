@@ -9,6 +9,7 @@ from lfd.data.labels import parse_rule
 from lfd.episode import Pooling
 from lfd.errors import LfdError
 from lfd.settings import check_range, flag
+from lfd.store.rates import EVERY_FRAME, Rate, common_rate
 from lfd.store.splits import parse_fold
 
 
@@ -53,20 +54,17 @@ class DataConfig:
         parse_fold(self.fold)
         parse_rule(self.label)
 
-    def rate(self, episodes: pd.DataFrame, place: object) -> tuple[int, Pooling]:
+    def rate(self, episodes: pd.DataFrame, place: object) -> Rate:
         """The frame skip and pooling. Episodes stored at a coarser rate leave no choice."""
-        coarse = episodes[(episodes["frame_skip"] > 1) | (episodes["pooling"] != "none")]
-        rates = sorted(set(zip(coarse["frame_skip"].tolist(), coarse["pooling"], strict=True)))
-        skip, pooling = rates[0] if rates else (self.frame_skip or 4, self.pooling or "max")
-        if len(rates) > 1 or (pooling == "max-raw" and 0 < len(coarse) < len(episodes)):
+        if (stored := common_rate(episodes)) is None:
             raise LfdError(
                 f"{place}: its episodes differ in frame skip or pooling, so no one agent can see "
                 "them alike; preprocess them into separate datasets"
             )
-        if pooling == "max-raw" and not rates:
+        if stored == EVERY_FRAME and self.pooling == "max-raw":
             raise LfdError(f"{place}: stores resized frames, so max-raw is impossible; use max")
-        if skip == 1 and rates:  # pooled already, but at every frame
-            skip = self.frame_skip or 4
+        skip = stored[0] if stored[0] > 1 else self.frame_skip or 4
+        pooling = stored[1] if stored != EVERY_FRAME else self.pooling or "max"
         for name, fixed in {"frame_skip": skip, "pooling": pooling}.items():
             if getattr(self, name) not in (None, fixed):
                 raise LfdError(

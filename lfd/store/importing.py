@@ -5,12 +5,15 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pandas as pd
+
 from lfd.errors import LfdError, log
 from lfd.files import PARTIAL, remove
 from lfd.parallel import run_jobs
 from lfd.sources import source
 from lfd.sources.base import Part, SourceOptions
 from lfd.store.dataset import Dataset
+from lfd.store.rates import common_rate
 from lfd.store.schema import MANIFEST
 from lfd.store.staging import Job, Staged, job_key
 from lfd.store.writer import publish, write_dataset
@@ -115,13 +118,8 @@ def _new_to(base: Dataset, episodes: list[Staged]) -> list[Staged]:
     """Those that `base` lacks, provided that an agent could still learn from them all."""
     known = set(base.episodes["digest"])
     new = [episode for episode in episodes if episode.row["digest"] not in known]
-    columns = ["frame_skip", "pooling", "clipped_rewards"]
-    rows = [*base.episodes[columns].values.tolist(), *([e.row[c] for c in columns] for e in new)]
-    rates = {(skip, pooling) for skip, pooling, _ in rows}
-    # Single frames can be skipped and pooled to match one coarser rate, unless that was pooled raw.
-    coarse = rates - {(1, "none")}
-    unlike = len(coarse) > 1 or (len(rates) > 1 and any(p == "max-raw" for _, p in coarse))
-    if new and (unlike or len({clipped for *_, clipped in rows}) > 1):
+    rows = pd.DataFrame([*base.episodes.to_dict("records"), *(episode.row for episode in new)])
+    if new and (common_rate(rows) is None or rows["clipped_rewards"].nunique() > 1):
         raise _BadInput(
             f"{base.path}: its episodes and the new ones differ in frame skip, pooling or reward "
             "clipping, so no one agent can learn from both; choose another --out"
