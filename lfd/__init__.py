@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from lfd.evaluation.environment import HybridEnv as HybridEnv
     from lfd.recorder.record import record as record
     from lfd.reporting.report import report as report
-    from lfd.store.dataset import info as info
+    from lfd.store.info import info as info
     from lfd.store.preprocess import preprocess as preprocess
     from lfd.workflows.comparison.compare import compare as compare
     from lfd.workflows.demo import demo as demo
@@ -49,7 +49,7 @@ _HOMES = {
     "evaluate": "lfd.workflows.evaluate",
     "export": "lfd.workflows.export",
     "fetch": "lfd.workflows.fetch",
-    "info": "lfd.store.dataset",
+    "info": "lfd.store.info",
     "preprocess": "lfd.store.preprocess",
     "record": "lfd.recorder.record",
     "report": "lfd.reporting.report",

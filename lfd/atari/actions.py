@@ -22,8 +22,8 @@ AXES = tuple(
 
 def held(actions: np.ndarray) -> np.ndarray:
     """Where an action was lost, the keys before stay down."""
-    latest = np.maximum.accumulate(np.where(actions == LOST, 0, np.arange(1, len(actions) + 1)))
-    return np.insert(actions, 0, NOOP)[latest]
+    known = actions != LOST
+    return np.insert(actions[known], 0, NOOP)[known.cumsum()]
 
 
 def fold_table(allowed: Sequence[int]) -> np.ndarray:

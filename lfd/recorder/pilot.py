@@ -10,12 +10,12 @@ import numpy as np
 from lfd.agents.base import Agent
 from lfd.atari.actions import fold_table
 from lfd.atari.screen import pool
-from lfd.errors import LfdError, unknown
+from lfd.errors import LfdError
 from lfd.evaluation.policies import AgentPolicy
 from lfd.recorder.take import Take
 from lfd.reporting.insight import inspect
 from lfd.reporting.panel import Insight
-from lfd.runs.run import Run
+from lfd.runs.run import Run, own_player
 from lfd.threads import torch_threads
 
 
@@ -35,9 +35,7 @@ class Pilot:
         agent = Run(run).agent(own)
         if agent.stats.game != game:
             raise LfdError(f"{run}: plays {agent.stats.game}, not {game}; record that game instead")
-        if player is not None and player not in agent.players():
-            raise unknown("player", player, agent.players())
-        self.policy = AgentPolicy(agent, player or next(iter(agent.players())), width=1)
+        self.policy = AgentPolicy(agent, own_player(agent, player), width=1)
         self.view = self.policy.view
         self.memory = (self.view.history - 1) * self.view.frame_skip + 2
         """How many screens an observation spans."""

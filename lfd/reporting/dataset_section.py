@@ -11,7 +11,8 @@ from lfd.atari.emulator import Emulator
 from lfd.reporting import plots
 from lfd.reporting.parts import FULL, HALF, Part, Plot, Section, Table
 from lfd.reporting.text import number
-from lfd.store.dataset import Dataset, info
+from lfd.store.dataset import Dataset
+from lfd.store.info import info
 
 HOLDS = {"1–2": 1, "3–4": 3, "5–8": 5, "9–16": 9, "17–32": 17, "33–64": 33, "over 64": 65}
 GAZE_CELL = 5

@@ -24,6 +24,7 @@ from lfd.reporting.scores import score_parts
 from lfd.reporting.studied import Studied
 from lfd.reporting.text import number
 from lfd.reporting.video import Studio
+from lfd.runs.run import own_player
 
 HEADLINE = ["loss", "accuracy"]
 CLIP_FRAMES = 1200
@@ -96,7 +97,7 @@ def _from_the_agent(studied: Studied, own: type[Agent] | None) -> Iterator[Part]
 
 
 def _clip(agent: Agent) -> Clip:
-    policy = AgentPolicy(agent, next(iter(agent.players())), width=1)
+    policy = AgentPolicy(agent, own_player(agent), width=1)
     protocol = Protocol(episodes=1, max_frames=CLIP_FRAMES)
     (start,) = Starts(protocol).all()
     with tempfile.TemporaryDirectory() as folder:

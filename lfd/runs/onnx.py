@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from lfd.agents.base import Agent
 from lfd.atari.actions import ACTION_NAMES
 from lfd.episode import SCREEN_SHAPE
-from lfd.errors import LfdError, import_extra, unknown
+from lfd.errors import LfdError, import_extra
 from lfd.files import atomic
-from lfd.runs.run import Run
+from lfd.runs.run import Run, own_player
 
 RESIZE = "resize to 84x84 by area averaging (OpenCV's INTER_AREA)"
 PICTURES = {
@@ -43,9 +43,7 @@ def export_onnx(
     """Write one of the run's players, by default its first. Gives the model's metadata."""
     import_extra("onnxscript", "onnx")
     trained = Run(run).agent(agent)
-    player = player or next(iter(trained.players()))
-    if player not in trained.players():
-        raise unknown("player", player, trained.players())
+    player = own_player(trained, player)
     model = _Playing(trained, player).eval()
     # A batch of two, since a size of one would be fixed in the graph.
     example = [torch.zeros(2, trained.stats.history, *SCREEN_SHAPE, dtype=torch.uint8)]

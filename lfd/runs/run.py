@@ -11,7 +11,7 @@ import numpy as np
 from lfd.agents import agent_class
 from lfd.agents.base import Agent
 from lfd.batch import DataStats
-from lfd.errors import LfdError, log, reading
+from lfd.errors import LfdError, log, reading, unknown
 from lfd.files import json_checksum, read_record, write_record
 from lfd.runs.tensors import load_state
 from lfd.settings import build
@@ -39,6 +39,14 @@ def checked_metrics(path: Path, extent: dict[str, Any]) -> bytes:
     if hashlib.sha256(content).hexdigest() != extent["sha256"]:
         raise LfdError(f"{path}: damaged (its checksum differs); {advice}")
     return content
+
+
+def own_player(agent: Agent, name: str | None = None) -> str:
+    """The name of one of the agent's players, by default its first."""
+    players = list(agent.players())
+    if name and name not in players:
+        raise unknown("player", name, players)
+    return name or players[0]
 
 
 class Run:

@@ -96,7 +96,6 @@ class Rows:
         if table.columns[:7] != [squashed(heading) for heading in HEADER.split(",")]:
             raise table.fault(table.line, f"the header is not {HEADER}")
         self.frames: list[str] = []
-        self.gaze_samples = 0
         values: list[list[float]] = []
         for line, cells in table.rows(ragged=True):
             row = [table.number(cells[i], line, table.headings[i]) for i in (1, 2, 4, 5)]
@@ -110,7 +109,6 @@ class Rows:
             if number.isdecimal() and int(number) != len(values) + 1:
                 raise table.fault(line, f"frame {number} stands where {len(values) + 1} should")
             self.frames.append(cells[0])
-            self.gaze_samples += len(gaze)
             values.append([*row, *(gaze.mean(axis=0) if len(gaze) else (math.nan, math.nan))])
             check_steps(name, len(values))
         if not values:

@@ -18,10 +18,6 @@ from lfd.files import PARTIAL, file_checksum, read_record
 from lfd.store.schema import FORMAT_VERSION, MANIFEST
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
-    return read_record(folder / MANIFEST, "dataset", FORMAT_VERSION)
-
-
 def listed_files(manifest: dict[str, Any]) -> list[dict[str, Any]]:
     """The path, size and checksum of each file."""
     shards = [shard[kind] for shard in manifest["shards"] for kind in ("steps", "frames")]
@@ -33,7 +29,7 @@ class Dataset:
         self.path = Path(path)
         if not (self.path / MANIFEST).is_file():
             raise LfdError(f"{self.path}: {_why_not(self.path)}")
-        self.manifest = read_manifest(self.path)
+        self.manifest = read_record(self.path / MANIFEST, "dataset", FORMAT_VERSION)
         self.game: str = self.manifest["game"]
         self.fingerprint: str = self.manifest["fingerprint"]
         self._checked: set[str] = set()
@@ -101,31 +97,3 @@ def _why_not(path: Path) -> str:
     if inner := sorted(path.glob(f"*/{MANIFEST}")):
         return f"holds a dataset for each game; name one, such as {inner[0].parent}"
     return f"not a dataset (no {MANIFEST}); make one with lfd preprocess"
-
-
-def info(dataset: str | Path) -> dict[str, Any]:
-    """Describe a dataset.
-
-    Args:
-        dataset: The dataset's folder.
-    """
-    data = Dataset(dataset)
-    episodes, files = data.episodes, listed_files(data.manifest)
-    for entry in files:
-        path = data.path / entry["path"]
-        if not path.is_file() or path.stat().st_size != entry["bytes"]:
-            data.checked(entry)
-    return {
-        "path": str(data.path),
-        "game": data.game,
-        "episodes": len(episodes),
-        "steps": int(episodes["steps"].sum()),
-        "frames": int(episodes["frames"].sum()),
-        "bytes": sum(entry["bytes"] for entry in files) + (data.path / MANIFEST).stat().st_size,
-        "scores": episodes["score"].tolist(),
-        "clipped_rewards": bool(episodes["clipped_rewards"].any()),
-        "replayable": int(episodes["replayable"].sum()),
-        "sources": data.manifest["sources"],
-        "skipped": data.manifest["skipped"],
-        "fingerprint": data.fingerprint,
-    }

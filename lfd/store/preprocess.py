@@ -11,8 +11,9 @@ from lfd.files import claim
 from lfd.settings import check_value
 from lfd.sources import opened
 from lfd.sources.base import ActionSet, SourceOptions
-from lfd.store.dataset import Dataset, info
+from lfd.store.dataset import Dataset
 from lfd.store.importing import Import, by_game
+from lfd.store.info import info
 from lfd.store.schema import MANIFEST
 from lfd.store.writer import finish_publishing
 

@@ -54,7 +54,11 @@ def test_the_real_trial_trains_and_plays(trial, tmp_path, cli):
 
 def test_the_real_text_files(samples):
     rows = Rows(samples / f"{TRIAL}.txt", "593")
-    assert (len(rows.frames), rows.gaze_samples) == (17382, 881897)
+    assert len(rows.frames) == 17382
+    lines = (samples / f"{TRIAL}.txt").read_text().splitlines()[1:]
+    longest = max(lines, key=len)  # a pause, with a gaze sample for each millisecond
+    looks = np.array(longest.split(",")[6:], float).reshape(-1, 2)
+    assert rows.gaze[lines.index(longest)] == pytest.approx(looks.mean(axis=0))
     assert rows.scores[[0, 17371, 17372]].tolist() == [66481, 93721, 0]
     index = read_index(samples / "atari-head/meta_data.csv")
     assert (len(index), index["593"]) == (470, ("ms_pacman_highscore", "999"))
