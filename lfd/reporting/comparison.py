@@ -8,9 +8,7 @@ from lfd.reporting.parts import Note, Part, Section, Table
 from lfd.reporting.run_section import HEADLINE, curve_plots
 from lfd.reporting.scores import score_parts
 from lfd.reporting.studied import Studied
-from lfd.training.config import FREE_ON_RESUME
-
-OF_THE_MACHINE = FREE_ON_RESUME - {"steps", "minutes"}
+from lfd.training.config import MACHINE_SETTINGS
 
 
 def comparison(runs: Sequence[Studied]) -> Section:
@@ -32,7 +30,7 @@ def _differences(runs: Sequence[Studied]) -> Table:
         | {name: str(value) for name, value in studied.run.settings.items()}
         for studied in runs
     )
-    differing = settings.loc[:, (settings.nunique() > 1) & ~settings.columns.isin(OF_THE_MACHINE)]
+    differing = settings.loc[:, (settings.nunique() > 1) & ~settings.columns.isin(MACHINE_SETTINGS)]
     cells = {
         "run": [studied.name for studied in runs],
         "agent": [studied.run.config["agent"] for studied in runs],

@@ -23,6 +23,7 @@ FREE_ON_RESUME = {
     "cache_mb",
     "tensorboard",
 }
+MACHINE_SETTINGS = FREE_ON_RESUME - {"steps", "minutes"}
 
 
 @dataclass(frozen=True)

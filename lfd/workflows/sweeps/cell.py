@@ -12,10 +12,9 @@ from lfd.evaluation.protocol import Protocol
 from lfd.files import file_checksum, json_checksum, read_record, remove, write_record
 from lfd.runs.run import CONFIG, MODEL, TAPE, Run
 from lfd.store.dataset import Dataset
-from lfd.training.config import FREE_ON_RESUME
+from lfd.training.config import MACHINE_SETTINGS
 
 REFERENCES = ("random", "noop", "tape")
-MACHINE_SETTINGS = FREE_ON_RESUME - {"steps", "minutes"}
 TRAINED = "trained.json"
 """In a run whose training a sweep has finished: what was asked for, and what came of it."""
 
