@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lfd.evaluation.protocol import in_words
+from lfd.evaluation.results import REFERENCES
 from lfd.evaluation.statistics import mean_interval
 from lfd.files import json_checksum
 from lfd.reporting import plots
@@ -15,7 +16,6 @@ from lfd.reporting.parts import HALF, Part, Plot, Table
 from lfd.reporting.studied import Studied
 from lfd.reporting.text import number
 
-REFERENCES = ("tape", "random", "noop")
 Scored = tuple[Studied, dict[str, Any]]
 
 
@@ -56,7 +56,7 @@ def _labelled(group: list[Scored], name_runs: bool) -> dict[str, dict[str, Any]]
         for studied, result in group
         if result["player"] not in REFERENCES
     }
-    for player in REFERENCES:
+    for player in sorted(REFERENCES, reverse=True):  # tape, the one to beat, comes first
         distinct = {
             json_checksum(result["episodes"]): (studied.name, result | {"online_frames": 0})
             for studied, result in group

@@ -9,9 +9,9 @@ import numpy as np
 from lfd.agents.base import Agent
 from lfd.errors import LfdError, log, unknown
 from lfd.evaluation.protocol import Protocol
+from lfd.evaluation.results import summary, takeover_curve
 from lfd.evaluation.rollouts import play_all
 from lfd.evaluation.starts import Starts
-from lfd.evaluation.statistics import mean_interval
 from lfd.evaluation.subjects import FunctionSubject, RunSubject
 from lfd.reporting.video import Studio
 from lfd.store.dataset import Dataset
@@ -111,25 +111,3 @@ def evaluate(
         | ({"players": results} if len(players) > 1 or protocol.takeover else {})
         | ({"videos": videos} if videos else {})
     )
-
-
-def summary(episodes: list[dict[str, Any]]) -> dict[str, Any]:
-    scores = [episode["score"] for episode in episodes]
-    demonstrations = [episode.get("demonstration") for episode in episodes]
-    return {
-        "mean": float(np.mean(scores)),
-        "ci95": list(mean_interval(scores, demonstrations)),
-        "demonstrations": len(set(demonstrations) - {None}),
-        "episodes": episodes,
-    }
-
-
-def takeover_curve(episodes: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """For each point of handover, the player's further score beside the demonstrators'."""
-    curve = []
-    for fraction in sorted({episode["human_fraction"] for episode in episodes}):
-        here = [episode for episode in episodes if episode["human_fraction"] == fraction]
-        human = float(np.mean([episode["human_further_score"] for episode in here]))
-        scores = {key: value for key, value in summary(here).items() if key in ("mean", "ci95")}
-        curve.append({"human_fraction": fraction, **scores, "human_further_score": human})
-    return curve

@@ -10,8 +10,8 @@ import lfd
 from lfd.atari.games import game_id
 from lfd.evaluation.protocol import Protocol
 from lfd.evaluation.published import PUBLISHED
+from lfd.evaluation.results import summary
 from lfd.runs.run import Run, write_config
-from lfd.workflows.evaluate import summary
 
 
 @pytest.fixture

@@ -11,12 +11,12 @@ from lfd.errors import unknown
 from lfd.evaluation.aggregates import Stratum, aggregate, stratum
 from lfd.evaluation.protocol import Protocol
 from lfd.evaluation.published import PUBLISHED
+from lfd.evaluation.results import REFERENCES
 from lfd.files import json_checksum
 from lfd.settings import check_names
 from lfd.training.config import MACHINE_SETTINGS
 from lfd.workflows.comparison.entries import Entry, gather
 from lfd.workflows.comparison.tables import FORMATS
-from lfd.workflows.sweeps.cell import REFERENCES
 
 FEW_RUNS = 5
 

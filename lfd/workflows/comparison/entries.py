@@ -9,10 +9,10 @@ from typing import Any
 import lfd
 from lfd.errors import LfdError, log
 from lfd.evaluation.protocol import Protocol
+from lfd.evaluation.results import REFERENCES
 from lfd.files import is_record, json_checksum
 from lfd.runs.run import CONFIG, EVALUATIONS, Run
 from lfd.settings import field_names, flag
-from lfd.workflows.sweeps.cell import REFERENCES
 
 STARTS = ("dataset", "demonstrations")
 """The parts of a saved protocol that differ from game to game."""

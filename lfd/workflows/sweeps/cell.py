@@ -9,12 +9,12 @@ from typing import Any
 import lfd
 from lfd.errors import LfdError
 from lfd.evaluation.protocol import Protocol
+from lfd.evaluation.results import REFERENCES
 from lfd.files import file_checksum, json_checksum, read_record, remove, write_record
 from lfd.runs.run import CONFIG, MODEL, TAPE, Run
 from lfd.store.dataset import Dataset
 from lfd.training.config import MACHINE_SETTINGS
 
-REFERENCES = ("random", "noop", "tape")
 TRAINED = "trained.json"
 """In a run whose training a sweep has finished: what was asked for, and what came of it."""
 

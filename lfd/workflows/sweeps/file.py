@@ -14,12 +14,13 @@ from lfd.agents import AGENTS, AUTO, agent_class
 from lfd.data.transitions import Transitions
 from lfd.errors import LfdError, unknown
 from lfd.evaluation.protocol import Protocol
+from lfd.evaluation.results import REFERENCES
 from lfd.evaluation.starts import Starts
 from lfd.settings import build, field_names, read_toml, underscored
 from lfd.store.dataset import Dataset
 from lfd.training.config import Settings
 from lfd.workflows.auto.train import AutoConfig
-from lfd.workflows.sweeps.cell import REFERENCES, Cell, Evaluation
+from lfd.workflows.sweeps.cell import Cell, Evaluation
 
 KEYS = ("agents", "datasets", "seeds", "train", "grid", "evaluate")
 
