@@ -4,7 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from lfd.evaluation.protocol import Protocol
 from lfd.evaluation.statistics import mean_interval
+from lfd.files import json_checksum
+from lfd.runs.run import Run
 
 REFERENCES = ("random", "noop", "tape")
 """The players that every run has beside its agent's."""
@@ -30,3 +33,15 @@ def takeover_curve(episodes: list[dict[str, Any]]) -> list[dict[str, Any]]:
         scores = {key: value for key, value in summary(here).items() if key in ("mean", "ci95")}
         curve.append({"human_fraction": fraction, **scores, "human_further_score": human})
     return curve
+
+
+def saved_results(run: Run) -> list[dict[str, Any]]:
+    """The newest result of each player under each protocol.
+
+    A rule that lfd has gained since a result was saved counts as having had its default.
+    """
+    newest = {}
+    for result in run.evaluations():
+        rules = Protocol().describe() | result["protocol"]
+        newest[result["player"], json_checksum(rules)] = result | {"protocol": rules}
+    return list(newest.values())

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lfd.evaluation.protocol import in_words
-from lfd.evaluation.results import REFERENCES
+from lfd.evaluation.results import REFERENCES, saved_results
 from lfd.evaluation.statistics import mean_interval
 from lfd.files import json_checksum
 from lfd.reporting import plots
@@ -22,7 +22,7 @@ Scored = tuple[Studied, dict[str, Any]]
 def score_parts(runs: Sequence[Studied]) -> list[Part]:
     groups: dict[tuple[str, str], list[Scored]] = defaultdict(list)
     for studied in runs:
-        for result in studied.run.evaluations():
+        for result in saved_results(studied.run):
             groups[result["game"], json_checksum(result["protocol"])].append((studied, result))
     return [part for group in groups.values() for part in _parts(group, len(runs) > 1)]
 

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 from itertools import count
 
 import numpy as np
@@ -123,6 +124,16 @@ def test_protocols_are_never_mixed(scored, cli):
     assert "unknown player" in cli.fails("compare", second, "--player", "pi")
     others = [scored(20, rules={"starts": "human", "dataset": name}) for name in "ab"]
     assert "different datasets" in cli.fails("compare", *others)
+
+
+def test_an_evaluation_from_before_a_rule_existed_had_its_default(scored):
+    old, new = scored(20), scored(40)
+    results = Run(old).evaluations()
+    shutil.rmtree(old / "evaluations")
+    for result in results:
+        del result["protocol"]["stuck_frames"]
+        Run(old).save_evaluation(result)
+    assert lfd.compare([old, new], stuck_frames=18_000)["rows"][0]["games"]["pong"]["mean"] == 30
 
 
 def test_random_is_played_where_it_is_missing(run, cli):

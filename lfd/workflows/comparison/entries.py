@@ -9,7 +9,7 @@ from typing import Any
 import lfd
 from lfd.errors import LfdError, log
 from lfd.evaluation.protocol import Protocol
-from lfd.evaluation.results import REFERENCES
+from lfd.evaluation.results import REFERENCES, saved_results
 from lfd.files import is_record, json_checksum
 from lfd.runs.run import CONFIG, EVALUATIONS, Run
 from lfd.settings import field_names, flag
@@ -79,7 +79,7 @@ def _run_folders(path: Path) -> list[Path]:
 
 def _entries(run: Run) -> Iterator[Entry]:
     protocols: dict[str, dict[str, Any]] = {}
-    for result in sorted(run.evaluations(), key=lambda result: result["player"]):
+    for result in sorted(saved_results(run), key=lambda result: result["player"]):
         protocols.setdefault(json_checksum(result["protocol"]), {})[result["player"]] = result
     return (Entry(run, players) for players in protocols.values() if players.keys() - REFERENCES)
 

@@ -9,7 +9,7 @@ from typing import Any
 import lfd
 from lfd.errors import LfdError
 from lfd.evaluation.protocol import Protocol
-from lfd.evaluation.results import REFERENCES
+from lfd.evaluation.results import REFERENCES, saved_results
 from lfd.files import file_checksum, json_checksum, read_record, remove, write_record
 from lfd.runs.run import CONFIG, MODEL, TAPE, Run
 from lfd.store.dataset import Dataset
@@ -93,7 +93,7 @@ def _saved(run: Run, protocol: Protocol) -> dict[str, dict[str, Any]]:
         rules["dataset"] = run.config["dataset"]["fingerprint"]
     return {
         saved["player"]: saved
-        for saved in run.evaluations()
+        for saved in saved_results(run)
         if rules.items() <= saved["protocol"].items()
         and len(saved["episodes"]) >= protocol.episodes
     }
