@@ -13,6 +13,7 @@ from lfd.data.config import DataConfig
 from lfd.errors import LfdError, log
 from lfd.evaluation.game import View
 from lfd.evaluation.policies import AgentPolicy, FunctionPolicy, Policy, Random, Tape
+from lfd.evaluation.results import REFERENCES
 from lfd.runs.run import Run
 from lfd.store import splits
 from lfd.store.dataset import Dataset
@@ -23,6 +24,10 @@ class RunSubject:
         self.run, self.dataset = Run(path), dataset
         self.view, agent = View.of(self.run.stats), self.run.agent(own)
         _check_game(dataset, self.view.game)
+        for name in agent.players().keys() & {*REFERENCES, "all"}:
+            raise LfdError(
+                f"{path}: --player {name} has another meaning; rename the agent's player"
+            )
         self.policies: dict[str, Policy] = {
             **{name: AgentPolicy(agent, name) for name in agent.players()},
             "random": Random(self.view),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lfd.agents.base import Agent
+from lfd.atari.games import game_id
 from lfd.errors import LfdError, log, unknown
 from lfd.evaluation.protocol import Protocol
 from lfd.evaluation.results import summary, takeover_curve
@@ -58,6 +59,8 @@ def evaluate(
         subject, workers = FunctionSubject(run, game, recordings), workers or 1
     else:
         subject = RunSubject(run, agent, recordings)
+        if game is not None and game_id(game) != subject.view.game:
+            raise LfdError(f"{run}: plays {subject.view.game}, not {game}; leave out game=")
     players = (
         list(subject.policies) if player == "all" else [player or next(iter(subject.policies))]
     )

@@ -6,6 +6,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import lfd
+from lfd.agents.bc import Cloning
 from lfd.atari.actions import FIRE
 from lfd.data import Transitions
 from lfd.data.config import DataConfig
@@ -133,6 +134,14 @@ def test_bad_input(run, tmp_path, cli):
         "--sticky is 2": ["--sticky", 2],
     }.items():
         assert cause in cli.fails("evaluate", run, *words)
+
+
+def test_nothing_else_is_scored_than_was_asked_for(run, monkeypatch):
+    with pytest.raises(lfd.LfdError, match="plays breakout, not pong"):
+        lfd.evaluate(run, game="pong")
+    monkeypatch.setattr(Cloning, "players", lambda self: {"tape": self.greedy(self.logits)})
+    with pytest.raises(lfd.LfdError, match="rename the agent's player"):
+        lfd.evaluate(run)
 
 
 def test_an_opening_that_drifts_is_reported():
