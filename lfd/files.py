@@ -48,6 +48,14 @@ def json_checksum(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def check_version(place: object, found: int, newest: int) -> None:
+    """Refuse a stored format that a later lfd wrote."""
+    if found > newest:
+        raise LfdError(
+            f"{place}: format version {found} is newer than this lfd reads ({newest}); upgrade lfd"
+        )
+
+
 def write_record(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
     """Write JSON that says what it is, in which format, and what it should add up to."""
     record = {"format": f"lfd-{kind}", "format_version": version, **content}
@@ -61,11 +69,7 @@ def read_record(path: Path, kind: str, version: int) -> dict[str, Any]:
         record = json.loads(path.read_bytes())
         if record.get("format") != f"lfd-{kind}":
             raise LfdError(f"{path}: not from an lfd {kind}; check the path")
-        if record["format_version"] > version:
-            raise LfdError(
-                f"{path}: format version {record['format_version']} is newer than this lfd "
-                f"reads ({version}); upgrade lfd"
-            )
+        check_version(path, record["format_version"], version)
         if record.pop("checksum") != json_checksum(record):
             raise LfdError(f"{path}: damaged or edited; restore it, or make the {kind} again")
     return record

@@ -16,6 +16,7 @@ from lfd.errors import LfdError, import_extra
 from lfd.files import atomic
 from lfd.runs.run import Run, own_player
 
+FORMAT_VERSION = 1
 RESIZE = "resize to 84x84 by area averaging (OpenCV's INTER_AREA)"
 PICTURES = {
     "none": f"take the step's last frame in ALE's grey, and {RESIZE}",
@@ -57,7 +58,7 @@ def export_onnx(
         raise LfdError(
             f"{run}: torch cannot trace the player {player} ({cause}); choose another --player"
         ) from error
-    program.model.metadata_props["lfd"] = json.dumps(facts)
+    program.model.metadata_props["lfd"] = json.dumps({"format_version": FORMAT_VERSION, **facts})
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this computer
     with atomic(out) as temporary:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from lfd.atari.replay import replayed_if_exact
 from lfd.episode import ACTORS, LOST, Episode, Pooling, RamWrite
-from lfd.errors import LfdError
+from lfd.files import check_version
 from lfd.sources.arrays import hdf5_values
 
 FORMAT_VERSION = 1
@@ -37,8 +37,7 @@ def stamp(game: str, credit: str | None) -> dict[str, Any]:
 
 def read_stamp(found: Mapping[str, Any], name: str) -> tuple[str, str | None]:
     """The game and the credit."""
-    if found["format_version"] > FORMAT_VERSION:
-        raise LfdError(f"{name}: was exported by a newer lfd; upgrade lfd")
+    check_version(name, found["format_version"], FORMAT_VERSION)
     return str(found["game"]), found["credit"] and str(found["credit"])
 
 

@@ -18,6 +18,7 @@ from lfd.atari.games import find_game
 from lfd.atari.replay import replay
 from lfd.episode import ACTORS, Episode
 from lfd.errors import LfdError, reading
+from lfd.files import check_version
 from lfd.sources.base import Part, SourceOptions, damaged
 from lfd.sources.limits import check_steps
 from lfd.sources.paths import below, name_in
@@ -47,22 +48,18 @@ def find(path: Path, options: SourceOptions) -> Iterator[Part]:
     for file in below(path, "*.lfd"):
         name = name_in(path, file)
         try:
-            game = find_game(_header(file, name)["game"])
+            game = find_game(_named_game(file, name))
         except LfdError as error:
             yield damaged(name, error)
         else:
             yield Part(name, game, (file,), partial(read, file, name))
 
 
-def _header(file: Path, name: str) -> dict[str, str]:
+def _named_game(file: Path, name: str) -> str:
     with reading(name):
         header = json.loads(next(lines(file, name), ""))
-        if header["format_version"] > FORMAT_VERSION:
-            raise LfdError(
-                f"{name}: format version {header['format_version']} is newer than this lfd reads "
-                f"({FORMAT_VERSION}); upgrade lfd"
-            )
-        return {"game": str(header["game"])}
+        check_version(name, header["format_version"], FORMAT_VERSION)
+        return str(header["game"])
 
 
 def read(file: Path, name: str, game: str) -> Iterator[Episode]:

@@ -18,6 +18,7 @@ def test_the_model_and_its_metadata_alone_give_torchs_probabilities(run, scripte
     session = onnxruntime.InferenceSession(path)
     facts = json.loads(session.get_modelmeta().custom_metadata_map["lfd"])
     assert (facts["actions"], facts["pooling"]) == ([0, 1, 3, 4], "max")
+    assert facts["format_version"] == 1
     assert b"site-packages" not in (tmp_path / "bc.onnx").read_bytes()
 
     # Prepare the input as the metadata says, without lfd's screen pipeline.
