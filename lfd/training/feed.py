@@ -1,6 +1,7 @@
 """Batches for the loop, drawn a fixed number of steps ahead so that workers change nothing."""
 
 import signal
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
@@ -137,7 +138,11 @@ def _start_worker(_: int) -> None:
 def loader_faults() -> Iterator[None]:
     """Torch reports a dead loader process from wherever the main thread happens to be."""
     try:
-        yield
+        try:
+            yield
+        except (ConnectionError, EOFError):
+            time.sleep(5)  # a dying loader hangs up first; torch's report ends this wait
+            raise
     except RuntimeError as error:
         if "DataLoader worker" not in str(error):
             raise
