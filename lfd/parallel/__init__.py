@@ -1,5 +1,6 @@
 """Run independent jobs on several processes or a Ray cluster, with a progress bar."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -8,11 +9,13 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
+from functools import partial
+from logging.handlers import BufferingHandler
 from typing import Any, TypeVar
 
 from tqdm import tqdm
 
-from lfd.errors import LfdError
+from lfd.errors import LfdError, log
 from lfd.parallel import cluster
 from lfd.settings import check_value
 
@@ -51,13 +54,38 @@ def run_jobs(
     check_value("workers", workers, 0)
     workers = min(cores() if workers is None else workers, len(jobs))
     if ray is not None:
-        results = cluster.in_order(function, jobs, ray)
+        results = _said_here(cluster.in_order(partial(_heard, function), jobs, ray))
     elif workers > 1:
-        results = _on_processes(function, jobs, workers)
+        results = _said_here(_on_processes(partial(_heard, function), jobs, workers))
     else:
         results = (function(job) for job in jobs)
     with closing(results):
         yield from progress_bar(results, total=len(jobs), desc=label) if label else results
+
+
+def _heard(function: Callable[[Job], Result], job: Job) -> tuple[Result, list[str]]:
+    """In a worker, which lacks the caller's log handlers unless it was forked."""
+    heard = BufferingHandler(capacity=10**6)
+    heard.setLevel(logging.WARNING)
+    log.handlers, log.propagate = [heard], False
+    return function(job), [record.getMessage() for record in heard.buffer]
+
+
+def _said_here(
+    results: Generator[tuple[Result, list[str]], None, None],
+) -> Generator[Result, None, None]:
+    with closing(results):
+        for result, warnings in results:
+            for warning in warnings:
+                log.warning("%s", warning)
+            yield result
+
+
+def killed(message: str) -> LfdError:
+    """The error for a worker that died without a word. A spawned one runs the script again."""
+    if multiprocessing.get_start_method() != "fork":
+        message += '; a script must call lfd under `if __name__ == "__main__":`'
+    return LfdError(message)
 
 
 def _on_processes(
@@ -68,7 +96,7 @@ def _on_processes(
         try:
             yield from pool.map(_work, jobs)
         except BrokenProcessPool:
-            raise LfdError(
+            raise killed(
                 "a worker process was killed, perhaps for lack of memory; "
                 "run the command again, with fewer --workers"
             ) from None

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from lfd.errors import LfdError
-from lfd.parallel import follow_parent
+from lfd.parallel import follow_parent, killed
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -60,7 +60,7 @@ def _stop_openmp_threads() -> None:
 def _receive(answer: Any) -> Any:
     with answer, suppress(EOFError, OSError):
         return answer.recv()
-    return LfdError("its process was killed, perhaps for lack of memory; use fewer --workers")
+    return killed("its process was killed, perhaps for lack of memory; use fewer --workers")
 
 
 def _work(function: Callable[[Any], Any], job: Any, sender: Connection, quiet: bool) -> None:
