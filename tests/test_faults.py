@@ -1,4 +1,4 @@
-"""A few of the faults that `python -m benchmarks.faults` tries by the hundred."""
+"""One or more of each fault that `python -m benchmarks.faults` tries by the hundred."""
 
 import multiprocessing
 import sys
@@ -13,18 +13,43 @@ from benchmarks.faults.trials import Trials
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or torch.cuda.is_available(), reason="each command runs in a fork"
 )
+INTERRUPTIONS = [
+    *((command, "kill") for command in ("preprocess", "train", "sweep")),
+    *((command, "full disk") for command in ("preprocess", "train")),
+    *((command, "kill a worker") for command in ("preprocess", "train")),
+    ("preprocess", "kill the parent alone"),
+    ("train", "two writers"),
+]
+DAMAGES = {
+    ("dataset: frames/*", "flip"): "refused",
+    ("run: checkpoint/*", "cut"): "refused",
+    ("run: model.safetensors", "delete"): "refused",
+    ("unfinished: *.frames", "cut"): "recovered",
+}
 
 
-def a_few(folder):
+class Early(Random):
+    """Strikes two fifths of the way in, and with a full disk, so that every fault bites."""
+
+    def randrange(self, stop):
+        return stop * 2 // 5
+
+    def uniform(self, low, high):
+        return low
+
+
+def endings(folder):
     trials = Trials(folder)
-    faults = [("preprocess", "kill"), ("train", "kill"), ("train", "full disk"), ("sweep", "kill")]
-    return [
-        *(trials.interrupt(*fault, folder / " ".join(fault), Random(1)) for fault in faults),
-        trials.damage("dataset: frames/*", "flip", folder / "damaged", Random(1)),
-    ]
+    cases = [(trials.interrupt, case) for case in INTERRUPTIONS]
+    cases += [(trials.damage, case) for case in DAMAGES]
+    return {
+        case: trial(*case, folder / str(number), Early(1))
+        for number, (trial, case) in enumerate(cases)
+    }
 
 
 def test_commands_recover_from_faults_and_refuse_damage(tmp_path):
     # The trials fork, which is not safe in a process that holds the threads of other tests.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        assert fresh.submit(a_few, tmp_path).result() == ["recovered"] * 4 + ["refused"]
+        found = fresh.submit(endings, tmp_path).result()
+    assert found == dict.fromkeys(INTERRUPTIONS, "recovered") | DAMAGES

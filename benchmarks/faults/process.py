@@ -61,6 +61,7 @@ class Process:
         status = 1
         try:
             os.setpgid(0, 0)
+            multiprocessing.set_start_method("fork", force=True)  # so that workers are watched
             self.id = os.getpid()
             sys.stdout = sys.stderr = os.fdopen(output, "w", buffering=1)
             faulthandler.register(signal.SIGUSR1, output)

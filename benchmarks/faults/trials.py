@@ -1,6 +1,7 @@
 """The faults. Each trial says what became of its fault, or raises `Wrong`."""
 
 import json
+import multiprocessing
 import os
 import resource
 import shutil
@@ -56,6 +57,8 @@ class Trials:
     def interrupt(self, name: str, fault: str, out: Path, random: Random) -> str:
         """Strike a command at a moment, run it again, and compare."""
         words, moment = self.command(name, out), random.randrange(self.moments[name])
+        if name == "train" and fault in ("kill the parent alone", "kill a worker"):
+            words += ["--workers", 1]
         strike = partial(INTERRUPTIONS[fault], size=int(2 ** random.uniform(6, 18)))
         first = Process(*words, moment=moment, strike=strike)
         statuses = []
@@ -148,8 +151,12 @@ def _kill_parent(main: int, size: int) -> bool:
 
 
 def _kill_worker(main: int, size: int) -> bool:
+    """A worker dies at its own write; a loader, which writes nothing, at its parent's."""
     if os.getpid() != main:
         os.kill(os.getpid(), signal.SIGKILL)
+    for worker in multiprocessing.active_children():
+        worker.kill()
+        return True
     return False
 
 
@@ -248,7 +255,6 @@ CASES = [
         (Trials.interrupt, name, fault)
         for fault in INTERRUPTIONS
         for name in ("preprocess", "train", "sweep")
-        if name != "train" or fault not in ("kill the parent alone", "kill a worker")
     ),
     *(
         (Trials.damage, f"{whole}: {pattern}", fault)
