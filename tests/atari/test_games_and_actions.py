@@ -3,7 +3,7 @@ import pytest
 
 from lfd import LfdError
 from lfd.atari.actions import ACTION_NAMES, fold_table
-from lfd.atari.emulator import allowed_actions
+from lfd.atari.emulator import Emulator, allowed_actions
 from lfd.atari.games import game_id
 from lfd.atari.screen import pool
 
@@ -48,3 +48,9 @@ def test_pooling_before_and_after_resizing_differ():
     stripes[::2] = 200
     shades = [pool(stripes, 200 - stripes, way)[0, 0] for way in ("none", "max", "max-raw")]
     assert shades == [100, 100, 200]
+
+
+def test_a_missing_rom_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("ALE_ROMS_DIR", str(tmp_path))
+    with pytest.raises(LfdError, match=r"the ROM of breakout: .*; reinstall ale-py$"):
+        Emulator("breakout")

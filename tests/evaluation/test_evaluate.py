@@ -8,6 +8,7 @@ from gymnasium.utils.env_checker import check_env
 import lfd
 from lfd.agents.bc import Cloning
 from lfd.atari.actions import FIRE
+from lfd.atari.emulator import Emulator
 from lfd.data import Transitions
 from lfd.data.config import DataConfig
 from lfd.evaluation.game import Game, View
@@ -179,3 +180,28 @@ def test_the_gymnasium_environment(scripted):
     )
     assert np.array_equal(observation, data[at.argmax()].observations[0])
     assert [env.step(0)[3] for _ in range(2)] == [False, True]
+
+
+def test_keys_stick_only_after_the_opening(scripted):
+    recordings, view = Dataset(scripted), View("breakout", (0, 1, 3, 4), history=0)
+    start = exact_start(recordings, 0, 300, seed=0)
+    plain, sticky = (Game(view, Protocol(sticky=share), start) for share in (0, 0.9))
+    assert plain.emulator.ram() == sticky.emulator.ram()
+    for game in (plain, sticky):
+        game.step([4] * 6)
+    assert plain.emulator.ram() != sticky.emulator.ram()
+
+
+def test_scores_stay_raw_when_learning_clips_and_a_clipped_source_says_so(tmp_path, cli):
+    played = episode([10, 50], game="ms_pacman")
+    data = dataset(tmp_path / "data", played, played)
+    settings = {"steps": 1, "encoder": "tiny", "tensorboard": False}
+    lfd.train("bc", data, out=tmp_path / "run", reward="clip", **settings)
+    assert lfd.info(data)["scores"] == [60, 60]
+    emulator = Emulator("ms_pacman")
+    rewards = [emulator.act(0) for _ in range(400)]  # she drifts left, through some dots
+    rules = {"player": "noop", "starts": "reset", "episodes": 1, "max_frames": 400}
+    assert lfd.evaluate(tmp_path / "run", **rules)["mean"] == sum(rewards) > np.sign(rewards).sum()
+
+    clipped = dataset(tmp_path / "clipped", episode([1], clipped_rewards=True))
+    assert ["clipped return" in cli("info", path) for path in (data, clipped)] == [False, True]

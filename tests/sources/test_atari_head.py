@@ -9,6 +9,7 @@ from PIL import Image
 
 import lfd
 from lfd.atari.actions import ACTION_NAMES
+from lfd.sources import atari_head
 from lfd.sources.atari_head import Rows, read_index
 from lfd.store.dataset import Dataset
 from tests.sources.made_up import STEM, play, shade, write_trial
@@ -113,3 +114,41 @@ def test_fetched_archives_with_their_index(tmp_path, cli):
     (game / f"{STEM}.tar.bz2").unlink()
     words = ["preprocess", game / f"{STEM}.txt", "--out", tmp_path / "other"]
     assert ".tar.bz2 is missing" in cli.fails(*words)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "cut", "cause"),
+    [
+        (".txt", lambda text: b"\n".join(text.split(b"\n")[:4]), "5 pictures have no row"),
+        (".tar.bz2", lambda archive: archive[: len(archive) // 2], "cannot be read"),
+    ],
+)
+def test_a_cut_trial_is_refused(suffix, cut, cause, tmp_path, cli):
+    write_trial(tmp_path / "alien", ["0,0,5,0,1,null"] * 8, [shade(n) for n in range(8)])
+    file = tmp_path / "alien" / f"{STEM}{suffix}"
+    file.write_bytes(cut(file.read_bytes()))
+    assert cause in cli.fails("preprocess", tmp_path / "alien", "--out", tmp_path / "data")
+    assert not (tmp_path / "data").exists()
+
+
+def test_an_interrupted_import_knows_an_archives_folders_again(tmp_path, monkeypatch):
+    game, stems = tmp_path / "alien", [STEM, "9" + STEM[1:]]
+    for stem in stems:
+        write_trial(game, ["0,10,5,10,1,null"], [shade(1)], stem)
+        with tarfile.open(game / f"{stem}.tar.bz2") as pictures:
+            pictures.extractall(game, filter="data")
+        (game / f"{stem}.tar.bz2").unlink()
+    archive = shutil.make_archive(game, "tar", tmp_path, "alien")
+    read, begun = atari_head.read, []
+
+    def counted(trial, game):
+        begun.append(trial.pictures.name)
+        if len(begun) == 2:
+            raise KeyboardInterrupt
+        return read(trial, game)
+
+    monkeypatch.setattr(atari_head, "read", counted)
+    with pytest.raises(KeyboardInterrupt):
+        lfd.preprocess(archive, out=tmp_path / "data", workers=1)
+    assert lfd.preprocess(archive, out=tmp_path / "data", workers=1)["episodes"] == 2
+    assert begun == [*stems, stems[1]]

@@ -128,3 +128,12 @@ def test_only_our_own_export_is_replaced_and_only_when_asked(to, tmp_path, cli, 
         assert "not an lfd export" in cli.fails(*words, foreign, "--overwrite")
     assert contents(tmp_path) == before
     assert not list(tmp_path.glob(".*"))
+
+
+def test_minari_lists_an_export_under_its_namespace(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    data = dataset(tmp_path / "data", episode([1, 2]))
+    lfd.export(data, to="minari", out=tmp_path / "minari/lab/pong/play-v3")
+    assert list(minari.list_local_datasets()) == ["lab/pong/play-v3"]
+    assert minari.load_dataset("lab/pong/play-v3").id == "lab/pong/play-v3"
+    assert lfd.preprocess(tmp_path / "minari/lab", out=tmp_path / "back")["scores"] == [3]

@@ -1,13 +1,17 @@
 import json
+import multiprocessing
 import os
 import signal
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
 import lfd
 from lfd.agents.bc import Cloning
+from lfd.episode import Screens
 from lfd.nets.encoders import Encoder
 from lfd.runs.run import Run
 from lfd.training.augment import _shift
@@ -147,3 +151,40 @@ def test_recall_and_false_positive_rate():
     figures = action_figures(torch.tensor([[3, 1, 0], [2, 4, 0], [0, 0, 0]]))
     assert figures["recall"] == [3 / 4, 4 / 6, None]
     assert figures["false_positive_rate"] == [2 / 6, 1 / 4, 0]
+
+
+def test_draws_differ_from_step_to_step_and_follow_the_seed_alone(tmp_path, monkeypatch):
+    # Every sample is one picture with one bright spot, so only the shifts tell batches apart.
+    spot = np.zeros((84, 84), np.uint8)
+    spot[40, 40] = 1
+    played = replace(episode([0] * 4), screens=Screens.pack([spot] * 5))
+    data, seen, loss = dataset(tmp_path / "data", played, played), [], Cloning.loss
+
+    def watched(self, batch, progress):
+        if self.training:
+            seen.append(str(batch.observations[:, 0].nonzero().tolist()))
+        return loss(self, batch, progress)
+
+    monkeypatch.setattr(Cloning, "loss", watched)
+    settings = {"steps": 4, "batch_size": 4, "random_shift": 4, "overwrite": True, **QUICK}
+    for seed, workers in [(0, 2), (0, 0), (1, 0)]:
+        lfd.train("bc", data, out=tmp_path / "run", seed=seed, workers=workers, **settings)
+    assert seen[:4] == seen[4:8]
+    assert len(set(seen)) == 8
+
+
+def test_a_killed_loader_is_one_line_and_the_run_goes_on_exactly(
+    run, scripted, tmp_path, cli, monkeypatch
+):
+    others = set(multiprocessing.active_children())
+
+    def kill(self, step, progress):
+        for loader in set(multiprocessing.active_children()) - others if step == 5 else ():
+            loader.kill()
+
+    monkeypatch.setattr(Cloning, "after_update", kill)
+    words = ["train", "bc", scripted, "--out", tmp_path / "broken", "--resume", "--steps", 20]
+    words += ["--encoder", "tiny", "--no-tensorboard"]
+    assert "a loader process was killed" in cli.fails(*words, "--workers", 1)
+    cli(*words, "--workers", 0)
+    assert weights(tmp_path / "broken") == weights(run)

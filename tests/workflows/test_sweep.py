@@ -125,6 +125,18 @@ def test_cells_equal_plain_runs_and_are_never_done_twice(write, cli, scripted, t
     assert (cell / "model.safetensors").read_bytes() == (plain / "model.safetensors").read_bytes()
 
 
+def test_a_takeover_is_played_in_whole_rounds_and_only_once(write, tmp_path):
+    rules = '[evaluate]\nstarts = "human"\ntakeover = 2\nepisodes = 1\nmax_frames = 8\n'
+    file, out = write(TRAIN + rules), tmp_path / "out"
+    lfd.sweep(file, out=out, workers=1)
+    saved = Run(out / "games/bc/seed-0").evaluations()
+    curves = {
+        one["player"]: [point["human_fraction"] for point in one["takeover"]] for one in saved
+    }
+    assert curves == {player: [0, 0.5] for player in ("beta", "random", "noop", "tape")}
+    assert lfd.sweep(file, out=out, workers=1)["runs"][0]["evaluations_played"] == 0
+
+
 @forks
 @pytest.mark.usefixtures("run")
 def test_reference_players_are_not_shared_across_frame_skips(write, tmp_path):
