@@ -10,7 +10,6 @@ import shlex
 import shutil
 import tomllib
 from functools import wraps
-from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
@@ -146,7 +145,8 @@ def test_a_pages_commands_run(page, supply, cli, tmp_path):
             targets = re.findall(r"(?m)^(\w+):", (ROOT / "Makefile").read_text())
             assert set(words) <= set(targets)
         elif program == "python":
-            assert find_spec(words[1]) if words[0] == "-m" else (ROOT / words[0]).exists()
+            path = ROOT / (words[1].replace(".", "/") if words[0] == "-m" else words[0])
+            assert path.is_dir() or path.with_suffix(".py").exists()
         elif program == "torchrun":
             parse(parse_torchrun(words).training_script_args, cli)
         elif (
