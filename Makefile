@@ -24,7 +24,7 @@ demo: venv
 	$(BIN)/lfd demo --overwrite
 
 test: venv
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: venv
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -13,6 +14,10 @@ from lfd.workflows.demo import record_scripted
 # Tests run side by side, so each keeps to one thread, as do the processes that it starts.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection, also in each forked worker, walks all of torch's objects
 
 
 @pytest.hookimpl(wrapper=True)
@@ -40,6 +45,7 @@ def once(tmp_path_factory):
     def build(name, make):
         with FileLock(root / f"{name}.lock"):
             if not (root / f"{name}.done").exists():
+                shutil.rmtree(root / name, ignore_errors=True)  # so a failure repeats as itself
                 make(root / name)
                 (root / f"{name}.done").touch()
         return root / name

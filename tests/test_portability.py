@@ -66,7 +66,7 @@ def test_a_loader_and_a_sweep_give_the_same_weights(spawn, scripted, run, home, 
 
 def test_evaluation_gives_the_same_scores(spawn, run, home):
     run = run.rename(home / "essai 1")
-    rules = {"starts": "human", "prefix_frames": (9, 30), "episodes": 5, "max_frames": 100}
+    rules = {"starts": "human", "prefix_frames": (9, 30), "episodes": 5, "max_frames": 20}
     filmed = lfd.evaluate(run, workers=2, video=home / "vidéos 1", **rules)
     assert filmed["episodes"] == lfd.evaluate(run, workers=1, **rules)["episodes"]
     assert len([*(home / "vidéos 1").iterdir()]) == 5

@@ -5,6 +5,7 @@ from run to run, and lands between the very writes whose order matters.
 """
 
 import faulthandler
+import gc
 import multiprocessing
 import os
 import select
@@ -14,13 +15,19 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
-from lfd.commands import main
+import lfd
+from lfd.commands import COMMANDS, main
 from lfd.training import loop
 
 PATIENCE_SECONDS = 120
 CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.truncate"}
+
+for command in COMMANDS:  # once here, and not in each fork
+    import_module(f"lfd.commands.{command}")
+    getattr(lfd, command)
 
 
 class Process:
@@ -61,6 +68,7 @@ class Process:
         status = 1
         try:
             os.setpgid(0, 0)
+            gc.freeze()  # a collection would copy every page
             multiprocessing.set_start_method("fork", force=True)  # so that workers are watched
             self.id = os.getpid()
             sys.stdout = sys.stderr = os.fdopen(output, "w", buffering=1)

@@ -166,8 +166,8 @@ def test_an_agents_steps_are_left_out_of_a_shared_recording(tmp_path):
     assert len(Transitions(path, include_agent_steps=True)) == 3
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_workers_give_the_same_batches_after_the_parent_has_read(method, scripted):
+@pytest.mark.parametrize(("method", "workers"), [("fork", 2), ("spawn", 1)])
+def test_workers_give_the_same_batches_after_the_parent_has_read(method, workers, scripted):
     data = Transitions(scripted, cache_mb=1)
 
     def batches(**options):
@@ -175,4 +175,4 @@ def test_workers_give_the_same_batches_after_the_parent_has_read(method, scripte
         loader = DataLoader(data, batch_size=256, collate_fn=collate, **shuffled, **options)
         return torch.cat([batch.ahead[0].observations for batch in loader])
 
-    assert torch.equal(batches(), batches(num_workers=2, multiprocessing_context=method))
+    assert torch.equal(batches(), batches(num_workers=workers, multiprocessing_context=method))

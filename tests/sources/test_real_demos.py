@@ -1,5 +1,6 @@
 import gzip
 import io
+import os
 import pickle
 import shutil
 
@@ -16,6 +17,13 @@ from lfd.store.dataset import Dataset
 
 GAMES = ["breakout", "montezuma_revenge", "ms_pacman", "pong", "qbert", "space_invaders"]
 INCOMPLETE = {"pong": ["20181103_132257"], "space_invaders": ["20181103_234822"]}
+SOME = {
+    "breakout": ["20181103_134759", "20181103_135200"],
+    "montezuma_revenge": ["20200515_234320", "20200516_013859"],
+    "pong": ["20181103_132900", "20181209_185758"],
+    "space_invaders": ["20181103_234437", "20181103_234550"],
+}
+"""These stand for their games, unless LFD_TEST_EVERY_EPISODE is set, which takes a minute more."""
 BREAKOUT = "human-demo/BreakoutNoFrameskip_v4/data/brownyoda/20181103_134759"
 
 
@@ -25,9 +33,19 @@ def expected(samples, source):
 
 
 @pytest.mark.parametrize("game", GAMES)
-def test_human_demo_replays_to_the_recorded_scores(game, human, samples):
-    truth = expected(samples, "human-demo").query("game == @game")
-    episodes, info = Dataset(human(game)).episodes, lfd.info(human(game))
+def test_human_demo_replays_to_the_recorded_scores(game, human, samples, tmp_path):
+    truth, root = expected(samples, "human-demo").query("game == @game"), samples / "human-demo"
+    if game in SOME and not os.environ.get("LFD_TEST_EVERY_EPISODE"):
+        truth = truth[truth["name"].str[-15:].isin(SOME[game])]
+        for name in SOME[game] + INCOMPLETE.get(game, []):
+            (folder,) = root.glob(f"*/data/*/{name}")
+            link = tmp_path / "dump" / folder.relative_to(root)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(folder)
+        lfd.preprocess(tmp_path / "dump", out=(data := tmp_path / "data"), workers=1)
+    else:
+        data = human(game)
+    episodes, info = Dataset(data).episodes, lfd.info(data)
     assert episodes[["name", "steps", "score", "replayable"]].values.tolist() == (
         truth[["name", "frames", "score", "replays"]].values.tolist()
     )
@@ -51,9 +69,10 @@ def recorded_pictures(folder):
     return h5py.File(io.BytesIO(content))["images"][:]
 
 
-def test_our_pictures_are_the_recorders_own(samples, human):
+def test_our_pictures_are_the_recorders_own(samples, tmp_path):
+    lfd.preprocess(samples / BREAKOUT, out=tmp_path)
     # Rows 4 to 214 were recorded at frames 112, 116, ..., 952.
-    batch = Transitions(human("breakout")).__getitems__(range(112, 953, 4))
+    batch = Transitions(tmp_path).__getitems__(range(112, 953, 4))
     assert np.array_equal(batch.observations[:, -1], recorded_pictures(samples / BREAKOUT)[4:215])
 
 

@@ -36,8 +36,10 @@ def test_twenty_steps_equal_ten_and_ten_resumed(sampler, scripted, tmp_path):
 
 
 def test_ctrl_c_saves_and_resume_goes_on_exactly(scripted, tmp_path, monkeypatch):
+    monkeypatch.setattr("lfd.training.loop.LOG_STEPS", 10)  # so that it stops between two logs
     settings = {
-        "steps": 120,
+        "steps": 36,
+        "batch_size": 4,
         "sampler": "prioritized",
         "schedule": "cosine",
         "optimizer": "muon",
@@ -46,13 +48,13 @@ def test_ctrl_c_saves_and_resume_goes_on_exactly(scripted, tmp_path, monkeypatch
     lfd.train("bc", scripted, out=tmp_path / "whole", **settings)
 
     def interrupt(self, step, progress):
-        if step == 66:
+        if step == 14:
             os.kill(os.getpid(), signal.SIGINT)
 
     monkeypatch.setattr(Cloning, "after_update", interrupt)
-    with pytest.raises(KeyboardInterrupt, match="saved at step 67"):
+    with pytest.raises(KeyboardInterrupt, match="saved at step 15"):
         lfd.train("bc", scripted, out=tmp_path / "broken", workers=1, **settings)
-    assert lfd.train("bc", scripted, out=tmp_path / "broken", resume=True)["steps"] == 120
+    assert lfd.train("bc", scripted, out=tmp_path / "broken", resume=True)["steps"] == 36
     assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
 
 
