@@ -27,6 +27,7 @@ class Emulator:
         self.ale.loadROM(str(rom))
         self.ale.reset_game()
         self.ram_write = ram_write
+        self._first_frame = self.ale.getEpisodeFrameNumber()  # a few games' resets play some
 
     def act(self, action: int) -> int:
         """Play one frame of a full-set action, and give its reward."""
@@ -37,7 +38,7 @@ class Emulator:
 
     @property
     def frame(self) -> int:
-        return self.ale.getEpisodeFrameNumber()
+        return self.ale.getEpisodeFrameNumber() - self._first_frame
 
     @property
     def game_over(self) -> bool:

@@ -61,14 +61,20 @@ class Watcher(typing.Protocol):
 
 class Game:
     def __init__(
-        self, view: View, protocol: Protocol, start: Start, watcher: Watcher | None = None
+        self,
+        view: View,
+        protocol: Protocol,
+        start: Start,
+        watcher: Watcher | None = None,
+        emulator: Emulator | None = None,
     ) -> None:
         self.view, self.protocol, self.start, self.watcher = view, protocol, start, watcher
         self.random = np.random.default_rng([start.seed, 1])
         """For the player's draws, so that no other episode can change them."""
         self._sticky_random = np.random.default_rng([start.seed, 2])
         self._fold = fold_table(view.actions).tolist()
-        self.emulator = Emulator(view.game, start.ram_write)
+        self.emulator = emulator or Emulator(view.game)
+        self.emulator.ram_write = start.ram_write
         self._pictures = deque([shrink(self.emulator.grey())] * view.history, maxlen=view.history)
         self.past_actions = deque([0] * view.past_actions, maxlen=view.past_actions)
         self._held = NOOP

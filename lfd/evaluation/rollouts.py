@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any
 
+from lfd.atari.spares import borrowed
 from lfd.evaluation.game import Game, Watcher
 from lfd.evaluation.policies import Policy
 from lfd.evaluation.protocol import Protocol
@@ -42,7 +43,8 @@ def play_group(
     plans: list[deque[Sequence[int]]] = [deque() for _ in starts]
     with torch_threads(1), ExitStack() as stack:
         watchers = [stack.enter_context(watch(policy, s)) if watch else None for s in starts]
-        games = [Game(policy.view, protocol, *pair) for pair in zip(starts, watchers, strict=True)]
+        emulators = [stack.enter_context(borrowed(policy.view.game)) for _ in starts]
+        games = list(map(partial(Game, policy.view, protocol), starts, watchers, emulators))
         while playing := {place: game for place, game in enumerate(games) if not game.over}:
             if waiting := {place: game for place, game in playing.items() if not plans[place]}:
                 for place, plan in zip(waiting, policy.plans(waiting), strict=True):
