@@ -5,10 +5,10 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from logging.handlers import BufferingHandler
 from typing import Any, TypeVar
@@ -53,14 +53,36 @@ def run_jobs(
     """
     check_value("workers", workers, 0)
     workers = min(cores() if workers is None else workers, len(jobs))
-    if ray is not None:
-        results = _said_here(cluster.in_order(partial(_heard, function), jobs, ray))
-    elif workers > 1:
-        results = _said_here(_on_processes(partial(_heard, function), jobs, workers))
-    else:
-        results = (function(job) for job in jobs)
-    with closing(results):
+    with ExitStack() as stack:
+        if ray is None:
+            results = stack.enter_context(pool(function, workers))(jobs)
+        else:
+            remote = cluster.in_order(partial(_heard, function), jobs, ray)
+            results = _said_here(stack.enter_context(closing(remote)))
         yield from progress_bar(results, total=len(jobs), desc=label) if label else results
+
+
+@contextmanager
+def pool(
+    function: Callable[[Job], Result], workers: int
+) -> Iterator[Callable[[Sequence[Job]], Iterator[Result]]]:
+    """Gives a `map` of `function`, on processes that stay from one call to the next."""
+    if workers <= 1:
+        yield partial(map, function)
+        return
+    others, heard = set(multiprocessing.active_children()), partial(_heard, function)
+    with ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(heard,)) as processes:
+        try:
+            yield lambda jobs: _said_here(processes.map(_work, jobs))
+        except BrokenProcessPool:
+            raise killed(
+                "a worker process was killed, perhaps for lack of memory; "
+                "run the command again, with fewer --workers"
+            ) from None
+        except BaseException:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()  # or leaving the pool would wait for jobs that nobody wants
+            raise
 
 
 def _heard(function: Callable[[Job], Result], job: Job) -> tuple[Result, list[str]]:
@@ -71,14 +93,11 @@ def _heard(function: Callable[[Job], Result], job: Job) -> tuple[Result, list[st
     return function(job), [record.getMessage() for record in heard.buffer]
 
 
-def _said_here(
-    results: Generator[tuple[Result, list[str]], None, None],
-) -> Generator[Result, None, None]:
-    with closing(results):
-        for result, warnings in results:
-            for warning in warnings:
-                log.warning("%s", warning)
-            yield result
+def _said_here(results: Iterable[tuple[Result, list[str]]]) -> Iterator[Result]:
+    for result, warnings in results:
+        for warning in warnings:
+            log.warning("%s", warning)
+        yield result
 
 
 def killed(message: str) -> LfdError:
@@ -86,24 +105,6 @@ def killed(message: str) -> LfdError:
     if multiprocessing.get_start_method() != "fork":
         message += '; a script must call lfd under `if __name__ == "__main__":`'
     return LfdError(message)
-
-
-def _on_processes(
-    function: Callable[[Job], Result], jobs: Sequence[Job], workers: int
-) -> Generator[Result, None, None]:
-    others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(function,)) as pool:
-        try:
-            yield from pool.map(_work, jobs)
-        except BrokenProcessPool:
-            raise killed(
-                "a worker process was killed, perhaps for lack of memory; "
-                "run the command again, with fewer --workers"
-            ) from None
-        except BaseException:
-            for worker in set(multiprocessing.active_children()) - others:
-                worker.kill()  # or leaving the pool would wait for jobs that nobody wants
-            raise
 
 
 def follow_parent() -> None:
