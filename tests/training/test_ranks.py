@@ -2,11 +2,16 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import fields
+from itertools import cycle
+from pathlib import Path
 
 import torch
 
 import lfd
+from lfd.agents import AGENTS, agent_class
 from lfd.runs.tensors import load_state
+from lfd.training.ranks import join_ranks
 
 SETTINGS = {"encoder": "tiny", "sampler": "prioritized", "priority_beta": 1, "precision": "float32"}
 
@@ -33,3 +38,30 @@ def test_two_ranks_resume_and_end_as_one_process_does(scripted, tmp_path):
     assert json.loads(torchrun("-m", "lfd", *words, "--json"))["steps"] == 40  # one speaks
     one, two = (load_state(tmp_path / name / "model.safetensors") for name in ("one", "two"))
     torch.testing.assert_close(one, two, atol=2e-5, rtol=0)
+
+
+def test_every_agent_learns_on_two_ranks_as_on_one(scripted, tmp_path):
+    torchrun(__file__, scripted, tmp_path / "two")
+    train_every_agent(scripted, tmp_path / "one")
+    for name in AGENTS:
+        one, two = (load_state(tmp_path / x / name / "model.safetensors") for x in ("one", "two"))
+        gaps = torch.cat([(one[key] - two[key]).abs().flatten() for key in one])
+        # A step moves a weight by about 1e-3, as it does where a gradient is only rounding error.
+        assert (gaps > 1e-5).float().mean() < 0.01, name
+
+
+def train_every_agent(dataset, out):
+    """Through its phases, the samplers in turn, and with nothing that depends on the slice."""
+    plain = SETTINGS | {"norm": "none", "random_shift": 0, "tensorboard": False}
+    plain |= {"steps": 4, "batch_size": 8, "learning_rate": 1e-3}
+    own = {"input_dropout": 0, "dropout": 0, "class_weights": False, "warmup": 0.4}
+    own |= {"cycles": 1, "policy_share": 0.5, "penalty": 0}
+    for name, sampler in zip(AGENTS, cycle(["uniform", "prioritized", "weighted"])):
+        known = {field.name for field in fields(agent_class(name).Config)}
+        settings = plain | {key: own[key] for key in own.keys() & known} | {"sampler": sampler}
+        lfd.train(name, dataset, out=Path(out, name), **settings)
+
+
+if __name__ == "__main__":
+    with join_ranks():
+        train_every_agent(*sys.argv[1:])
