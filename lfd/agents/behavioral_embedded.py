@@ -17,9 +17,8 @@ from lfd.agents.parts.common import (
     UnknownReturns,
     summed,
 )
-from lfd.agents.parts.improving import Improving, WarmupConfig, actor_metrics, beta_metrics
+from lfd.agents.parts.improving import ActorConfig, Improving, actor_metrics, beta_metrics
 from lfd.batch import Batch, DataStats
-from lfd.losses.actor import policy_gradient
 from lfd.losses.distribution import categorical, convolve, even_atoms, mean, project
 from lfd.losses.policy import class_weights, cross_entropy
 from lfd.losses.value import take
@@ -32,7 +31,7 @@ LEAST_CHANCE = 1e-8
 
 
 @dataclass(frozen=True)
-class BehavioralEmbeddedConfig(AtomsConfig, WarmupConfig, DropoutConfig):
+class BehavioralEmbeddedConfig(AtomsConfig, ActorConfig, DropoutConfig):
     """The demonstrators' β, V and distributions of Q, then an actor and critic of that shape."""
 
     class_weights: bool = True
@@ -145,7 +144,7 @@ class BehavioralEmbedded(Improving):
         losses["q_pi"], _, q = self._fit(improved, features, batch.actions, points, chances)
         _, slow_features = self.target(batch.observations, True)
         pi, advantages = improved.logits(features), take(slow.q(slow_features), batch.actions) - v
-        losses["pi"] = policy_gradient(pi, beta, batch.labels, advantages)
+        losses |= self.config.actor_losses(pi, beta, batch.labels, advantages)
         metrics |= actor_metrics(pi, beta, batch.labels, q)
         errors = q - mean(chances, points)
         return summed(losses, priorities=errors.abs(), scores=beta, metrics=metrics)

@@ -16,9 +16,8 @@ from lfd.agents.parts.common import (
     UnknownReturns,
     summed,
 )
-from lfd.agents.parts.improving import Improving, WarmupConfig, actor_metrics, beta_metrics
+from lfd.agents.parts.improving import ActorConfig, Improving, actor_metrics, beta_metrics
 from lfd.batch import Batch, DataStats
-from lfd.losses.actor import policy_gradient
 from lfd.losses.policy import cross_entropy
 from lfd.losses.value import expected, take
 from lfd.nets.encoders import Encoder
@@ -31,7 +30,7 @@ IMPROVED = {"pi": "beta", "q_pi": "q_b"}
 
 
 @dataclass(frozen=True)
-class DetachedConfig(WarmupConfig, DropoutConfig):
+class DetachedConfig(ActorConfig, DropoutConfig):
     """Five networks: the demonstrators' β, V^β and Q^β, and an improved π with its Q^π."""
 
     shared_trunk: bool = False
@@ -88,7 +87,7 @@ class Detached(Improving):
         slow_beta, slow_v, slow_q = self.target(batch.observations, "beta", "v", "q_pi")
         advantages = take(slow_q, batch.actions) - slow_v[:, 0]
         losses["q_pi"] = errors.square()
-        losses["pi"] = policy_gradient(pi, slow_beta, batch.labels, advantages)
+        losses |= self.config.actor_losses(pi, slow_beta, batch.labels, advantages)
         metrics |= actor_metrics(pi, slow_beta, batch.labels, q)
         return summed(losses, priorities=errors.abs(), scores=beta, metrics=metrics)
 

@@ -31,6 +31,7 @@ def test_the_losses():
         "q_b": -log(0.4) + (0.5 - 1) ** 2 / 0.5,  # the first term is 0.916291
         "q_pi": critic + (0.5 - 1.4) ** 2 / 0.5,
         "pi": (1 / 3) / (6 / 11) * (0.8 - 0.5) * log(3),
+        "imitation": log(3),
     }
     assert terms(output) == approx(expected, abs=1e-5)
     assert output.priorities.item() == approx(1.4 - 0.8)
@@ -47,7 +48,7 @@ def test_each_axis_has_its_own_class_weights():
 
 
 def test_it_learns_the_demonstrators_values_and_a_better_policy(solve):
-    settings = {"atoms": 17, "n_step": 1, "class_weights": False, "warmup": 0.3}
+    settings = {"atoms": 17, "n_step": 1, "class_weights": False, "warmup": 0.3, "imitation": 0}
     agent = solve("behavioral-embedded", steps=300, learning_rate=0.01, **settings)
     states, pi = tabular.states(agent), tabular.policy(agent, "pi")
     assert tabular.value(agent, "v") == approx(tabular.V_BETA, abs=0.05)

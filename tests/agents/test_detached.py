@@ -8,8 +8,8 @@ from tests.agents import tabular
 from tests.agents.made_up import NOW, Lookup, logs, make, sample, terms, trained_by
 
 
-def test_the_five_losses():
-    agent = make("detached")
+def test_the_losses():
+    agent = make("detached", imitation=0.5)
     online, target = agent.online.parts, agent.target.network.parts
     online.update({"beta": Lookup(logs(0.8, 0.1, 0.1)), "v": Lookup([0.5])})
     online.update({"q_b": Lookup([4, 0, 0]), "q_pi": Lookup([2, 0, 0])})
@@ -23,6 +23,7 @@ def test_the_five_losses():
     expected = {
         **{"beta": -log(0.8), "v": (0.5 - 2) ** 2, "q_b": (4 - 2) ** 2, "q_pi": (2 - y) ** 2},
         "pi": 0.25 / 0.5 * (3 - 1) * log(4),  # 1.386294
+        "imitation": 0.5 * log(4),
     }
     assert terms(output) == approx(expected, abs=1e-5)
     assert output.per_sample.item() == approx(sum(expected.values()))
@@ -38,7 +39,9 @@ def test_pi_is_beta_until_the_warm_up_ends_and_then_starts_from_it(shared_trunk)
     assert agent.needs(0.49).n_steps == ()
     agent.after_update(49, 0.49)
     assert not torch.equal(*agent.online(NOW, "pi", "beta"))
-    assert torch.equal(agent.players()["pi"](NOW, None), agent.players()["beta"](NOW, None))
+    assert torch.equal(
+        *(agent.players()[name](NOW, sample().past_actions) for name in ("pi", "beta"))
+    )
 
     agent.after_update(50, 0.5)
     for networks in (agent.online, agent.target):
@@ -57,7 +60,7 @@ def test_the_actor_and_critic_leave_a_shared_trunk_alone():
 
 @pytest.mark.parametrize("shared_trunk", [False, True])
 def test_it_learns_the_demonstrators_values_and_a_better_policy(shared_trunk, solve):
-    agent = solve("detached", n_step=1, steps=300, warmup=0.25, shared_trunk=shared_trunk)
+    agent = solve("detached", n_step=1, steps=300, imitation=0, shared_trunk=shared_trunk)
     states, pi = tabular.states(agent), tabular.policy(agent, "pi")
     assert tabular.policy(agent, "beta") == approx(tabular.BETA, abs=0.01)
     assert tabular.value(agent, "v") == approx(tabular.V_BETA, abs=0.01)
@@ -67,3 +70,16 @@ def test_it_learns_the_demonstrators_values_and_a_better_policy(shared_trunk, so
     assert tabular.worth(pi) > 1.9
     assert tabular.policy(agent, "q_b").argmax(-1).tolist() == [1, 2]
     assert tabular.policy(agent, "q_pi").argmax(-1).tolist() == tabular.BEST_ACTIONS
+
+
+@pytest.mark.parametrize(("imitation", "taken"), [(0, 0), (1, 1 / 2)])
+def test_a_critic_that_reads_low_does_not_drive_pi_from_the_data(imitation, taken):
+    # β is certain and the advantage is -2, so the weight of CE(π) is imitation - 2 π.
+    config, pi = make("detached", imitation=imitation).config, torch.zeros(1, 3, requires_grad=True)
+    optimizer, beta = torch.optim.Adam([pi], lr=0.1), torch.tensor([logs(1, 0, 0)])
+    for _ in range(150):
+        optimizer.zero_grad()
+        losses = config.actor_losses(pi, beta, torch.tensor([0]), torch.tensor([-2.0]))
+        sum(losses.values()).backward()
+        optimizer.step()
+    assert pi.softmax(-1)[0, 0].item() == approx(taken, abs=0.01)

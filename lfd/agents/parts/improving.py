@@ -9,7 +9,8 @@ from torch import Tensor
 from lfd.agents.base import Player, Value
 from lfd.agents.parts.bootstrap import Bootstrapping, CopyConfig
 from lfd.batch import Needs
-from lfd.losses.actor import truncated_ratio
+from lfd.losses.actor import policy_gradient, truncated_ratio
+from lfd.losses.policy import cross_entropy
 from lfd.losses.value import expected
 from lfd.settings import check_range
 
@@ -22,6 +23,25 @@ class WarmupConfig(CopyConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range(self, "warmup", 0, 1)
+
+
+@dataclass(frozen=True)
+class ActorConfig(WarmupConfig):
+    imitation: float = 1.0
+    """The weight of a cloning loss on π. Without it, a critic that reads low drives π to the
+    actions that nobody took."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "imitation", 0)
+
+    def actor_losses(
+        self, pi: Tensor, beta: Tensor, labels: Tensor, advantages: Tensor
+    ) -> dict[str, Tensor]:
+        losses = {"pi": policy_gradient(pi, beta, labels, advantages)}
+        if self.imitation:
+            losses["imitation"] = self.imitation * cross_entropy(pi, labels)
+        return losses
 
 
 class Improving(Bootstrapping):
@@ -75,6 +95,6 @@ def actor_metrics(pi: Tensor, beta: Tensor, labels: Tensor, q: Tensor) -> dict[s
     return {"q": q, "ratio": ratios, "ratio_times_q": ratios * q}
 
 
-def beta_metrics(cross_entropy: Tensor) -> dict[str, Tensor]:
+def beta_metrics(cloning_loss: Tensor) -> dict[str, Tensor]:
     """The chance that a draw from β is not the demonstrator's choice."""
-    return {"beta_miss": 1 - (-cross_entropy.detach()).exp()}
+    return {"beta_miss": 1 - (-cloning_loss.detach()).exp()}
