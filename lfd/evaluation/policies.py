@@ -39,9 +39,10 @@ class Policy:
 class AgentPolicy(Policy):
     """Batches are padded to a fixed width, so that a game's batch mates change no rounding."""
 
-    def __init__(self, agent: Agent, player: str, width: int = 4) -> None:
-        super().__init__(View.of(agent.stats, agent.needs(1.0).past_actions))
-        self.agent, self.player, self.width = agent, player, width
+    def __init__(self, agent: Agent, player: str, width: int | None = None) -> None:
+        super().__init__(View.of(agent.stats, agent._remembered()))
+        self.agent, self.player, self.device = agent, player, next(agent.parameters()).device
+        self.width = width or (4 if self.device.type == "cpu" else 32)
 
     @torch.inference_mode()
     def probabilities(self, games: Mapping[int, Situation]) -> np.ndarray:
@@ -50,8 +51,7 @@ class AgentPolicy(Policy):
         past = np.zeros((self.width, self.view.past_actions), np.int64)
         for place, game in games.items():
             observations[place], past[place] = game.observation, game.past_actions
-        device = next(self.agent.parameters()).device
-        state = (torch.from_numpy(array).to(device) for array in (observations, past))
+        state = (torch.from_numpy(array).to(self.device) for array in (observations, past))
         return self.agent.players()[self.player](*state).cpu().numpy()
 
     def plans(self, games: Mapping[int, Situation]) -> list[Plan]:

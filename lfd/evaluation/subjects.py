@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from lfd.agents.base import Agent
 from lfd.atari.emulator import allowed_actions
@@ -20,9 +21,15 @@ from lfd.store.dataset import Dataset
 
 
 class RunSubject:
-    def __init__(self, path: str | Path, own: type[Agent] | None, dataset: Dataset | None) -> None:
+    def __init__(
+        self,
+        path: str | Path,
+        own: type[Agent] | None,
+        dataset: Dataset | None,
+        device: torch.device | str = "cpu",
+    ) -> None:
         self.run, self.dataset = Run(path), dataset
-        self.view, agent = View.of(self.run.stats), self.run.agent(own)
+        self.view, agent = View.of(self.run.stats), self.run.agent(own).to(device)
         _check_game(dataset, self.view.game)
         for name in agent.players().keys() & {*REFERENCES, "all"}:
             raise LfdError(

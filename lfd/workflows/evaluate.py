@@ -16,6 +16,7 @@ from lfd.evaluation.starts import Starts
 from lfd.evaluation.subjects import FunctionSubject, RunSubject
 from lfd.reporting.video import Studio
 from lfd.store.dataset import Dataset
+from lfd.training.machine import find_device
 
 FEW_DEMONSTRATIONS = 5
 
@@ -30,6 +31,7 @@ def evaluate(
     overwrite: bool = False,
     workers: int | None = None,
     ray: str | None = None,
+    device: str = "cpu",
     agent: type[Agent] | None = None,
     game: str | None = None,
     **settings: Any,
@@ -46,19 +48,25 @@ def evaluate(
         overwrite: Replace videos of the same names.
         workers: Processes; one for each core by default. They change no score.
         ray: The address of a Ray cluster to play on.
+        device: Where a run's network runs. On a GPU, one process plays 32 games side by side,
+            which pays for large networks; its other rounding can change the scores.
         agent: The class of your own that the run was trained with.
         game: The game that a function plays, if no dataset names it.
     """
     protocol = Protocol.of(settings)
     if saliency and video is None:
         raise LfdError("--saliency is drawn in videos; add --video DIR")
+    if (place := find_device(device)).type != "cpu":
+        if ray or video or (workers or 1) > 1:
+            raise LfdError(f"--device {device} plays in one process, without videos; use cpu")
+        workers = 1
     recordings = None if dataset is None else Dataset(dataset)
     subject: RunSubject | FunctionSubject
     if callable(run):
         # A user's function may keep state, or not pickle, so it stays here unless told otherwise.
         subject, workers = FunctionSubject(run, game, recordings), workers or 1
     else:
-        subject = RunSubject(run, agent, recordings)
+        subject = RunSubject(run, agent, recordings, place)
         if game is not None and game_id(game) != subject.view.game:
             raise LfdError(f"{run}: plays {subject.view.game}, not {game}; leave out game=")
     players = (
