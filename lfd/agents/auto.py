@@ -13,6 +13,7 @@ from lfd.losses.policy import cross_entropy
 
 HEADS = {
     "delayed:2": ("delayed:0", "delayed:1", "delayed:2", "delayed:3"),
+    "delayed:4": ("delayed:2", "delayed:3", "delayed:4", "delayed:5"),
     "delayed:8": ("delayed:5", "delayed:7", "delayed:9", "delayed:11"),
     "next:16": ("next:16",),
     "next:400": ("next:400",),
@@ -35,7 +36,7 @@ class ManyLabels(Agent):
 
     def __init__(self, config: ManyLabelsConfig, stats: DataStats) -> None:
         super().__init__(config, stats)
-        self.encoder = self.make_encoder(features=256)
+        self.encoder = self.make_encoder(features=128)
         self.heads = nn.Linear(self.encoder.features, len(HEADS) * stats.num_actions)
         self.register_buffer("counts", torch.ones(len(HEADS), stats.num_actions))
 
@@ -56,13 +57,15 @@ class ManyLabels(Agent):
         losses = cross_entropy(logits.transpose(1, 2), targets.transpose(1, 2))
         return LossOutput(losses.mean(1), predictions=logits[:, _place(self.config)].argmax(-1))
 
-    def policy(self, logits: Tensor, config: ManyLabelsConfig) -> Tensor:
+    def policy(self, logits: Tensor, past_actions: Tensor, config: ManyLabelsConfig) -> Tensor:
         """[B, heads, A] -> the probabilities [B, A] under any head and play settings."""
-        counts = self.counts[_place(config)]
-        return self.distribution(logits[:, _place(config)], config, counts / counts.sum())
+        logits, counts = logits[:, _place(config)], self.counts[_place(config)]
+        return self._distribution(logits, past_actions, config, counts / counts.sum())
 
     def players(self) -> Mapping[str, Player]:
-        return {"beta": lambda observations, _: self.policy(self.logits(observations), self.config)}
+        return {
+            "beta": lambda pictures, past: self.policy(self.logits(pictures), past, self.config)
+        }
 
 
 def _place(config: ManyLabelsConfig) -> int:

@@ -16,13 +16,16 @@ from lfd.settings import check_range
 Player = Callable[[Tensor, Tensor], Tensor]
 """(observations, past actions) -> probabilities [B, choices]. The evaluator makes every draw."""
 
+IMPATIENCE = 8
+"""What comes off the logit of an action that has filled all the steps of `patience`."""
+
 
 @dataclass(frozen=True)
 class AgentConfig:
     """Settings that every agent has."""
 
-    encoder: Literal["nature", "impala", "local", "pyramid", "tiny"] = "nature"
-    """The convolutional network. `local` and `pyramid` are small, and suit few recordings."""
+    encoder: Literal["nature", "impala", "local", "strips", "pyramid", "tiny"] = "nature"
+    """The convolutional network. `local`, `strips` and `pyramid` are small, for few recordings."""
     norm: Norm = "none"
     """Normalisation inside the encoder."""
     frame_differences: bool = False
@@ -31,6 +34,8 @@ class AgentConfig:
     """Of the players that sample; lower is closer to the likeliest action."""
     prior_correction: float = 0.0
     """They divide each action's probability by its frequency to this power, to favour rare keys."""
+    patience: int = 0
+    """They turn from an action that has filled this many of their last steps; 0 never does."""
     hold_fire: bool = False
     """Players add FIRE to every action that the game allows it with."""
     epsilon: float = 0.01
@@ -38,6 +43,7 @@ class AgentConfig:
 
     def __post_init__(self) -> None:
         check_range(self, "temperature", 1e-3)
+        check_range(self, "patience", 0, 2**12)
         check_range(self, "prior_correction epsilon", 0, 1)
 
 
@@ -73,7 +79,7 @@ class Agent(nn.Module):
     defaults: ClassVar[Mapping[str, Any]] = {}
     """This agent's own defaults for any of the shared settings."""
     _firing: Tensor
-    _prior: Tensor
+    _frequencies: Tensor
 
     def __init__(self, config: AgentConfig, stats: DataStats) -> None:
         super().__init__()
@@ -81,7 +87,8 @@ class Agent(nn.Module):
         axes = stats.action_axes
         firing = [axes.index((1, *a[1:]) if (1, *a[1:]) in axes else a) for a in axes]
         self.register_buffer("_firing", torch.eye(len(axes))[firing], persistent=False)
-        self.register_buffer("_prior", torch.tensor(stats.label_frequencies), persistent=False)
+        frequencies = torch.tensor(stats.label_frequencies)
+        self.register_buffer("_frequencies", frequencies, persistent=False)
 
     def loss(self, batch: Batch, progress: float) -> LossOutput:
         """`progress` runs from 0 to 1 over the budget, be it steps or minutes."""
@@ -125,14 +132,29 @@ class Agent(nn.Module):
 
     def sampling(self, logits: Player) -> Player:
         """A player that samples the softmax of `logits(observations, past_actions)`."""
-        return lambda *state: self.distribution(logits(*state), self.config, self._prior)
+        return lambda observations, past_actions: self._distribution(
+            logits(observations, past_actions), past_actions, self.config, self._frequencies
+        )
 
-    def distribution(self, logits: Tensor, config: AgentConfig, prior: Tensor) -> Tensor:
+    def _distribution(
+        self, logits: Tensor, past_actions: Tensor, config: AgentConfig, frequencies: Tensor
+    ) -> Tensor:
         """Apply the play settings. Choices that are not plain actions get only the temperature."""
-        if config.prior_correction and logits.shape[-1] == len(prior):
+        plain = logits.shape[-1] == len(frequencies)
+        if plain and config.prior_correction:
             # Logit adjustment (Menon et al. 2021). The floor keeps unused actions unused.
-            logits = logits - config.prior_correction * (prior + 1e-3).log()
+            logits = logits - config.prior_correction * (frequencies + 1e-3).log()
+        if plain and config.patience:
+            # A clone that stands still sees what it saw before, and so stands still for ever.
+            counts = one_hot(past_actions[:, -config.patience :], len(frequencies)).sum(1)
+            shares = counts / config.patience
+            shares = shares @ self._firing.T if config.hold_fire else shares
+            logits = logits - IMPATIENCE * shares**4
         return self._with_fire((logits / config.temperature).softmax(-1), config)
+
+    def _remembered(self) -> int:
+        """How many past actions the players are given."""
+        return self.needs(1.0).past_actions or self.config.patience
 
     def _with_fire(self, probabilities: Tensor, config: AgentConfig) -> Tensor:
         holds = config.hold_fire and probabilities.shape[-1] == len(self._firing)

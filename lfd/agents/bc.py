@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import Agent, AgentConfig, LossOutput, Player
@@ -24,13 +23,11 @@ class CloningConfig(AgentConfig):
 class Cloning(Agent):
     Config = CloningConfig
     config: CloningConfig
-    frequencies: Tensor
 
     def __init__(self, config: CloningConfig, stats: DataStats) -> None:
         super().__init__(config, stats)
         self.encoder = self.make_encoder()
         self.head = nn.Linear(self.encoder.features, stats.num_actions)
-        self.register_buffer("frequencies", torch.tensor(stats.label_frequencies), persistent=False)
 
     def logits(self, observations: Tensor, past_actions: Tensor) -> Tensor:
         return self.head(self.encoder(observations))
@@ -39,7 +36,7 @@ class Cloning(Agent):
         logits = self.logits(batch.observations, batch.past_actions)
         loss = cross_entropy(logits, batch.labels)
         if self.config.class_weights:
-            loss = loss * class_weights(self.frequencies, batch.labels)
+            loss = loss * class_weights(self._frequencies, batch.labels)
         if self.config.weight_by_expert:
             loss = loss * batch.expert_weights
         return LossOutput(loss, predictions=logits.argmax(-1))

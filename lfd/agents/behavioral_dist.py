@@ -68,7 +68,6 @@ class BehavioralDist(Agent):
     defaults: ClassVar = (
         PLAYING_DEFAULTS | NO_DROPOUT | {"discount": 0.995, "prior_correction": 0.0}
     )
-    frequencies: Tensor
 
     def __init__(self, config: BehavioralDistConfig, stats: DataStats) -> None:
         super().__init__(config, stats)
@@ -86,7 +85,6 @@ class BehavioralDist(Agent):
             self.policies[name] = nn.Sequential(
                 hidden, nn.ReLU(), nn.Linear(POLICY_HIDDEN, actions)
             )
-        self.register_buffer("frequencies", torch.tensor(stats.label_frequencies), persistent=False)
         self.unknown = UnknownReturns(stats, *HORIZONS.values())
 
     def loss(self, batch: Batch, progress: float) -> LossOutput:
@@ -101,7 +99,7 @@ class BehavioralDist(Agent):
 
         losses = {"beta": cross_entropy(beta, batch.labels)}
         if self.config.class_weights:
-            losses["beta"] = losses["beta"] * class_weights(self.frequencies, batch.labels)
+            losses["beta"] = losses["beta"] * class_weights(self._frequencies, batch.labels)
         metrics = self.unknown.shares(batch)
         distance = wasserstein if self.config.wasserstein else cross_entropy
         for name, kind in HORIZONS.items():

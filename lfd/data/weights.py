@@ -28,6 +28,9 @@ def sample_weights(transitions: Transitions, by: Sequence[str]) -> np.ndarray:
             weights *= _positive(transitions.column("return"))
         elif name == "success":
             weights *= np.where(transitions.column("success"), 1, FAILURE)
+        elif name == "early":
+            steps = transitions.column("step")
+            weights /= steps + steps.mean() / 4 + 1
         elif name == "recency":
             weights *= transitions.column("episode") + 1
         else:
@@ -47,7 +50,7 @@ def _users_column(transitions: Transitions, name: str) -> np.ndarray:
     file, _, column = (name, "", "weight") if Path(name).is_file() else name.rpartition(":")
     if not Path(file).is_file():
         raise LfdError(
-            f"--weigh-by is {name!r}; use actions, score, return, success, recency, or "
+            f"--weigh-by is {name!r}; use actions, score, return, success, early, recency, or "
             "FILE:COLUMN of a CSV or Parquet table that exists"
         )
     with reading(file, f"give it one row for each episode or step, and columns episode, {column}"):

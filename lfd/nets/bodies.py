@@ -5,6 +5,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import max_pool2d
 
 Norm = Literal["none", "batch", "layer"]
 
@@ -53,26 +54,58 @@ def _layer(inputs: int, width: int, norm: Norm, stride: int = 1, dilation: int =
 
 def _peaks(maps: Tensor) -> Tensor:
     """[B, C, H, W] -> [B, C]: how strongly each feature shows, wherever it does."""
-    return maps.permute(0, 2, 3, 1).flatten(1, 2).max(dim=1).values
+    return max_pool2d(maps, list(maps.shape[2:])).flatten(1)
 
 
 class _Local(nn.Module):
     """Small convolutions and a global maximum: what it learns in one place holds in every other."""
 
-    def __init__(self, channels: int, norm: Norm) -> None:
+    def __init__(self, channels: int, norm: Norm, outputs: int = 96) -> None:
         super().__init__()
         self.stem = nn.Sequential(
-            nn.Conv2d(channels, 32, 1), *activation(32, norm), _layer(32, 48, norm, stride=2)
+            nn.Conv2d(channels, 32, 1, bias=norm == "none"),
+            *activation(32, norm),
+            _layer(32, 48, norm, stride=2),
         )
         self.layers = nn.ModuleList(_layer(48, 48, norm) for _ in range(2))
-        self.patterns = nn.Conv2d(48, 128, 1)
-        self.norm = _normalisation(128, norm, flat=True)
+        self.patterns = nn.Conv2d(48, 96, 1)
+        self.norm = _normalisation(outputs, norm, flat=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(_peaks(self.patterns(self.maps(self.stem(x)))))[..., None, None]
+
+    def maps(self, x: Tensor) -> Tensor:
+        """[B, 48, 11, 11] in and out."""
+        for layer in self.layers:
+            x = x + layer(x)
+        return x
+
+
+class _Strips(_Local):
+    """Also knows where things are, and sees further: coarsely, and along rows and columns.
+
+    Those compare a bat with a ball, or a ship with a bomb, however far apart they are (after the
+    strip pooling of Hou et al. 2020).
+    """
+
+    def __init__(self, channels: int, norm: Norm) -> None:
+        super().__init__(channels, norm, outputs=96 + 3 * 64)
+        self.position = nn.Parameter(torch.zeros(1, 48, 11, 11))
+        self.coarse = nn.Conv2d(48, 64, 3, stride=2, padding=2, dilation=2)
+        self.rows, self.columns = (
+            nn.Sequential(
+                *(nn.Conv2d(48, 48, (3, 1), padding=(1, 0)), *activation(48, norm)),
+                nn.Conv2d(48, 64, (3, 1), padding=(2, 0), dilation=(2, 1)),
+            )
+            for _ in range(2)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.stem(x)
-        for layer in self.layers:
-            x = x + layer(x)
-        return self.norm(_peaks(self.patterns(x)))[..., None, None]
+        x = self.maps(x + self.position.to(x.dtype))
+        rows, columns = max_pool2d(x, (1, 11)), max_pool2d(x, (11, 1)).transpose(2, 3)
+        views = self.patterns(x), self.coarse(x), self.rows(rows), self.columns(columns)
+        return self.norm(torch.cat([_peaks(view) for view in views], dim=1))[..., None, None]
 
 
 class _Pyramid(nn.Module):
@@ -88,7 +121,8 @@ class _Pyramid(nn.Module):
         self.coarse = nn.Sequential(_layer(24, 32, norm, stride=2), _layer(32, 96, norm, stride=2))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.stem(x) + self.position
+        x = self.stem(x)
+        x = x + self.position.to(x.dtype)
         for layer in self.layers:
             x = x + layer(x)
         peaks = [self.norm(_peaks(self.fine(x))), _peaks(self.coarse(x))]
@@ -103,7 +137,8 @@ def _tiny(channels: int, norm: Norm) -> tuple[nn.Module, int]:
 BODIES: dict[str, tuple[int, Callable[[int, Norm], tuple[nn.Module, int]]]] = {
     "nature": (4, _nature),
     "impala": (1, _impala),
-    "local": (4, lambda channels, norm: (_Local(channels, norm), 128)),
+    "local": (4, lambda channels, norm: (_Local(channels, norm), 96)),
+    "strips": (4, lambda channels, norm: (_Strips(channels, norm), 96 + 3 * 64)),
     "pyramid": (4, lambda channels, norm: (_Pyramid(channels, norm), 64 + 96)),
     "tiny": (12, _tiny),
 }

@@ -48,7 +48,7 @@ def export_onnx(
     model = _Playing(trained, player).eval()
     # A batch of two, since a size of one would be fixed in the graph.
     example = [torch.zeros(2, trained.stats.history, *SCREEN_SHAPE, dtype=torch.uint8)]
-    if past := trained.needs(1.0).past_actions:
+    if past := trained._remembered():
         example.append(torch.zeros(2, past, dtype=torch.int64))
     facts = _describe(trained, player, model(*example))
     try:
@@ -86,7 +86,7 @@ def _trace(model: nn.Module, example: list[Tensor], facts: dict[str, Any]) -> An
 
 
 def _describe(agent: Agent, player: str, outputs: list[Tensor]) -> dict[str, Any]:
-    stats, past, choices = agent.stats, agent.needs(1.0).past_actions, outputs[0].shape[1]
+    stats, past, choices = agent.stats, agent._remembered(), outputs[0].shape[1]
     facts: dict[str, Any] = {
         "game": stats.game,
         "player": player,

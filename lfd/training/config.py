@@ -51,7 +51,7 @@ class TrainConfig:
     sampler: Literal["uniform", "weighted", "prioritized"] = "uniform"
     """How batches are drawn."""
     weigh_by: tuple[str, ...] = ("actions",)
-    """For `weighted`, any of: actions, score, return, success, recency, FILE:COLUMN."""
+    """For `weighted`, any of: actions, score, return, success, early, recency, FILE:COLUMN."""
     priority_alpha: float = 0.6
     """For `prioritized`: the exponent of the priorities."""
     priority_beta: float = 0.4

@@ -1,5 +1,6 @@
 import json
 from itertools import product
+from math import e
 
 import numpy as np
 import pytest
@@ -10,12 +11,17 @@ from lfd.agents.auto import HEADS, ManyLabels, ManyLabelsConfig
 from lfd.agents.bc import Cloning, CloningConfig
 from lfd.atari.emulator import Emulator
 from lfd.data import Transitions
+from lfd.data.weights import sample_weights
 from lfd.evaluation.game import Game
+from lfd.evaluation.policies import AgentPolicy
 from lfd.evaluation.protocol import MOST_EPISODES, MOST_SEED, Protocol
+from lfd.evaluation.rollouts import play_group
+from lfd.evaluation.starts import Start
 from lfd.runs.run import Run
 from lfd.training.muon import orthogonal
 from lfd.workflows.auto import recipes
 from lfd.workflows.auto.bandit import Bandit
+from tests.agents.made_up import fix
 from tests.helpers import dataset, episode
 
 
@@ -87,9 +93,10 @@ def test_each_head_learns_its_own_rule(tmp_path):
     data = Transitions(dataset(tmp_path, episode([0] * 30, [0] * 3 + [1] * 5 + [0] * 22)))
     agent = ManyLabels(ManyLabelsConfig(encoder="tiny"), data.stats())
     agent.loss(data.gather([0], agent.needs(0)), 0)
-    # FIRE is down on frames 3 to 7: one of 0-3, two of 5, 7, 9 and 11, the next key and the last.
+    # FIRE is down on frames 3 to 7: one of 0-3, three of 2-5, and two of 5, 7, 9 and 11.
     assert dict(zip(HEADS, (agent.counts[:, 1] - 1).tolist(), strict=True)) == {
         "delayed:2": 1 / 4,
+        "delayed:4": 3 / 4,
         "delayed:8": 2 / 4,
         "next:16": 1,
         "next:400": 1,
@@ -102,19 +109,42 @@ def test_play_settings(tmp_path):
     stats = Transitions(dataset(tmp_path, episode([0] * 10, [0] * 8 + [3] * 2))).stats()
     logits = torch.tensor([[0.8, 0, 0.2, 0, 0, 0]]).log()
 
-    def played(**settings):
+    def played(past=(), **settings):
         agent = Cloning(CloningConfig(encoder="tiny", **settings), stats)
-        return agent.sampling(lambda: logits)()[0].tolist()
+        return agent.sampling(lambda *_: logits)(None, torch.tensor([past]).long())[0].tolist()
 
     assert played(temperature=0.5) == pytest.approx([64 / 68, 0, 4 / 68, 0, 0, 0])
     assert played(prior_correction=0.5) == pytest.approx([2 / 3, 0, 1 / 3, 0, 0, 0], abs=1e-3)
     assert played(hold_fire=True) == pytest.approx([0, 0.8, 0, 0, 0.2, 0])
+    # NOOP filled half of the last four steps, which takes 8 / 2^4 off its logit.
+    noop = 0.8 / e**0.5 / (0.8 / e**0.5 + 0.2)
+    assert played([2, 0, 3, 0, 3], patience=4) == pytest.approx([noop, 0, 1 - noop, 0, 0, 0])
+    firing = played([1, 5, 1, 5], patience=4, hold_fire=True)
+    assert firing == pytest.approx([0, noop, 0, 0, 1 - noop, 0])
+
+
+def test_patience_gets_a_clone_moving_that_would_wait_for_ever(scripted):
+    stats = Transitions(scripted).stats()
+
+    def score(patience):
+        agent = Cloning(CloningConfig(encoder="tiny", temperature=0.1, patience=patience), stats)
+        fix(agent.head, [3.0, 1, 0, 0])  # FIRE, which serves, is only its second choice
+        rules = Protocol(max_frames=1500, stuck_frames=800)
+        return play_group(AgentPolicy(agent, "beta"), rules, [Start(seed=0)])[0]
+
+    assert score(patience=0)["frames"] == 800
+    assert score(patience=16)["frames"] != 800
 
 
 def test_success_is_winning_points_before_losing_anything(tmp_path):
     played = episode([0, 1, 0, 0, 0, 5, 0, -1, 0], lives=np.array([2, 2, 2, 1, 1, 1, 1, 1, 1]))
     success = Transitions(dataset(tmp_path, played)).column("success")
     assert success.tolist() == [1, 1, 0, 0, 1, 1, 0, 0, 0]
+
+
+def test_early_steps_weigh_more(tmp_path):
+    weights = sample_weights(Transitions(dataset(tmp_path, episode([0] * 9))), ["early"])
+    assert weights == pytest.approx(1 / (np.arange(9) + 4 / 4 + 1))
 
 
 def test_muon_keeps_directions_and_evens_out_their_sizes():

@@ -7,7 +7,7 @@ from scipy.stats import rankdata
 
 NOISE = 0.6
 """The share of the scores' variance that is put down to luck."""
-UNLIKE = 0.6
+UNLIKE = 0.7
 """How much two candidates' means still correlate for each setting in which they differ."""
 
 

@@ -15,7 +15,7 @@ from lfd.evaluation.policies import AgentPolicy
 from lfd.evaluation.protocol import MOST_EPISODES, MOST_SEED, Protocol
 from lfd.evaluation.rollouts import play_group
 from lfd.evaluation.starts import Starts
-from lfd.parallel import progress_bar, run_jobs
+from lfd.parallel import pool, progress_bar
 from lfd.threads import torch_threads
 from lfd.workflows.auto.bandit import Bandit
 from lfd.workflows.auto.recipes import Candidate
@@ -50,13 +50,17 @@ def race(
     play = partial(_play, networks, protocol)
     groups = 2 if rounds else workers  # a budget in steps gives the same choice on any machine
     done = 0
-    with torch_threads(1), progress_bar(desc="choose", unit=" games") as bar:
+    with (
+        torch_threads(1),
+        pool(play, min(workers, groups)) as play_each,
+        progress_bar(desc="choose", unit=" games") as bar,
+    ):
         while done != rounds:
             drawn = sorted(bandit.draw(groups * WIDTH))  # so that batches share a network
             first = FIRST_SEED + seed * MOST_EPISODES + len(bandit.scores)
             games = [(candidates[number], first + place) for place, number in enumerate(drawn)]
             jobs = [games[start : start + WIDTH] for start in range(0, len(games), WIDTH)]
-            results = [r for some in run_jobs(play, jobs, workers, None) for r in some]
+            results = [r for some in play_each(jobs) for r in some]
             for number, (score, played) in zip(drawn, results, strict=True):
                 bandit.observe(number, score)
                 frames += played
@@ -82,6 +86,7 @@ class _Rivals(AgentPolicy):
 
     def __init__(self, networks: Sequence[ManyLabels], candidates: Sequence[Candidate]) -> None:
         super().__init__(networks[0], "beta", len(candidates))
+        self.view = replace(self.view, past_actions=max(c["patience"] for c in candidates))
         self.networks = [networks[candidate["network"]] for candidate in candidates]
         self.configs = [
             replace(network.config, **play_settings(candidate))
@@ -96,7 +101,8 @@ class _Rivals(AgentPolicy):
                 observations = np.stack([games[place].observation for place in places])
                 logits = network.logits(torch.from_numpy(observations))
                 for place, row in zip(places, logits.split(1), strict=True):
-                    probabilities[place] = network.policy(row, self.configs[place])[0].numpy()
+                    past = torch.tensor([list(games[place].past_actions)], dtype=torch.int64)
+                    probabilities[place] = network.policy(row, past, self.configs[place])[0].numpy()
         return probabilities
 
 

@@ -18,13 +18,15 @@ SHARED = {
     "learning_rate": 4e-3,
     "weight_decay": 0.1,
     "schedule": "cosine",
+    "sampler": "weighted",
     "label": "next:16",
 }
+PATIENCE = 64
 NETWORKS: tuple[dict[str, Any], ...] = (
-    # Knows where things are, and copies the play that led to points: for games of routes.
-    SHARED | {"encoder": "pyramid", "sampler": "weighted", "weigh_by": ["success"]},
-    # Sees only what lies near what, and so generalises more: for games of reflexes.
-    SHARED | {"encoder": "local"},
+    # Sees far, and dwells on the openings, which are most of what a weaker player will meet.
+    SHARED | {"encoder": "strips", "weigh_by": ["success", "early"]},
+    # Sees finer detail, and learns from whole games.
+    SHARED | {"encoder": "pyramid", "weigh_by": ["success"]},
 )
 
 
@@ -33,8 +35,9 @@ def candidates(stats: DataStats, networks: int) -> list[Candidate]:
     choices = {
         "network": range(networks),
         "head": HEADS,
-        "temperature": (0.1, 0.4, 0.8),
+        "temperature": (0.15, 0.35, 0.7),
         "prior_correction": (0.0, 0.5),
+        "patience": (0, PATIENCE),
         "hold_fire": (False, True) if can_fire else (False,),
     }
     return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
@@ -45,8 +48,9 @@ def without_rollouts(stats: DataStats) -> Candidate:
     firing = [axes for axes in stats.action_axes if axes[0]]
     return {
         "network": 0,
-        "head": "next:16",
-        "temperature": 0.4,
-        "prior_correction": 0.5,
+        "head": "delayed:4",
+        "temperature": 0.35,
+        "prior_correction": 0.25,
+        "patience": PATIENCE,
         "hold_fire": firing == [(1, 0, 0)],
     }

@@ -175,7 +175,7 @@ def _publish(winner: Run, out: Path, record: dict[str, Any]) -> None:
     shutil.copytree(winner.path, out, ignore=lambda *_: [CONFIG], dirs_exist_ok=True)
     with atomic(out / RECIPE) as temporary:
         temporary.write_text(tomli_w.dumps(recipe | {"online_frames": frames}))
-    settings = winner.settings | recipe | {"head": recipe["label"]}
+    settings = winner.settings | recipe | {"head": recipe["label"], "online_frames": frames}
     write_config(
         out, winner.config | {"settings": settings, "online_frames": frames, "auto": record}
     )
