@@ -1,0 +1,91 @@
+"""What each lever gives: take it out of the recipe that `lfd train auto` chose, and play again.
+
+    python -m benchmarks.levers runs/auto-benchmark/5-minutes/*/seed-0
+
+Play levers are changed in the run itself. For the others, `bc` learns anew from the recipe.
+"""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+import numpy as np
+import tyro
+
+import lfd
+from lfd.evaluation.policies import AgentPolicy
+from lfd.evaluation.protocol import Protocol
+from lfd.evaluation.rollouts import play_all
+from lfd.evaluation.starts import Starts
+from lfd.evaluation.statistics import mean_interval
+from lfd.parallel import run_jobs
+from lfd.reporting.text import number, table
+from lfd.runs.run import RECIPE, Run
+from lfd.settings import flag
+
+Change = dict[str, Any]
+CHANGES: dict[str, list[Change]] = {
+    "play": [
+        {"temperature": 1.0},
+        {"prior_correction": 0.0},
+        {"patience": 0},
+        {"hold_fire": False},
+    ],
+    "training": [
+        {"label": "raw"},
+        {"encoder": "nature"},
+        {"encoder": "local"},
+        {"frame_differences": False},
+        {"random_shift": 0},
+        {"norm": "none"},
+        {"optimizer": "adam"},
+        {"sampler": "uniform"},
+        {"top_percent": 50},
+    ],
+}
+
+
+def main(
+    runs: list[Path],
+    /,
+    levers: Literal["play", "training"] = "play",
+    steps: int = 600,
+    episodes: int = 20,
+) -> None:
+    protocol = Protocol(episodes=episodes, stuck_frames=3000, seed=1)
+    changes, columns = [{}, *CHANGES[levers]], []
+    for run in runs:
+        score = partial(_played if levers == "play" else partial(_trained, steps), run, protocol)
+        needed = [c for c in changes if not c or not c.items() <= Run(run).settings.items()]
+        base, *others = map(np.array, run_jobs(score, needed, None, run.parent.name))
+        cells = {str(c): _with_interval(x - base) for c, x in zip(needed[1:], others, strict=True)}
+        columns.append([_with_interval(base), *(cells.get(str(c), "same") for c in changes[1:])])
+    names = ["the recipe", *(f"`{flag(k)} {v}`" for change in changes for k, v in change.items())]
+    header = ["change", *(Run(run).stats.game for run in runs)]
+    print(table([header, *map(list, zip(names, *columns, strict=True))]))
+    print(f"\nThe recipe's score, then the change in it, over {episodes} paired episodes (95%).")
+
+
+def _played(run: Path, protocol: Protocol, change: Change) -> list[float]:
+    agent = Run(run).agent()
+    agent.config = replace(agent.config, **change)
+    games = play_all(AgentPolicy(agent, "beta"), protocol, Starts(protocol).all(), 1, "")
+    return [game["score"] for game in games]
+
+
+def _trained(steps: int, run: Path, protocol: Protocol, change: Change) -> list[float]:
+    dataset = Run(run).config["dataset"]["path"]
+    with TemporaryDirectory() as out:
+        lfd.train("bc", dataset, out=out, config=run / RECIPE, steps=steps, threads=1, **change)
+        return _played(Path(out), protocol, {})
+
+
+def _with_interval(values: np.ndarray) -> str:
+    low, high = mean_interval(values.tolist())
+    return f"{number(values.mean())} ({number(low)} to {number(high)})"
+
+
+if __name__ == "__main__":
+    tyro.cli(main, description=__doc__)
