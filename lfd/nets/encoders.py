@@ -39,9 +39,8 @@ class Encoder(nn.Module):
         )
 
     def forward(self, observations: Tensor) -> Tensor:
-        x = (
-            _space_to_depth(observations, self.patch).float().div_(255)
-        )  # [B, H, W, history, patch²]
+        patches = _space_to_depth(observations, self.patch)  # [B, H, W, history, patch²]
+        x = patches.float().div_(255)
         if self.differences:
             x[..., :-1, :] = (x[..., 1:, :] - x[..., :-1, :]).mul_(MOTION_GAIN)
         x = self.input_dropout(x.flatten(3)).permute(0, 3, 1, 2)
@@ -60,6 +59,7 @@ def _space_to_depth(pictures: Tensor, patch: int) -> Tensor:
     # Moving four pixels as one integer is ten times faster, but ONNX cannot express it.
     if in_fours := patch % 4 == 0 and not torch.compiler.is_exporting():
         pictures = pictures.contiguous().view(torch.int32)
-    patches = pictures.unflatten(2, (side, patch)).unflatten(4, (side, -1))
-    patches = patches.permute(0, 2, 4, 1, 3, 5).flatten(3).contiguous()
+    # Two copies, each of long runs, are three times faster than one of short ones.
+    bands = pictures.unflatten(2, (side, patch)).transpose(1, 2).flatten(2, 3)
+    patches = bands.unflatten(3, (side, -1)).transpose(2, 3).flatten(3).contiguous()
     return (patches.view(torch.uint8) if in_fours else patches).unflatten(3, (history, -1))
