@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -73,16 +74,23 @@ def pool(
     others, heard = set(multiprocessing.active_children()), partial(_heard, function)
     with ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(heard,)) as processes:
         try:
-            yield lambda jobs: _said_here(processes.map(_work, jobs))
+            yield lambda jobs: _said_here(_in_order(processes, jobs))
         except BrokenProcessPool:
             raise killed(
                 "a worker process was killed, perhaps for lack of memory; "
-                "run the command again, with fewer --workers"
+                "run the command again, with fewer --workers (auto: --resume, and fewer --threads)"
             ) from None
         except BaseException:
             for worker in set(multiprocessing.active_children()) - others:
                 worker.kill()  # or leaving the pool would wait for jobs that nobody wants
             raise
+
+
+def _in_order(processes: ProcessPoolExecutor, jobs: Sequence[Job]) -> Iterator[Any]:
+    """Not `map`, which cancels: Python 3.11 then prints a traceback when the workers are killed."""
+    futures = deque(processes.submit(_work, job) for job in jobs)
+    while futures:
+        yield futures.popleft().result()
 
 
 def _heard(function: Callable[[Job], Result], job: Job) -> tuple[Result, list[str]]:
