@@ -13,6 +13,7 @@ import torch
 from lfd import __version__
 from lfd.agents import agent_name
 from lfd.agents.base import Agent
+from lfd.data.config import DataConfig
 from lfd.data.transitions import Transitions
 from lfd.errors import LfdError, import_extra, log
 from lfd.files import claim, remove
@@ -28,11 +29,11 @@ from lfd.runs.run import (
     write_config,
 )
 from lfd.runs.tensors import load_state, save_state
-from lfd.settings import flag
+from lfd.settings import build, flag
 from lfd.store import splits
 from lfd.store.dataset import Dataset
 from lfd.threads import torch_threads
-from lfd.training.config import FREE_ON_RESUME, Settings
+from lfd.training.config import FREE_ON_RESUME, Settings, TrainConfig
 from lfd.training.loop import Trainer
 from lfd.training.machine import seed_generators
 from lfd.training.ranks import Ranks, join_ranks
@@ -110,7 +111,12 @@ def _resumed(
 ) -> Settings:
     """The run's own settings. Only the budget and those of the machine may change."""
     check_resumable(run, agent_name(kind), source)
-    here = {name: value for name, value in run.settings.items() if name != "tensorboard"}
+    # A setting that is newer than the run takes the shared default, not the agent's.
+    stored = (
+        Settings(build(kind.Config, run.settings), DataConfig(), TrainConfig()).flat()
+        | run.settings
+    )
+    here = {name: value for name, value in stored.items() if name != "tensorboard"}
     before, now = Settings.gather(kind, here).flat(), Settings.gather(kind, here, *layers)
     for name, value in now.flat().items():
         if value != before[name] and name not in FREE_ON_RESUME:

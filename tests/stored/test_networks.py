@@ -1,0 +1,28 @@
+"""Stored weights fit only the networks that made them. Add lines to the listing; change none."""
+
+import json
+from pathlib import Path
+from zlib import crc32
+
+from lfd.agents import AGENTS
+from lfd.agents.auto import HEADS, ManyLabels, ManyLabelsConfig
+from lfd.nets.bodies import BODIES
+from tests.agents.made_up import make
+
+LISTING = Path(__file__).with_name("networks.json")
+
+
+def shapes():
+    agents = {name: make(name) for name in AGENTS}
+    agents |= {f"bc with {kind}": make("bc", encoder=kind, norm="batch") for kind in BODIES}
+    agents[f"auto with {' '.join(HEADS)}"] = ManyLabels(
+        ManyLabelsConfig(encoder="tiny"), agents["bc"].stats
+    )
+    return {
+        name: crc32(str(sorted((k, *x.shape) for k, x in agent.state_dict().items())).encode())
+        for name, agent in agents.items()
+    }
+
+
+def test_every_network_keeps_its_names_and_shapes():
+    assert shapes() == json.loads(LISTING.read_text())
