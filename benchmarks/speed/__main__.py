@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal, get_args
@@ -22,7 +23,7 @@ from benchmarks.speed.worker import ROOT, Worker
 
 CORES = 2
 PEERS = ROOT / "benchmarks/work/peers/bin/python"
-Row = Literal["bc", "cql", "stacks", "prioritized", "evaluate", "preprocess", "growth"]
+Row = Literal["bc", "cql", "precision", "stacks", "prioritized", "evaluate", "preprocess", "growth"]
 Lines = Iterator[Sequence[str]]
 
 
@@ -72,6 +73,13 @@ class Bench:
         )
         yield _line(f"`{agent}`, samples a second", ours, "d3rlpy", theirs, "ratio 2.5 or more")
 
+    def precision(self) -> Lines:
+        """The faster arithmetic must learn the same. Each round has another seed."""
+        learn = partial(self.ours, "held_out_loss", self.inputs.dataset(), self._size(1000))
+        seeds = {precision: count() for precision in ("bfloat16", "float32")}
+        half, full = self._turns(*(lambda p=p: learn(p, next(seeds[p])) for p in seeds))
+        yield _line("`bc` in bfloat16, held-out loss", half, "float32", full, "ratio near 1")
+
     def stacks(self) -> Lines:
         arguments = self.inputs.dataset(), self._size(1500) / 1000
         ours, theirs = self._turns(
@@ -99,7 +107,7 @@ class Bench:
 
     def preprocess(self) -> Lines:
         dump = self.inputs.dump()
-        two, one = self._turns(*(partial(_fresh, "preprocess", dump, count) for count in (2, 1)))
+        two, one = self._turns(*(partial(_fresh, "preprocess", dump, size) for size in (2, 1)))
         work = "preprocessing on two workers, dumps an hour"
         yield _line(work, 3600 / two[:, 0], "one worker", 3600 / one[:, 0], "ratio 1.7 or more")
 
@@ -136,9 +144,7 @@ def _line(work: str, ours: np.ndarray, peer: str, theirs: np.ndarray, target: st
 
 def _spread(values: np.ndarray) -> str:
     figures = np.percentile(values, [50, 0, 100])
-    return "{} ({} to {})".format(
-        *(f"{x:,.0f}" if figures[0] >= 100 else f"{x:#.3g}" for x in figures)
-    )
+    return "{} ({} to {})".format(*(f"{x:,.0f}" if x >= 99.95 else f"{x:#.3g}" for x in figures))
 
 
 if __name__ == "__main__":

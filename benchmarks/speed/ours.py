@@ -42,6 +42,12 @@ def train(agent: str, dataset: str, steps: int) -> float:
     return (last["step"] - first["step"]) * BATCH_SIZE / (last["seconds"] - first["seconds"])
 
 
+def held_out_loss(dataset: str, steps: int, precision: str, seed: int) -> float:
+    settings = {"steps": steps, "precision": precision, "seed": seed, "label": "next:16"}
+    with TemporaryDirectory() as out:
+        return lfd.train("bc", dataset, out=out, device="cpu", **settings)["validation"]["loss"]
+
+
 def write_run(dataset: str, out: str) -> None:
     lfd.train("bc", dataset, out=out, steps=1, encoder="nature", device="cpu")
 

@@ -23,6 +23,12 @@ def test_every_agent_gets_the_same_budget(scripted, tmp_path):
     assert len({(cell.settings["steps"], cell.settings["batch_size"]) for cell in cells}) == 1
 
 
+def test_the_headline_agents_get_five_minutes_each(scripted, tmp_path):
+    (tmp_path / "sweep.toml").write_text(tomli_w.dumps(load("headline.toml", scripted)))
+    cells = read_sweep(tmp_path / "sweep.toml", tmp_path)
+    assert [cell.settings["minutes"] for cell in cells] == [5] * 3
+
+
 def test_the_rbi_experiment_runs_on_the_grand_challenge_sample(samples, tmp_path):
     dataset = tmp_path / "ms_pacman"
     lfd.preprocess(samples / "agc/generated-v2.tar.gz", game="ms_pacman", out=dataset, workers=1)
