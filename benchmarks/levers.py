@@ -23,14 +23,13 @@ from lfd.evaluation.statistics import mean_interval
 from lfd.parallel import run_jobs
 from lfd.reporting.text import number, table
 from lfd.runs.run import RECIPE, Run
-from lfd.settings import flag
 
 Change = dict[str, Any]
 CHANGES: dict[str, list[Change]] = {
     "play": [
         {"temperature": 1.0},
         {"prior_correction": 0.0},
-        {"patience": 0},
+        {"stall_steps": 0},
         {"hold_fire": False},
     ],
     "training": [
@@ -40,7 +39,7 @@ CHANGES: dict[str, list[Change]] = {
         {"frame_differences": False},
         {"random_shift": 0},
         {"norm": "none"},
-        {"optimizer": "adam"},
+        {"optimizer": "adam", "learning_rate": 1e-3},
         {"sampler": "uniform"},
         {"top_percent": 50},
     ],
@@ -62,7 +61,7 @@ def main(
         base, *others = map(np.array, run_jobs(score, needed, None, run.parent.name))
         cells = {str(c): _with_interval(x - base) for c, x in zip(needed[1:], others, strict=True)}
         columns.append([_with_interval(base), *(cells.get(str(c), "same") for c in changes[1:])])
-    names = ["the recipe", *(f"`{flag(k)} {v}`" for change in changes for k, v in change.items())]
+    names = ["the recipe", *(", ".join(f"{k} {v}" for k, v in c.items()) for c in changes[1:])]
     header = ["change", *(Run(run).stats.game for run in runs)]
     print(table([header, *map(list, zip(names, *columns, strict=True))]))
     print(f"\nThe recipe's score, then the change in it, over {episodes} paired episodes (95%).")

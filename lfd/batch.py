@@ -36,7 +36,7 @@ class DataStats:
         return len(self.actions)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Needs:
     """The parts of a batch that cost time, and so come only when asked for."""
 

@@ -16,11 +16,11 @@ from lfd.settings import check_range
 Player = Callable[[Tensor, Tensor], Tensor]
 """(observations, past actions) -> probabilities [B, choices]. The evaluator makes every draw."""
 
-IMPATIENCE = 8
-"""What comes off the logit of an action that has filled all the steps of `patience`."""
+STALL_PENALTY = 8
+"""What comes off the logit of an action that has filled all of `stall_steps`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class AgentConfig:
     """Settings that every agent has."""
 
@@ -34,7 +34,7 @@ class AgentConfig:
     """Of the players that sample; lower is closer to the likeliest action."""
     prior_correction: float = 0.0
     """They divide each action's probability by its frequency to this power, to favour rare keys."""
-    patience: int = 0
+    stall_steps: int = 0
     """They turn from an action that has filled this many of their last steps; 0 never does."""
     hold_fire: bool = False
     """Players add FIRE to every action that the game allows it with."""
@@ -43,7 +43,7 @@ class AgentConfig:
 
     def __post_init__(self) -> None:
         check_range(self, "temperature", 1e-3)
-        check_range(self, "patience", 0, 2**12)
+        check_range(self, "stall_steps", 0, 2**12)
         check_range(self, "prior_correction epsilon", 0, 1)
 
 
@@ -144,17 +144,17 @@ class Agent(nn.Module):
         if plain and config.prior_correction:
             # Logit adjustment (Menon et al. 2021). The floor keeps unused actions unused.
             logits = logits - config.prior_correction * (frequencies + 1e-3).log()
-        if plain and config.patience:
+        if plain and config.stall_steps:
             # A clone that stands still sees what it saw before, and so stands still for ever.
-            counts = one_hot(past_actions[:, -config.patience :], len(frequencies)).sum(1)
-            shares = counts / config.patience
+            counts = one_hot(past_actions[:, -config.stall_steps :], len(frequencies)).sum(1)
+            shares = counts / config.stall_steps
             shares = shares @ self._firing.T if config.hold_fire else shares
-            logits = logits - IMPATIENCE * shares**4
+            logits = logits - STALL_PENALTY * shares**4
         return self._with_fire((logits / config.temperature).softmax(-1), config)
 
     def _remembered(self) -> int:
         """How many past actions the players are given."""
-        return self.needs(1.0).past_actions or self.config.patience
+        return self.needs(1.0).past_actions or self.config.stall_steps
 
     def _with_fire(self, probabilities: Tensor, config: AgentConfig) -> Tensor:
         holds = config.hold_fire and probabilities.shape[-1] == len(self._firing)

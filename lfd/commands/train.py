@@ -49,7 +49,7 @@ def show(result: dict[str, Any]) -> str:
         ("players", ", ".join(result["players"])),
     ]
     if recipe := result.get("recipe"):
-        chosen = ("encoder", "label", "temperature", "prior_correction", "hold_fire")
+        chosen = ["encoder", "label", "temperature", "prior_correction", "stall_steps", "hold_fire"]
         rows.append(("chose", ", ".join(f"{name} {recipe[name]}" for name in chosen)))
     if recipe or result["online_frames"]:
         rows.append(("online frames", f"{result['online_frames']:,}"))

@@ -53,4 +53,4 @@ def play_group(
                         watcher.deciding(games[place])
             for place, game in playing.items():
                 game.step(plans[place].popleft())
-    return [game.result() for game in games]
+        return [game.result() for game in games]

@@ -109,6 +109,7 @@ def evaluate(
             "game": subject.view.game,
             "player": name,
             "frame_skip": subject.view.frame_skip,
+            "device": place.type,
             "protocol": rules,
             **summary(episodes),
         }

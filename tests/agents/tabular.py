@@ -29,7 +29,7 @@ SETTINGS = {
     **{"steps": 200, "learning_rate": 0.02, "schedule": "cosine", "weight_decay": 0.0},
     **{"label": "raw", "action_delay": 0, "temperature": 1.0, "epsilon": 0.0},
     "prior_correction": 0.0,
-    "patience": 0,
+    "stall_steps": 0,
     "tensorboard": False,
 }
 """A batch is all 24 training steps, so gradients are exact."""

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from gymnasium.utils.env_checker import check_env
 
 import lfd
@@ -205,3 +206,16 @@ def test_scores_stay_raw_when_learning_clips_and_a_clipped_source_says_so(tmp_pa
 
     clipped = dataset(tmp_path / "clipped", episode([1], clipped_rewards=True))
     assert ["clipped return" in cli("info", path) for path in (data, clipped)] == [False, True]
+
+
+def test_a_game_that_ends_on_its_last_allowed_frame_is_not_cut_short(run):
+    (whole,) = lfd.evaluate(run, player="random", episodes=1)["episodes"]
+    again = lfd.evaluate(run, player="random", episodes=1, max_frames=whole["frames"])
+    assert again["episodes"] == [whole]
+    assert not whole["truncated"]
+
+
+def test_a_device_that_is_missing_or_cannot_serve_is_refused(run, cli, monkeypatch):
+    assert "not available" in cli.fails("evaluate", run, "--device", "cuda:99")
+    monkeypatch.setattr("lfd.workflows.evaluate.find_device", torch.device)
+    assert "one process" in cli.fails("evaluate", run, "--device", "cuda", "--workers", 2)

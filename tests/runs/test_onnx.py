@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 
 import lfd
 from lfd.atari.emulator import Emulator
@@ -40,3 +41,15 @@ def test_an_unknown_player_writes_nothing(run, tmp_path):
     with pytest.raises(lfd.LfdError, match="beta, greedy"):
         export_onnx(run, tmp_path / "pi.onnx", "pi")
     assert not (tmp_path / "pi.onnx").exists()
+
+
+def test_a_model_minds_its_past_actions_as_the_player_does(scripted, tmp_path):
+    lfd.train("bc", scripted, out=tmp_path, steps=1, encoder="strips", stall_steps=4)
+    export_onnx(tmp_path, tmp_path / "bc.onnx")
+    batch = Transitions(scripted).gather([100, 100], lfd.Needs())
+    past = torch.tensor([[0, 0, 0, 0], [0, 1, 2, 3]])
+    inputs = {"observations": batch.observations.numpy(), "past_actions": past.numpy()}
+    (probabilities,) = onnxruntime.InferenceSession(tmp_path / "bc.onnx").run(None, inputs)
+    expected = Run(tmp_path).agent().players()["beta"](batch.observations, past)
+    assert probabilities == pytest.approx(expected.numpy(), abs=1e-5)
+    assert probabilities[0, 0] < probabilities[1, 0] / 100

@@ -118,22 +118,24 @@ def test_play_settings(tmp_path):
     assert played(hold_fire=True) == pytest.approx([0, 0.8, 0, 0, 0.2, 0])
     # NOOP filled half of the last four steps, which takes 8 / 2^4 off its logit.
     noop = 0.8 / e**0.5 / (0.8 / e**0.5 + 0.2)
-    assert played([2, 0, 3, 0, 3], patience=4) == pytest.approx([noop, 0, 1 - noop, 0, 0, 0])
-    firing = played([1, 5, 1, 5], patience=4, hold_fire=True)
+    assert played([2, 0, 3, 0, 3], stall_steps=4) == pytest.approx([noop, 0, 1 - noop, 0, 0, 0])
+    firing = played([1, 5, 1, 5], stall_steps=4, hold_fire=True)
     assert firing == pytest.approx([0, noop, 0, 0, 1 - noop, 0])
 
 
-def test_patience_gets_a_clone_moving_that_would_wait_for_ever(scripted):
+def test_stall_steps_get_a_clone_moving_that_would_wait_for_ever(scripted):
     stats = Transitions(scripted).stats()
 
-    def score(patience):
-        agent = Cloning(CloningConfig(encoder="tiny", temperature=0.1, patience=patience), stats)
+    def score(stall_steps):
+        agent = Cloning(
+            CloningConfig(encoder="tiny", temperature=0.1, stall_steps=stall_steps), stats
+        )
         fix(agent.head, [3.0, 1, 0, 0])  # FIRE, which serves, is only its second choice
         rules = Protocol(max_frames=1500, stuck_frames=800)
         return play_group(AgentPolicy(agent, "beta"), rules, [Start(seed=0)])[0]
 
-    assert score(patience=0)["frames"] == 800
-    assert score(patience=16)["frames"] != 800
+    assert score(stall_steps=0)["frames"] == 800
+    assert score(stall_steps=16)["frames"] != 800
 
 
 def test_success_is_winning_points_before_losing_anything(tmp_path):

@@ -17,7 +17,7 @@ ORIGINAL_DEFAULTS = {"discount": 0.995, "n_step": 15, "target_period": 16_384}
 PLAYING_DEFAULTS = {
     **{"encoder": "local", "norm": "batch", "frame_differences": True, "random_shift": 4},
     **{"optimizer": "muon", "learning_rate": 2e-3, "weight_decay": 0.1, "schedule": "cosine"},
-    **{"label": "next:60", "temperature": 0.3, "prior_correction": 0.5, "patience": 64},
+    **{"label": "next:60", "temperature": 0.3, "prior_correction": 0.5, "stall_steps": 64},
 }
 """What makes a policy play after minutes on a few recordings, where the original had days."""
 NO_DROPOUT = {"input_dropout": 0.0, "dropout": 0.0}

@@ -86,7 +86,7 @@ class _Rivals(AgentPolicy):
 
     def __init__(self, networks: Sequence[ManyLabels], candidates: Sequence[Candidate]) -> None:
         super().__init__(networks[0], "beta", len(candidates))
-        self.view = replace(self.view, past_actions=max(c["patience"] for c in candidates))
+        self.view = replace(self.view, past_actions=max(c["stall_steps"] for c in candidates))
         self.networks = [networks[candidate["network"]] for candidate in candidates]
         self.configs = [
             replace(network.config, **play_settings(candidate))

@@ -21,7 +21,7 @@ SHARED = {
     "sampler": "weighted",
     "label": "next:16",
 }
-PATIENCE = 64
+STALL_STEPS = 64
 NETWORKS: tuple[dict[str, Any], ...] = (
     # Sees far, and dwells on the openings, which are most of what a weaker player will meet.
     SHARED | {"encoder": "strips", "weigh_by": ["success", "early"]},
@@ -37,7 +37,7 @@ def candidates(stats: DataStats, networks: int) -> list[Candidate]:
         "head": HEADS,
         "temperature": (0.15, 0.35, 0.7),
         "prior_correction": (0.0, 0.5),
-        "patience": (0, PATIENCE),
+        "stall_steps": (0, STALL_STEPS),
         "hold_fire": (False, True) if can_fire else (False,),
     }
     return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
@@ -51,6 +51,6 @@ def without_rollouts(stats: DataStats) -> Candidate:
         "head": "delayed:4",
         "temperature": 0.35,
         "prior_correction": 0.25,
-        "patience": PATIENCE,
+        "stall_steps": STALL_STEPS,
         "hold_fire": firing == [(1, 0, 0)],
     }
