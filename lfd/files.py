@@ -83,6 +83,10 @@ def is_record(path: Path, kind: str) -> bool:
         return f'"lfd-{kind}"'.encode() in file.read(100)
 
 
+def _holds_files(folder: Path) -> bool:
+    return any(path.name not in (LOCK, PARTIAL) for path in folder.iterdir())
+
+
 @contextmanager
 def claim(folder: Path, record: str, kind: str) -> Iterator[None]:
     """Be the only writer of `folder`, which must be new, empty, or a `kind` of ours.
@@ -94,7 +98,7 @@ def claim(folder: Path, record: str, kind: str) -> Iterator[None]:
     is_new = not folder.exists()
     mark = folder / PARTIAL / f"lfd-{kind}"
     ours = mark.exists() or is_record(folder / record, kind)
-    if not (is_new or ours) and any(p.name not in (LOCK, PARTIAL) for p in folder.iterdir()):
+    if not (is_new or ours) and _holds_files(folder):
         raise LfdError(f"{folder}: holds files that are not an lfd {kind}; choose another --out")
     folder.mkdir(parents=True, exist_ok=True)
     # The wait lets the workers of a killed writer, which inherited its lock, notice and leave.
@@ -111,7 +115,9 @@ def claim(folder: Path, record: str, kind: str) -> Iterator[None]:
         yield
     finally:
         with suppress(OSError):
-            if [*mark.parent.iterdir()] == [mark]:
+            # Until the record is there, only the mark shows that what was written is ours.
+            needed = _holds_files(folder) and not is_record(folder / record, kind)
+            if not needed and [*mark.parent.iterdir()] == [mark]:
                 remove(mark.parent)
         with suppress(OSError):
             (folder / LOCK).unlink()

@@ -8,6 +8,7 @@ from random import Random
 import pytest
 import torch
 
+import lfd
 from benchmarks.faults.trials import Trials
 
 pytestmark = pytest.mark.skipif(
@@ -53,3 +54,16 @@ def test_commands_recover_from_faults_and_refuse_damage(tmp_path):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
         found = fresh.submit(endings, tmp_path).result()
     assert found == dict.fromkeys(INTERRUPTIONS, "recovered") | DAMAGES
+
+
+def test_a_run_that_failed_before_it_had_a_config_can_begin_again(scripted, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    settings = {"out": tmp_path / "run", "steps": 1, "encoder": "tiny"}
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr("lfd.training.train.write_config", full)
+        lfd.train("bc", scripted, **settings)
+    assert (tmp_path / "run/tape.safetensors").exists()
+    assert lfd.train("bc", scripted, **settings)["steps"] == 1
+    assert not (tmp_path / "run/.partial").exists()
