@@ -4,7 +4,7 @@ import signal
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -83,8 +83,14 @@ class Feed:
             pin_memory=device.type == "cuda" and not on_device,
             generator=torch.Generator(),
         )
-        for batch in loader:
-            yield self.queue[0], batch.to(device)
+        batches = iter(loader)
+        try:
+            for batch in batches:
+                yield self.queue[0], batch.to(device)
+        finally:
+            # Left to torch's `__del__`, a loader that dies at the very end prints a traceback.
+            with suppress(RuntimeError):
+                getattr(batches, "_shutdown_workers", bool)()
 
     def done(self, priorities: Tensor) -> None:
         """The step is made: feed its errors back, and draw another batch."""
