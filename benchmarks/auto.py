@@ -68,7 +68,8 @@ def scores(run: Path, player: str, protocol: Protocol) -> list[float]:
 
 
 def with_interval(values: np.ndarray) -> str:
-    """`values` is [seeds, episodes]."""
+    """`values` is [seeds, episodes], or one seed's [episodes]."""
+    values = np.atleast_2d(values)
     seeds = np.repeat(np.arange(len(values)), values.shape[1]).tolist()
     low, high = mean_interval(values.ravel().tolist(), seeds)
     return f"{number(values.mean())} ({number(low)} to {number(high)})"

@@ -15,13 +15,13 @@ import numpy as np
 import tyro
 
 import lfd
+from benchmarks.auto import with_interval
 from lfd.evaluation.policies import AgentPolicy
 from lfd.evaluation.protocol import Protocol
 from lfd.evaluation.rollouts import play_all
 from lfd.evaluation.starts import Starts
-from lfd.evaluation.statistics import mean_interval
 from lfd.parallel import run_jobs
-from lfd.reporting.text import number, table
+from lfd.reporting.text import table
 from lfd.runs.run import RECIPE, Run
 
 Change = dict[str, Any]
@@ -59,8 +59,8 @@ def main(
         score = partial(_played if levers == "play" else partial(_trained, steps), run, protocol)
         needed = [c for c in changes if not c or not c.items() <= Run(run).settings.items()]
         base, *others = map(np.array, run_jobs(score, needed, None, run.parent.name))
-        cells = {str(c): _with_interval(x - base) for c, x in zip(needed[1:], others, strict=True)}
-        columns.append([_with_interval(base), *(cells.get(str(c), "same") for c in changes[1:])])
+        cells = {str(c): with_interval(x - base) for c, x in zip(needed[1:], others, strict=True)}
+        columns.append([with_interval(base), *(cells.get(str(c), "same") for c in changes[1:])])
     names = ["the recipe", *(", ".join(f"{k} {v}" for k, v in c.items()) for c in changes[1:])]
     header = ["change", *(Run(run).stats.game for run in runs)]
     print(table([header, *map(list, zip(names, *columns, strict=True))]))
@@ -79,11 +79,6 @@ def _trained(steps: int, run: Path, protocol: Protocol, change: Change) -> list[
     with TemporaryDirectory() as out:
         lfd.train("bc", dataset, out=out, config=run / RECIPE, steps=steps, threads=1, **change)
         return _played(Path(out), protocol, {})
-
-
-def _with_interval(values: np.ndarray) -> str:
-    low, high = mean_interval(values.tolist())
-    return f"{number(values.mean())} ({number(low)} to {number(high)})"
 
 
 if __name__ == "__main__":
