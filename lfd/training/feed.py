@@ -1,7 +1,6 @@
 """Batches for the loop, drawn a fixed number of steps ahead so that workers change nothing."""
 
 import signal
-import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
@@ -26,6 +25,11 @@ from lfd.data.weights import sample_weights
 from lfd.errors import LfdError
 from lfd.parallel import follow_parent
 from lfd.training.config import LOOKAHEAD, TrainConfig
+
+KILLED = (
+    "a loader process was killed, perhaps for lack of memory; "
+    "go on with --resume and fewer --workers"
+)
 
 
 def make_sampler(config: TrainConfig, data: Transitions) -> BatchSampler:
@@ -87,6 +91,8 @@ class Feed:
         try:
             for batch in batches:
                 yield self.queue[0], batch.to(device)
+        except (ConnectionError, EOFError):  # a dying loader hangs up before torch notices
+            raise LfdError(KILLED) from None
         finally:
             # Left to torch's `__del__`, a loader that dies at the very end prints a traceback.
             with suppress(RuntimeError):
@@ -144,15 +150,8 @@ def _start_worker(_: int) -> None:
 def loader_faults() -> Iterator[None]:
     """Torch reports a dead loader process from wherever the main thread happens to be."""
     try:
-        try:
-            yield
-        except (ConnectionError, EOFError):
-            time.sleep(5)  # a dying loader hangs up first; torch's report ends this wait
-            raise
+        yield
     except RuntimeError as error:
         if "DataLoader worker" not in str(error):
             raise
-        raise LfdError(
-            "a loader process was killed, perhaps for lack of memory; "
-            "go on with --resume and fewer --workers"
-        ) from None
+        raise LfdError(KILLED) from None

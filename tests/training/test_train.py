@@ -190,3 +190,15 @@ def test_a_killed_loader_is_one_line_and_the_run_goes_on_exactly(
     assert "a loader process was killed" in cli.fails(*words, "--workers", 1)
     cli(*words, "--workers", 0)
     assert weights(tmp_path / "broken") == weights(run)
+
+
+@pytest.mark.parametrize("error", [ConnectionResetError, ConnectionRefusedError, EOFError])
+def test_a_loader_that_dies_while_handing_a_batch_over_is_the_same_line(
+    error, scripted, tmp_path, cli, monkeypatch
+):
+    def hang_up(self):
+        raise error
+
+    monkeypatch.setattr("multiprocessing.resource_sharer.DupFd.detach", hang_up)
+    words = ["train", "bc", scripted, "--out", tmp_path / "run", "--steps", 5, "--workers", 1]
+    assert "a loader process was killed" in cli.fails(*words, "--encoder", "tiny")
