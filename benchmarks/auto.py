@@ -8,13 +8,13 @@ It needs the machine to itself, as the budget is in minutes. Run again, it goes 
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tyro
 
 import lfd
 from lfd.evaluation.protocol import Protocol
+from lfd.evaluation.results import saved_results
 from lfd.evaluation.statistics import mean_interval
 from lfd.reporting.text import number, table
 from lfd.runs.run import Run
@@ -58,12 +58,11 @@ def row(game: str, runs: list[Path]) -> list[str]:
 
 
 def scores(run: Path, player: str, protocol: Protocol) -> list[float]:
-    def matches(saved: dict[str, Any]) -> bool:
-        same_rules = protocol.describe().items() <= saved["protocol"].items()
-        return same_rules and saved["player"] == player
-
-    result = next(filter(matches, Run(run).evaluations()), None)
-    result = result or lfd.evaluate(run, player=player, **asdict(protocol))
+    for result in saved_results(Run(run)):
+        if result["player"] == player and protocol.describe().items() <= result["protocol"].items():
+            break
+    else:
+        result = lfd.evaluate(run, player=player, **asdict(protocol))
     return [episode["score"] for episode in result["episodes"]]
 
 

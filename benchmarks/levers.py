@@ -2,7 +2,8 @@
 
     python -m benchmarks.levers runs/auto-benchmark/5-minutes/*/seed-0
 
-Play levers are changed in the run itself. For the others, `bc` learns anew from the recipe.
+Play levers are changed in the run itself. For the others, `bc` learns anew from the recipe,
+by default for as long as a network of `auto --minutes 5`: a short run undersells augmentation.
 """
 
 from dataclasses import replace
@@ -50,13 +51,14 @@ def main(
     runs: list[Path],
     /,
     levers: Literal["play", "training"] = "play",
-    steps: int = 600,
+    minutes: float = 3.5,
     episodes: int = 20,
 ) -> None:
     protocol = Protocol(episodes=episodes, stuck_frames=3000, seed=1)
     changes, columns = [{}, *CHANGES[levers]], []
     for run in runs:
-        score = partial(_played if levers == "play" else partial(_trained, steps), run, protocol)
+        play = _played if levers == "play" else partial(_trained, minutes)
+        score = partial(play, run, protocol)
         needed = [c for c in changes if not c or not c.items() <= Run(run).settings.items()]
         base, *others = map(np.array, run_jobs(score, needed, None, run.parent.name))
         cells = {str(c): with_interval(x - base) for c, x in zip(needed[1:], others, strict=True)}
@@ -74,10 +76,11 @@ def _played(run: Path, protocol: Protocol, change: Change) -> list[float]:
     return [game["score"] for game in games]
 
 
-def _trained(steps: int, run: Path, protocol: Protocol, change: Change) -> list[float]:
+def _trained(minutes: float, run: Path, protocol: Protocol, change: Change) -> list[float]:
     dataset = Run(run).config["dataset"]["path"]
     with TemporaryDirectory() as out:
-        lfd.train("bc", dataset, out=out, config=run / RECIPE, steps=steps, threads=1, **change)
+        budget = {"minutes": minutes, "threads": 1}
+        lfd.train("bc", dataset, out=out, config=run / RECIPE, **budget | change)
         return _played(Path(out), protocol, {})
 
 
