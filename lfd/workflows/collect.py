@@ -35,8 +35,8 @@ from lfd.threads import torch_threads
 from lfd.training.seeds import first_seed
 
 SOURCE = "collect"
-GROUP = 4
-"""Games in one job. A stopped collection keeps the jobs that it has finished."""
+JOBS, FEWEST_GAMES, MOST_GAMES = 16, 4, 48
+"""More games in a job keep its batch fuller, but a stopped collection keeps only finished jobs."""
 
 
 def collect(
@@ -97,7 +97,8 @@ def collect(
         # Games that a stopped collection finished are kept only for the very same player.
         recipe = [policies.identity(), credit, protocol.describe()]
         play, parts = partial(_episodes, _Collector(policy, noise), protocol), []
-        for first in range(0, len(starts), size := min(policy.width, GROUP)):
+        size = 1 if policy.width == 1 else min(max(len(starts) // JOBS, FEWEST_GAMES), MOST_GAMES)
+        for first in range(0, len(starts), size):
             group = starts[first : first + size]
             key = json_checksum([recipe, [(s.seed, s.keys.tobytes().hex()) for s in group]])
             name = f"games from {earlier + first} on ({key[:8]})"
