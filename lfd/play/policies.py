@@ -51,7 +51,7 @@ class AgentPolicy(Policy):
         recurrent = isinstance(agent.players()[player], RecurrentPlayer)
         super().__init__(View.of(agent.stats, agent._remembered(), recurrent))
         self.agent, self.player, self.device = agent, player, next(agent.parameters()).device
-        self.width = width or (8 if self.device.type == "cpu" else 32)
+        self.width = width or (16 if self.device.type == "cpu" else 32)
         self.networks = [agent]
 
     @torch.inference_mode()
