@@ -27,7 +27,8 @@ class DataConfig:
     action_delay: int = 0
     """Pair each picture with the action this many frames later, for policies and values alike."""
     aligned_steps: bool = False
-    """Where keys change only between steps, as an agent's do, begin samples only there."""
+    """Where keys change only between steps, as an agent's do, begin samples only there, and take
+    each step's action from its last frame, which sticky actions seldom reach."""
     label: str = "raw"
     """What policies clone: `raw`; `delayed:N`, the keys N frames later; `next:N` or `last:N`, the
     nearest key within N frames when none is down. Commas chain them."""

@@ -36,6 +36,13 @@ def decisions(keys: np.ndarray, stride: int) -> np.ndarray:
     return (np.arange(len(keys)) % stride == changes.argmax()) | (not regular)
 
 
+def chosen(keys: np.ndarray, chooses: np.ndarray) -> np.ndarray:
+    """For each row, the keys just before the next decision: sticky actions hide a choice on its
+    first frames, but seldom on its last."""
+    (ends,) = np.append(chooses[1:], True).nonzero()
+    return keys[ends[ends.searchsorted(np.arange(len(keys)))]]
+
+
 def latest(present: np.ndarray) -> np.ndarray:
     """For each row, the last row up to it where `present` holds, or 0 if there is none."""
     return np.maximum.accumulate(np.where(present, np.arange(len(present)), 0))

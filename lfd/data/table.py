@@ -8,7 +8,7 @@ import pandas as pd
 
 from lfd.atari.actions import fold_table, held
 from lfd.data.config import DataConfig
-from lfd.data.labels import decisions, delayed, latest, relabel
+from lfd.data.labels import chosen, decisions, delayed, latest, relabel
 from lfd.data.returns import discounted, step_rewards, transformed
 from lfd.episode import LOST
 from lfd.errors import LfdError
@@ -119,8 +119,8 @@ class StepTable:
         here = slice(first, first + len(steps))
 
         keys = steps["action"].fillna(LOST).to_numpy(np.int8)
-        chooses = decisions(keys, stride) if config.aligned_steps else True
-        keys = delayed(keys, round(config.action_delay / row_frames))
+        chooses = decisions(keys, stride) if config.aligned_steps else np.ones(len(keys), bool)
+        keys = delayed(chosen(keys, chooses), round(config.action_delay / row_frames))
         # A collected game is there to be learnt from, whoever else played in the dataset.
         by_agent = (steps["actor"] == "agent").to_numpy() & (episode["source"] != "collect")
         self.usable[here] = chooses & (keys != LOST) & (self._agent_steps | ~by_agent)

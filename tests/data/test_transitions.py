@@ -208,6 +208,13 @@ def test_aligned_steps_begin_only_where_a_regular_player_chose(hold, expected, t
     assert len(Transitions(data)) == 203
 
 
+def test_an_aligned_step_has_the_action_chosen_and_not_the_one_that_stuck(tmp_path):
+    right_and_left = [3] * 4 + [4] * 4
+    late = [4, 3, 3, 3, 3, 3, 4, 4]  # the same choices, which took effect one and two frames late
+    data = dataset(tmp_path, episode([0] * 200, (right_and_left * 4 + late) * 5, game="breakout"))
+    assert Transitions(data, aligned_steps=True).column("action").tolist() == [2, 3] * 25
+
+
 def test_trajectories_lie_a_step_apart_within_an_episode(tmp_path):
     data = Transitions(dataset(tmp_path, episode([0] * 5), episode([0] * 4)), frame_skip=2)
     assert [run.tolist() for run in data.trajectories()] == [[0, 2, 4], [5, 7]]
