@@ -49,7 +49,8 @@ def paying_share(run, data):
 @pytest.mark.parametrize("name", ["bc", *HEADLINE, *BASELINES])
 def test_from_pixels_a_value_agent_drops_the_habit_that_a_clone_copies(name, once, tmp_path):
     data = once("bad-habit", record_bad_habit)
-    result = lfd.train(name, data, out=tmp_path, steps=60, tensorboard=False)
+    steps = 100 if name == "iql" else 60  # its policy waits for V, which waits for the target Q
+    result = lfd.train(name, data, out=tmp_path, steps=steps, tensorboard=False)
     if name == "bc":
         assert paying_share(tmp_path, data) < 0.5
     else:
@@ -89,7 +90,7 @@ def test_the_strength_follows_the_evidence():
     assert calibrated([-foretold] * 8)["steering"] == 0
     assert calibrated([0 * foretold] * 8) == {"advantage_correlation": 0, "steering": 0}
     strengths = [calibrated(torch.randn(32, 64, generator=random))["steering"] for _ in range(20)]
-    assert max(strengths) < 0.4  # noise: a logit moves by under 0.04
+    assert strengths.count(0) >= 18 and max(strengths) < 4  # noise: a logit moves by under 0.4
 
 
 def test_only_whole_stretches_count_as_independent():

@@ -21,8 +21,8 @@ from lfd.settings import check_range
 
 STANDARD_ERRORS = 2
 """The correlation counts only as far as it exceeds this many of its standard errors."""
-GAIN, MOST_SHIFT = 80.0, 4.0
-"""A typical logit moves by GAIN times the square of that excess, and by MOST_SHIFT at most."""
+GAIN, MOST_SHIFT = 16.0, 4.0
+"""A typical logit moves by GAIN times that excess, and by MOST_SHIFT at most."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Steering(nn.Module):
             surprises = batch.known["discounted"] * (batch.returns["discounted"] - v)
             stretches.append(torch.stack([foretold, surprises]))
         correlation, error = clustered_correlation(stretches)
-        shift = min(MOST_SHIFT, GAIN * max(0.0, correlation - STANDARD_ERRORS * error) ** 2)
+        shift = min(MOST_SHIFT, GAIN * max(0.0, correlation - STANDARD_ERRORS * error))
         size = torch.cat(stretches, dim=1)[0].square().mean().sqrt()
         self.strength.fill_(shift / size if shift else 0)
         return {"advantage_correlation": correlation, "steering": float(self.strength)}

@@ -21,7 +21,7 @@ from lfd.training.loop import Trainer
 BATCH_SIZE = 64
 LEVELS = torch.linspace(0.1, 0.9, 9)
 VALIDATIONS = 10
-LAST_CALIBRATION_SAMPLES = 8192
+LAST_CALIBRATION_SAMPLES = 32_768
 
 
 class Validation(Stateful):
