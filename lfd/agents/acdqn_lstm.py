@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
+from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.agents.parts.unknown_returns import UnknownReturns
 from lfd.batch import Ahead, Batch, DataStats, Needs
 from lfd.errors import LfdError
@@ -104,7 +105,7 @@ class Network(nn.Module):
 class AcdqnLstm(Bootstrapping):
     Config = AcdqnLstmConfig
     config: AcdqnLstmConfig
-    defaults: ClassVar = {"discount": 0.995, "n_step": 15, "target_period": 16_384}
+    defaults: ClassVar = SMALL_DATA | {"n_step": 8}
 
     def __init__(self, config: AcdqnLstmConfig, stats: DataStats) -> None:
         super().__init__(config, stats)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import Agent, AgentConfig, LossOutput, Value, summed
+from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.agents.parts.unknown_returns import UnknownReturns
 from lfd.batch import Batch, DataStats, Needs
 from lfd.errors import LfdError
@@ -40,7 +41,7 @@ class BehavioralConfig(AgentConfig):
 class Behavioral(Agent):
     Config = BehavioralConfig
     config: BehavioralConfig
-    defaults: ClassVar = {"reward": "scale"}
+    defaults: ClassVar = SMALL_DATA
 
     def __init__(self, config: BehavioralConfig, stats: DataStats) -> None:
         super().__init__(config, stats)

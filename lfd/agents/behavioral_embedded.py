@@ -11,6 +11,7 @@ from torch.nn.functional import one_hot
 
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
+from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.agents.parts.unknown_returns import UnknownReturns
 from lfd.batch import Batch, DataStats, Needs
 from lfd.losses.actor import advantage_weighted, policy_gradient, standardised, truncated_ratio
@@ -131,12 +132,13 @@ class Networks(nn.Module):
 class BehavioralEmbedded(Bootstrapping):
     Config = BehavioralEmbeddedConfig
     config: BehavioralEmbeddedConfig
-    defaults: ClassVar = {
-        "discount": 0.995,
-        "n_step": 15,
-        "target_period": 16_384,
+    defaults: ClassVar = SMALL_DATA | {
+        "input_dropout": 0.0,
+        "dropout": 0.0,
+        "n_step": 5,
         "actor": "weighted",
         "imitation": 0.0,
+        "class_weights": False,
     }
     axis_frequencies: Tensor
 

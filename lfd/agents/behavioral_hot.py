@@ -7,6 +7,7 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from lfd.agents.base import Agent, AgentConfig, LossOutput, Value, summed
+from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.agents.parts.unknown_returns import UnknownReturns
 from lfd.batch import Batch, DataStats, Needs
 from lfd.losses.policy import cross_entropy
@@ -41,7 +42,11 @@ class BehavioralHotConfig(AgentConfig):
 class BehavioralHot(Agent):
     Config = BehavioralHotConfig
     config: BehavioralHotConfig
-    defaults: ClassVar = {"reward": "scale"}
+    defaults: ClassVar = SMALL_DATA | {
+        "input_dropout": 0.0,
+        "dropout": 0.0,
+        "loss": "l2",
+    }
 
     def __init__(self, config: BehavioralHotConfig, stats: DataStats) -> None:
         super().__init__(config, stats)

@@ -10,6 +10,7 @@ from torch import Tensor
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.online import ReplayConfig
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
+from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.batch import Ahead, Batch, DataStats, Needs
 from lfd.losses.value import MARGIN, double_q, large_margin, regression, take
 from lfd.nets.heads import Dueling, network
@@ -35,9 +36,9 @@ class DqfdConfig(BootstrappingConfig, ReplayConfig):
 class Dqfd(Bootstrapping):
     Config = DqfdConfig
     config: DqfdConfig
-    defaults: ClassVar = {
-        "learning_rate": 6.25e-5,
+    defaults: ClassVar = SMALL_DATA | {
         "n_step": 10,
+        "margin": 0.05,
         "target_period": 10_000,
         "reward": "log",
         "sampler": "prioritized",

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, summed
+from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.agents.parts.twin_critics import TwinCritics, TwinCriticsConfig
 from lfd.batch import Batch, DataStats, Needs
 from lfd.losses.actor import entropy
@@ -70,7 +71,13 @@ class Rnd(nn.Module):
 class Sac(TwinCritics):
     Config = SacConfig
     config: SacConfig
-    defaults: ClassVar = {"learning_rate": 3e-4, "scale_to_returns": True}
+    defaults: ClassVar = SMALL_DATA | {
+        "shared_trunk": True,
+        "shared_value": True,
+        "n_step": 8,
+        "polyak": 0.05,
+        "scale_to_returns": True,
+    }
 
     def __init__(self, config: SacConfig, stats: DataStats) -> None:
         super().__init__(config, stats)

@@ -77,7 +77,7 @@ def test_the_losses_of_cql():
 
 
 def test_the_losses_of_dqfd():
-    agent = make("dqfd")
+    agent = original("dqfd")
     agent.online = Lookup([1, 1.5, 0.2], later=[0, 1, 0])
     agent.target.network = Lookup([0, 0, 0], later=[9, 1, 9])
     near, far = sample(reward=1.0, discount=0.5), sample(reward=4.0, discount=0.25)
@@ -172,7 +172,7 @@ def test_an_error_of_v_does_not_reach_the_policy_of_iql(v):
 
 
 def test_the_losses_of_sac():
-    agent = make("sac", actions=2, penalty=2.0).eval()
+    agent = original("sac", actions=2, penalty=2.0).eval()
     agent.pi = Lookup([0, 0])
     agent.critics = Twins([Lookup([0, 4]), Lookup([1, 3])])
     agent.target.network = Twins([Lookup([1, 3]), Lookup([2, 2])])
@@ -195,7 +195,8 @@ def test_sac_trains_its_predictor_first_and_then_everything_else():
 
 
 def test_sac_reaches_the_soft_values_and_the_wanted_entropy(solve):
-    agent = solve("sac", penalty=0.0, warmup=0.0, polyak=0.2, steps=400, scale_to_returns=False)
+    settings = {"penalty": 0.0, "warmup": 0.0, "polyak": 0.2, "scale_to_returns": False}
+    agent = solve("sac", steps=400, **ORIGINAL["sac"] | settings)
     alpha, pi = agent.log_alpha.exp().item(), tabular.policy(agent, "pi")
     exact = tabular.Q_BEST.copy()
     exact[tabular.START, 0] = alpha * log(exp(4 / alpha) + 3) / 2
