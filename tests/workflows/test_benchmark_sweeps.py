@@ -6,12 +6,20 @@ from pathlib import Path
 import tomli_w
 
 import lfd
+from lfd.agents.parts.defaults import SMALL_DATA
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 
 def load(name, dataset):
     return tomllib.loads((BENCHMARKS / name).read_text()) | {"datasets": [str(dataset)]}
+
+
+def test_the_rbi_experiment_has_none_of_the_defaults_for_small_data():
+    sweep = load("rbi-2020.toml", "")
+    for agent in sweep["agents"]:
+        settings = sweep["train"][agent]
+        assert all(settings[name] != value for name, value in SMALL_DATA.items())
 
 
 def test_the_rbi_experiment_runs_on_the_grand_challenge_sample(samples, tmp_path):
