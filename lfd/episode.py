@@ -124,7 +124,7 @@ class Episode:
     clipped_rewards: bool = False
     subject: str | None = None
     chain: str | None = None
-    """Shared by episodes that continue one another, which a split keeps together."""
+    """Shared by episodes that continue one another or open alike, which a split keeps together."""
     rewinds: int | None = None
     mode: int | None = None
     difficulty: int | None = None

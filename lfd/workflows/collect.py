@@ -164,4 +164,6 @@ def _episodes(
             difficulty=policy.view.difficulty,
             spare=played["spare"],  # where a blind opening ended the game
         )
-        yield replace(episode, actors="agent")
+        # Games that share an opening must not lie on both sides of a split.
+        chain = None if start.demonstration is None else f"opening {start.demonstration}"
+        yield replace(episode, actors="agent", chain=chain)

@@ -44,6 +44,8 @@ def test_no_held_out_demonstration_gives_a_start(run, scripted, tmp_path):
         for path in (scripted, tmp_path / "data")
     ]
     assert [openings[0].index(opening) for opening in openings[1]] == [1, 2, 3, 1]
+    held_out = Transitions(tmp_path / "data", "validation").column("episode")
+    assert set(held_out) == {0, 3}  # games that open alike stay together
 
 
 def test_a_stopped_collection_keeps_its_finished_games(run, tmp_path, monkeypatch):
