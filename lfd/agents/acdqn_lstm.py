@@ -18,9 +18,9 @@ from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.agents.parts.unknown_returns import UnknownReturns
 from lfd.batch import Ahead, Batch, DataStats, Needs
 from lfd.errors import LfdError
-from lfd.losses.actor import policy_gradient, truncated_ratio
+from lfd.losses.actor import advantage_weighted, policy_gradient, standardised, truncated_ratio
 from lfd.losses.policy import cross_entropy
-from lfd.losses.value import double_q, expected
+from lfd.losses.value import double_q, expected, take
 from lfd.nets.encoders import Encoder
 from lfd.nets.heads import ActionIn, Embeddings, axis_classes
 from lfd.nets.targets import Target
@@ -42,6 +42,9 @@ class AcdqnLstmConfig(BootstrappingConfig):
     """Steps that an option spans, and past actions that the LSTM reads; a multiple of 4."""
     target: Literal["max", "double"] = "max"
     """Q^π bootstraps from the target's best option, or from the online network's choice."""
+    actor: Literal["original", "weighted"] = "original"
+    """`weighted` clones the options taken, by their standardised advantages. `original` is a
+    truncated policy gradient with no baseline, which negative returns turn from the data."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -95,17 +98,17 @@ class Network(nn.Module):
     def logits(self, observations: Tensor, past_actions: Tensor) -> Tensor:
         return self.masked(self.policy(self.state(observations, past_actions)), past_actions)
 
-    def logits_and_q(self, batch: Batch, options: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits of every option, and Q [B] of these."""
+    def logits_and_q(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Of every option; only the logits are masked."""
         state = self.state(batch.observations, batch.past_actions)
-        q = self.value(self.joint(state, options))[:, 0]
+        q = self.value(self.joint(state))[..., 0]
         return self.masked(self.policy(state), batch.past_actions), q
 
 
 class AcdqnLstm(Bootstrapping):
     Config = AcdqnLstmConfig
     config: AcdqnLstmConfig
-    defaults: ClassVar = SMALL_DATA | {"n_step": 8}
+    defaults: ClassVar = SMALL_DATA | {"n_step": 8, "actor": "weighted"}
 
     def __init__(self, config: AcdqnLstmConfig, stats: DataStats) -> None:
         super().__init__(config, stats)
@@ -130,7 +133,8 @@ class AcdqnLstm(Bootstrapping):
     def loss(self, batch: Batch, progress: float) -> LossOutput:
         last, actions = batch.past_actions[:, -1], self.stats.num_actions
         options = option_labels(last, batch.future_actions, actions)
-        beta, q_b = self.behavior.logits_and_q(batch, options)
+        beta, qs = self.behavior.logits_and_q(batch)
+        q_b = take(qs, options)
         losses = {
             "beta": cross_entropy(beta, options),
             "q_b": batch.known["discounted"] * (q_b - batch.returns["discounted"]).abs(),
@@ -139,9 +143,14 @@ class AcdqnLstm(Bootstrapping):
         metrics = self.unknown.shares(batch) | {"beta_miss": 1 - (-losses["beta"]).exp()}
         metrics["option_accuracy"] = likeliest == options
         if self.phase(progress) == IMPROVING:
-            pi, q = self.improved.logits_and_q(batch, options)
+            pi, qs = self.improved.logits_and_q(batch)
+            q = take(qs, options)
             priorities = (q - self._targets(batch.ahead[0])).abs()
-            losses |= {"q_pi": priorities, "pi": policy_gradient(pi, beta, options, q)}
+            losses["q_pi"] = priorities
+            if self.config.actor == "weighted":
+                losses["pi"] = advantage_weighted(pi, options, standardised(q - expected(pi, qs)))
+            else:
+                losses["pi"] = policy_gradient(pi, beta, options, q)
             ratios = truncated_ratio(pi, beta, options)
             metrics |= {"q": q, "ratio": ratios, "ratio_times_q": ratios * q}
 

@@ -49,6 +49,7 @@ class Iql(TwinCritics):
         "standardize": True,
         "baseline": "policy",
         "advantage_scale": 1.5,
+        "label": "raw",  # an advantage belongs to the action taken, so no loss reads the labels
     }
 
     def __init__(self, config: IqlConfig, stats: DataStats) -> None:
@@ -72,7 +73,7 @@ class Iql(TwinCritics):
         losses = {
             "v": expectile(target_q - v, config.expectile),
             "td": errors.square().sum(-1),
-            "pi": advantage_weighted(pi, batch.labels, config.advantage_scale * gains),
+            "pi": advantage_weighted(pi, batch.actions, config.advantage_scale * gains),
         }
         return summed(losses, priorities=errors.abs().mean(-1), scores=pi, metrics={"q": q})
 

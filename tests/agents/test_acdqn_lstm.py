@@ -1,5 +1,5 @@
 from dataclasses import replace
-from math import log
+from math import e, log
 
 import numpy as np
 import pytest
@@ -42,7 +42,8 @@ def test_the_order_of_past_actions_matters():
 
 @pytest.mark.parametrize(("target", "later"), [("max", 6), ("double", 4)])
 def test_the_losses(target, later):
-    agent, past = make("acdqn-lstm", horizon=4, target=target), torch.tensor([[0, 0, 0, 1]])
+    agent = make("acdqn-lstm", horizon=4, target=target, actor="original")
+    past = torch.tensor([[0, 0, 0, 1]])
     fix(agent.behavior.policy, [0.0] * 8 + [log(8)] + [0.0] * 4)  # 8/16, as four are masked
     fix(agent.behavior.value, [5.0])
     fix(agent.improved.policy, [0.0] * 13)
@@ -56,13 +57,24 @@ def test_the_losses(target, later):
     assert output.predictions.item() == 2
 
 
+def test_the_default_actor_is_not_turned_from_the_data_by_negative_values():
+    agent, past = make("acdqn-lstm", horizon=4), torch.tensor([[0, 0, 0, 1]])
+    fix(agent.improved.policy, [0.0] * 13)
+    qs = torch.tensor([-5.0] * 8 + [-2.0] + [-5.0] * 4)
+    agent.improved.value.forward = lambda _: qs.view(1, 13, 1)
+    batch = sample(past_actions=past, future_actions=torch.tensor([[2, 2, 0, 0]]))
+    output = agent.loss(replace(batch, ahead=(replace(batch.ahead[0], past_actions=past),)), 1.0)
+    assert terms(output)["pi"] == approx(e * log(9))  # a lone advantage standardises to 1
+
+
 def test_the_horizon_is_a_multiple_of_four():
     with pytest.raises(LfdError, match="--horizon is 6; use a multiple of 4"):
         make("acdqn-lstm", horizon=6)
 
 
 def test_it_learns_the_options_values_and_drops_the_worthless_ones(solve):
-    agent = solve("acdqn-lstm", horizon=4, n_step=2, steps=200, learning_rate=0.004, warmup=0.3)
+    budget = {"steps": 200, "learning_rate": 0.004, "warmup": 0.3}
+    agent = solve("acdqn-lstm", horizon=4, n_step=2, actor="original", **budget)
     # From START: switch to 1 at once; or to 2, to 1 or never, after a step in RISKY.
     options, exact = [4, 9, 5, 16], [1, 4 / 2, 0, 0]
     for improved in (False, True):
