@@ -63,7 +63,8 @@ def main(
                     ours.train, agent, str(dataset), steps, shared | {"cuda_graph": graph}
                 )
                 _row("  lfd" + ", graph" * graph, own)
-                settings = shared | {"device": f"{device}:0", "compile_graph": graph}
+                numbered = device if ":" in device else f"{device}:0"
+                settings = shared | {"device": numbered, "compile_graph": graph}
                 _row("  d3rlpy" + ", graph" * graph, partial(_peer, agent, arrays, steps, settings))
             _row("  the bare step", partial(_bare, agent, dataset, shared))
 

@@ -26,6 +26,7 @@ def main(
     agents: tuple[str, ...] = ("detached", "behavioral-dist", "lfd-dqn"),
     rivals: tuple[str, ...] = ("bc",),
     init: Path | None = None,
+    config: Path | None = None,
     minutes: float = 10,
     steps: int | None = None,
     threads: int | None = None,
@@ -41,6 +42,7 @@ def main(
         agents: The value agents.
         rivals: The clones, of which the best is the one to beat. `auto` plays no rollouts.
         init: A clone to start from, and to beat in place of the rivals.
+        config: A TOML file of settings for the value agents, in place of their defaults.
         minutes: Each run's budget.
         steps: Each run's budget, in place of minutes.
         threads: Cores to use; all by default.
@@ -74,7 +76,7 @@ def main(
     rows += [[*name, with_interval(played), "", ""] for name, played in clones.items()]
     pairs = []
     for agent in agents:
-        run, players = train(agent, **({"init": str(init)} if init else {}))
+        run, players = train(agent, config=config, **({"init": str(init)} if init else {}))
         estimates = lfd.estimate(run, samples=8000)["players"] if estimate else {}
         for player in players if estimate else players[:1]:
             played = scores(run, player=player)
