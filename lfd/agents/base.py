@@ -122,7 +122,8 @@ class Agent(nn.Module):
         """Copy targets and change phases. `step` and `progress` include the update just made."""
 
     def calibrate(self, batches: Iterable[Batch]) -> Mapping[str, float]:
-        """Set what only players read from held-out batches, and give figures to log."""
+        """Set what only players read from held-out batches, which have no `ahead`, and give
+        figures to log."""
         return {}
 
     def parameter_groups(self) -> Sequence[tuple[Iterable[nn.Parameter], float]]:

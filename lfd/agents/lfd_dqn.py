@@ -51,7 +51,7 @@ class LfdDqnConfig(SteeringConfig, BootstrappingConfig):
     myopic: bool = False
     """Learn the n steps' rewards alone, without bootstrapping."""
     value_only: bool = False
-    """Learn V but no advantages, which leaves the players untrained."""
+    """Learn V but no advantages, which leaves `greedy` and `softmax` untrained."""
     n_schedule: Literal["constant", "linear", "halving"] = "constant"
     """`linear` lowers n by --n-decrease in each of the --periods. `halving` starts at 8192, and
     halves it in every two."""

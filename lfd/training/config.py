@@ -148,7 +148,9 @@ class Settings:
             build(agent.Config, merged), build(DataConfig, merged), build(TrainConfig, merged)
         )
         if settings.agent.norm == "batch" and settings.training.batch_size < 2:
-            raise LfdError("--norm batch needs a --batch-size of 2 or more; raise it")
+            raise LfdError(
+                "--norm batch needs a --batch-size of 2 or more; raise it, or add --norm none"
+            )
         return settings
 
     @property

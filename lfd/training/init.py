@@ -65,7 +65,7 @@ class Init:
         fresh = transfer(self.agent, agent)
         if type(agent) is not type(self.agent) and agent.stats.game == self.run.stats.game:
             for part in self.agent.children():
-                if isinstance(part, Steering) and (part.config.steering_strength or part.strength):
+                if isinstance(part, Steering) and part.playing_strength:
                     log.warning("%s: its clone is taken, but not its steering", self.run.path)
         frames = self.run.config["online_frames"]
         return {

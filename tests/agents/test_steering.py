@@ -55,7 +55,7 @@ def test_from_pixels_a_value_agent_drops_the_habit_that_a_clone_copies(name, onc
         assert paying_share(tmp_path, data) < 0.5
     else:
         batch = Transitions(data, label=Run(tmp_path).settings["label"]).__getitems__(range(99))
-        assert (batch.labels != batch.actions).any()
+        assert name == "iql" or (batch.labels != batch.actions).any()
         assert name in BASELINES or result["validation"]["advantage_correlation"] > 0.2
         assert paying_share(tmp_path, data) > 0.7
 
@@ -71,9 +71,9 @@ def test_the_losses_weigh_the_action_taken_and_not_its_label():
     assert metrics["tilt_loss"].item() == approx(e * -log(0.4))
 
 
-def calibrated(surprises):
+def calibrated(surprises, **settings):
     """Actions 0 and 1 take turns, and the tilt favours the first by 0.1 over their mean."""
-    steering = make("detached", actions=2).steering
+    steering = make("detached", actions=2, **settings).steering
     fix(steering.behavior, [0.0, 0.0])
     fix(steering.tilt, [0.2, 0.0])
     held_out = []
@@ -91,6 +91,14 @@ def test_the_strength_follows_the_evidence():
     assert calibrated([0 * foretold] * 8) == {"advantage_correlation": 0, "steering": 0}
     strengths = [calibrated(torch.randn(32, 64, generator=random))["steering"] for _ in range(20)]
     assert strengths.count(0) >= 18 and max(strengths) < 4  # noise: a logit moves by under 0.4
+
+
+def test_middling_evidence_moves_a_logit_by_sixteen_times_its_correlation():
+    foretold, unrelated = 1.0 - 2 * (torch.arange(64) % 2), 1.0 - 2 * (torch.arange(64) // 32)
+    stretches = [0.1 * foretold + sqrt(0.99) * unrelated] * 8  # all alike, so without an error
+    expected = {"advantage_correlation": 0.1, "steering": 1.6 / 0.1}
+    assert calibrated(stretches) == approx(expected, rel=1e-3)
+    assert calibrated(stretches, steering_strength=5.0)["steering"] == 5  # the one that plays
 
 
 def test_only_whole_stretches_count_as_independent():

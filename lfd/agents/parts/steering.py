@@ -77,11 +77,14 @@ class Steering(nn.Module):
 
     def forward(self, observations: Tensor, features: Tensor, beta: Tensor) -> Tensor:
         """The steered logits [B, A], from the frozen clone's or else from the agent's `beta`."""
-        asked = self.config.steering_strength
-        strength = self.strength if asked is None else asked
         if self.clone and self.clone.given:
             beta = self.clone(observations)
-        return beta + strength * self.tilt(features)
+        return beta + self.playing_strength * self.tilt(features)
+
+    @property
+    def playing_strength(self) -> Tensor | float:
+        asked = self.config.steering_strength
+        return self.strength if asked is None else asked
 
     def policy_heads(self) -> list[nn.Linear]:
         return [self.behavior, self.clone.head] if self.clone else [self.behavior]
@@ -99,7 +102,7 @@ class Steering(nn.Module):
         shift = min(MOST_SHIFT, GAIN * max(0.0, correlation - STANDARD_ERRORS * error))
         size = torch.cat(stretches, dim=1)[0].square().mean().sqrt()
         self.strength.fill_(shift / size if shift else 0)
-        return {"advantage_correlation": correlation, "steering": float(self.strength)}
+        return {"advantage_correlation": correlation, "steering": float(self.playing_strength)}
 
 
 def _zeros(inputs: int, outputs: int) -> nn.Linear:

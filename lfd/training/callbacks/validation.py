@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lfd.agents.base import Agent, Value
-from lfd.batch import Batch
+from lfd.batch import Batch, Needs
 from lfd.data.transitions import Transitions
 from lfd.losses.distribution import bins
 from lfd.training.auxiliary import whole_loss, whole_needs
@@ -21,7 +22,7 @@ from lfd.training.loop import Trainer
 BATCH_SIZE = 64
 LEVELS = torch.linspace(0.1, 0.9, 9)
 VALIDATIONS = 10
-LAST_CALIBRATION_SAMPLES = 32_768
+CALIBRATION_SAMPLES, LAST_CALIBRATION_SAMPLES = 2048, 32_768
 
 
 class Validation(Stateful):
@@ -50,22 +51,21 @@ class Validation(Stateful):
         share = trainer.step * trainer.config.batch_size // (16 * max(1, self.validations))
         samples, progress = min(4096, max(256, share)), trainer.progress
         self.latest = validate(trainer.agent, self.data, progress, samples, trainer.device)
-        samples = LAST_CALIBRATION_SAMPLES if trainer.finished else samples
+        samples = LAST_CALIBRATION_SAMPLES if trainer.finished else CALIBRATION_SAMPLES
+        needs = replace(trainer.agent.needs(progress), n_steps=())
         with torch.no_grad(), trainer.learner.playing() as agent:
             # A generator, so that an agent that does not calibrate reads nothing.
-            figures = agent.calibrate(_batches(agent, self.data, progress, samples, trainer.device))
+            figures = agent.calibrate(_batches(self.data, needs, samples, trainer.device))
         self.latest |= {name: float(value) for name, value in figures.items()}
         trainer.log("validation", self.latest)
 
 
 def _batches(
-    agent: Agent, data: Transitions, progress: float, samples: int, device: torch.device
+    data: Transitions, needs: Needs, samples: int, device: torch.device
 ) -> Iterator[Batch]:
     indices = np.linspace(0, len(data) - 1, min(samples, len(data))).round().astype(np.int64)
     for start in range(0, len(indices), BATCH_SIZE):
-        yield data.gather(indices[start : start + BATCH_SIZE], whole_needs(agent, progress)).to(
-            device
-        )
+        yield data.gather(indices[start : start + BATCH_SIZE], needs).to(device)
 
 
 @torch.no_grad()
@@ -77,7 +77,7 @@ def validate(
     confusion = torch.zeros(actions * actions, dtype=torch.int64)
     judged: dict[str, list[Tensor]] = defaultdict(list)
     agent.eval()
-    for batch in _batches(agent, data, progress, samples, device):
+    for batch in _batches(data, whole_needs(agent, progress), samples, device):
         output, _ = whole_loss(agent, batch, progress)
         averages.add(output, batch)
         if output.predictions is not None:
