@@ -19,6 +19,7 @@ import numpy as np
 import tyro
 
 from benchmarks.speed.inputs import Inputs
+from benchmarks.speed.timing import WARMUP_STEPS
 from benchmarks.speed.worker import PEERS, Worker
 
 CORES = 2
@@ -85,13 +86,14 @@ class Bench:
         yield _line(f"`{agent}`, samples a second", ours, "d3rlpy", theirs, target)
 
     def busy(self) -> Lines:
-        arguments = self.inputs.dataset(), self._size(500)
-        busy, quiet = self._turns(
-            partial(self.ours, "train_beside_busy_core", *arguments),
-            partial(self.ours, "train", "bc", *arguments),
-        )
-        work = "`bc` beside one busy core, samples a second"
-        yield _line(work, busy, "quiet", quiet, "ratio 0.45 or more")
+        for name, size in (("minutes", 0.2), ("steps", WARMUP_STEPS + self._size(500))):
+            arguments = {name: size}, "bc", self.inputs.dataset()
+            busy, quiet = self._turns(
+                partial(self.ours, "train_beside_busy_core", *arguments),
+                partial(self.ours, "train_for", *arguments),
+            )
+            work = f"`bc --{name}` beside one busy core, samples a second"
+            yield _line(work, busy, "quiet", quiet, "ratio 0.45 or more")
 
     def start(self) -> Lines:
         (both,) = self._turns(partial(self.ours, "start_up", self.inputs.dataset()))

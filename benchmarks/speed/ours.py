@@ -40,10 +40,14 @@ def write_arrays(dataset: str, path: str) -> None:
 
 
 def train(agent: str, dataset: str, steps: int, settings: dict[str, Any] | None = None) -> float:
+    return train_for({"steps": WARMUP_STEPS + steps} | (settings or {}), agent, dataset)
+
+
+def train_for(settings: dict[str, Any], agent: str, dataset: str) -> float:
     """Samples a second after the warm-up, with validation and the filling of the cache."""
-    settings = as_peer(agent) | {"device": "cpu"} | (settings or {})
+    settings = as_peer(agent) | {"device": "cpu"} | settings
     with TemporaryDirectory() as out:
-        lfd.train(agent, dataset, out=out, steps=WARMUP_STEPS + steps, **settings)
+        lfd.train(agent, dataset, out=out, **settings)
         lines = [line for line in Run(out).metrics() if line["split"] == "train"]
     first, last = next(line for line in lines if line["step"] >= WARMUP_STEPS), lines[-1]
     samples = (last["step"] - first["step"]) * settings["batch_size"]
@@ -59,10 +63,10 @@ def as_peer(agent: str) -> dict[str, Any]:
     return own | {"encoder": "nature", "batch_size": BATCH_SIZE}
 
 
-def train_beside_busy_core(dataset: str, steps: int) -> float:
+def train_beside_busy_core(budget: dict[str, Any], agent: str, dataset: str) -> float:
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
         try:
-            return train("bc", dataset, steps)
+            return train_for(budget, agent, dataset)
         finally:
             other.kill()
 

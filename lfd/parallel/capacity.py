@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,9 +19,9 @@ def allowed_cpus() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
-def available_seconds() -> float:
-    """A clock of the time that this process's CPUs have spent on it, or idle. Linux only."""
-    names = {f"cpu{number}" for number in allowed_cpus()}
+def available_seconds(cpus: Iterable[int]) -> float:
+    """A clock of the time that `cpus` have spent on this process, or idle. Linux only."""
+    names = {f"cpu{number}" for number in cpus}
     rows = [line.split() for line in Path("/proc/stat").read_text(encoding="ascii").splitlines()]
     ticks = sum(int(row[4]) + int(row[5]) for row in rows if row and row[0] in names)
     return time.process_time() + ticks / os.sysconf("SC_CLK_TCK")

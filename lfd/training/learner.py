@@ -31,10 +31,10 @@ class Learner:
         keep_freed_memory()
         self.config, self.device, self.ranks = config, device, ranks
         self.agent = agent.to(device).train()
-        self._in_bfloat16 = (
+        self.in_bfloat16 = (
             has_bfloat16(device) if config.precision == "auto" else config.precision == "bfloat16"
         )
-        self._set_precision(self._in_bfloat16)
+        self._set_precision(self.in_bfloat16)
         self.optimizers = _optimizers(agent, config)
         self._loss = _Loss(agent)
         self._synchronised_loss = ranks.synchronised(self._loss)
@@ -69,7 +69,7 @@ class Learner:
             yield self.agent.eval()
         finally:
             self.agent.train()
-            self._set_precision(self._in_bfloat16)
+            self._set_precision(self.in_bfloat16)
 
     def learning_rate(self, progress: float) -> float:
         if self.config.schedule == "constant":

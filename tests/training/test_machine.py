@@ -12,7 +12,9 @@ import lfd
 from lfd.batch import moved
 from lfd.data import Transitions
 from lfd.parallel import as_they_end, cores, seat
+from lfd.parallel.capacity import allowed_cpus
 from lfd.training.callbacks import crowding
+from lfd.training.callbacks.base import Callback
 from lfd.training.config import LOG_STEPS, TrainConfig
 from lfd.training.machine import share_gpus
 from lfd.training.ranks import Ranks
@@ -42,15 +44,53 @@ def test_a_control_group_limits_the_cores(groups, files, expected, tmp_path, mon
     assert cores(tmp_path) == expected
 
 
-def test_taken_cores_are_noticed_and_change_no_weights(scripted, tmp_path, monkeypatch):
+class Watch(Callback):
+    """Notes, after each step, the threads and the CPUs that the first of them may use."""
+
+    def __init__(self):
+        self.seen = []
+
+    def on_step(self, trainer):
+        self.seen.append((torch.get_num_threads(), allowed_cpus()))
+        if len(self.seen) == 6:
+            trainer.stop()
+
+
+def train_with_free_cores(free, monkeypatch, dataset, out, **settings):
+    """`free` gives the cores for each step so far."""
+    watch, clock = Watch(), [0.0, time.monotonic()]
+
+    def available_seconds(cpus):
+        now = time.monotonic()
+        clock[:] = clock[0] + free(len(watch.seen)) * (now - clock[1]), now
+        return clock[0]
+
     monkeypatch.setattr(crowding, "CHECK_SECONDS", 0)
-    park, parked = crowding._park_threads, []
-    monkeypatch.setattr(crowding, "_park_threads", lambda n: parked.append(park(n)) or parked[-1])
+    monkeypatch.setattr(crowding, "available_seconds", available_seconds)
+    lfd.train("bc", dataset, out=out, threads=2, callbacks=[watch], **TINY, **settings)
+    return watch.seen
+
+
+def test_a_run_by_the_clock_leaves_a_taken_core_and_takes_it_back(scripted, tmp_path, monkeypatch):
+    def free(step):
+        return 1 if step in (2, 3) else 3
+
+    seen = train_with_free_cores(free, monkeypatch, scripted, tmp_path, minutes=5)
+    assert [threads for threads, _ in seen[:6]] == [2, 2, 1, 1, 2, 2]
+
+
+@pytest.mark.skipif(len(allowed_cpus()) < 2, reason="needs two CPUs")
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_taken_cores_change_no_weights_under_steps(scripted, tmp_path, monkeypatch, precision):
+    cpus, settings = allowed_cpus(), {"steps": 6, "precision": precision}
+    park = MagicMock(wraps=crowding._parked_team)
+    monkeypatch.setattr(crowding, "_parked_team", park)
     for free in (3, 1):
-        monkeypatch.setattr(crowding, "available_seconds", lambda n=free: n * time.monotonic())
-        lfd.train("bc", scripted, out=tmp_path / str(free), steps=6, threads=2, **TINY)
-        assert bool(parked) == (free == 1)
-    assert all(release.is_set() for release in parked)
+        out = tmp_path / str(free)
+        seen = train_with_free_cores(lambda _, n=free: n, monkeypatch, scripted, out, **settings)
+        assert park.called == (free == 1)
+        assert (seen[-1][1] < cpus) == (free == 1 and precision == "bfloat16")
+        assert allowed_cpus() == cpus
     quiet, busy = ((tmp_path / f"{free}/model.safetensors").read_bytes() for free in (3, 1))
     assert quiet == busy
 

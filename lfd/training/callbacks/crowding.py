@@ -1,18 +1,22 @@
-"""Stop torch's threads from spinning while other work has some of their cores.
+"""Stop torch's threads from spinning against other work that has some of their cores.
 
-Between operations they spin, which is quickest on quiet cores, and on taken ones keeps the thread
-that they wait for from running. Fewer threads would cure that too, but would change how sums round.
+They spin while they wait for each other, which is quickest on quiet cores, and on taken ones keeps
+the awaited thread from running. Fewer threads are the best cure, but change how sums round. So a
+run under `--steps`, which must be repeatable, keeps its threads and calms them.
 """
 
 import ctypes
 import math
+import os
 import threading
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 import torch
 
 from lfd.parallel.capacity import allowed_cpus, available_seconds
+from lfd.threads import torch_threads
 from lfd.training.callbacks.base import Callback
 from lfd.training.loop import Trainer
 
@@ -23,30 +27,44 @@ SLACK = 0.3
 
 class Crowding(Callback):
     def __init__(self) -> None:
-        self.crowded = False
+        self._cpus = sorted(allowed_cpus())
+        self._threads = self._room = torch.get_num_threads()
         self._undo = ExitStack()
-        self._checked, self._available = -math.inf, math.nan
+        self._checked, self._available = -math.inf, 0.0
 
     def on_step(self, trainer: Trainer) -> None:
-        now, threads = time.monotonic(), torch.get_num_threads()
-        if threads == 1 or now - self._checked < CHECK_SECONDS:
+        now = time.monotonic()
+        if self._threads == 1 or now - self._checked < CHECK_SECONDS:
             return
         with suppress(OSError, AttributeError):  # another system, or torch without OpenMP
-            available = available_seconds()
-            crowded = (available - self._available) / (now - self._checked) < threads - SLACK
+            available, first = available_seconds(self._cpus), self._checked == -math.inf
+            free = (available - self._available) / (now - self._checked)
             self._checked, self._available = now, available
-            if crowded and not self.crowded:
-                self._undo.callback(_park_threads(len(allowed_cpus()) - threads + 2).set)
-            elif not crowded:
-                self._undo.close()
-            self.crowded = crowded
+            if not first:
+                self._fit(max(1, min(self._threads, int(free + SLACK))), trainer)
 
     def on_end(self, trainer: Trainer) -> None:
         self._undo.close()
 
+    def _fit(self, room: int, trainer: Trainer) -> None:
+        """Adapt to there being cores for `room` threads."""
+        if room == self._room:
+            return
+        self._room = room
+        self._undo.close()
+        if room == self._threads:
+            return
+        if trainer.config.minutes is not None:
+            self._undo.enter_context(torch_threads(room))
+            return
+        self._undo.enter_context(_parked_team(len(self._cpus) - self._threads + 2))
+        if trainer.learner.in_bfloat16 and self._threads <= len(self._cpus):
+            self._undo.enter_context(_kept_apart(self._threads, self._cpus))
 
-def _park_threads(count: int) -> threading.Event:
-    """Keep a team of idle OpenMP threads until the event is set.
+
+@contextmanager
+def _parked_team(count: int) -> Iterator[None]:
+    """Keep a team of idle OpenMP threads.
 
     GNU OpenMP reads its settings only once, but barely spins while it has more threads than CPUs
     (its manual, under GOMP_SPINCOUNT).
@@ -59,4 +77,29 @@ def _park_threads(count: int) -> threading.Event:
         release.wait()  # the team ends with the thread that began it
 
     threading.Thread(target=hold, daemon=True).start()
-    return release
+    try:
+        yield
+    finally:
+        release.set()
+
+
+@contextmanager
+def _kept_apart(threads: int, cpus: list[int]) -> Iterator[None]:
+    """Give each thread CPUs of its own.
+
+    oneDNN's bfloat16 convolutions spin whatever OpenMP does, so two threads on one CPU waste a
+    whole time slice on every picture.
+    """
+    library = ctypes.CDLL(None)
+
+    def deal(hands: int) -> None:
+        def take(_: int | None) -> None:
+            os.sched_setaffinity(0, cpus[library.omp_get_thread_num() % hands :: hands])
+
+        library.GOMP_parallel(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(take), None, threads, 0)
+
+    deal(threads)
+    try:
+        yield
+    finally:
+        deal(1)
