@@ -12,7 +12,7 @@ from lfd.training.config import Settings
 
 OFFLINE = [name for name in AGENTS if name != "ppo"]
 BASELINES = ["rbi", "cql", "bcq", "iql", "td3-bc"]
-"""Those whose defaults suit small data."""
+"""Those of the field that must beat a clone."""
 HEADLINE = ["detached", "behavioral-dist", "lfd-dqn"]
 ORIGINAL = {
     "detached": {"steering": False, "actor": "original", "shared_trunk": False},
