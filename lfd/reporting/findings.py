@@ -45,7 +45,7 @@ def on_labels(studied: Studied) -> Iterator[str]:
 
 
 def on_values(figures: dict[str, Any]) -> Iterator[str]:
-    """Whether values can help, from the last held-out figures. Nothing if none was logged."""
+    """Whether values can help, from held-out figures. Nothing if none was logged."""
     known = {name: value for name, value in figures.items() if isinstance(value, int | float)}
     shares = [value for name, value in known.items() if name.endswith("_explained_variance")]
     correlation, steering = known.get("advantage_correlation"), known.get("steering")

@@ -1,5 +1,6 @@
 """A run under its name in the report, with its dataset if that can still be found."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,8 +27,9 @@ class Studied:
 
     @property
     def held_out(self) -> dict[str, Any]:
-        """The last value of each held-out figure."""
-        rows = (row for row in self.metrics if row["split"] == "validation")
+        """Each held-out figure, as of the weights that play."""
+        kept = self.run.config.get("kept_step", math.inf)
+        rows = (row for row in self.metrics if row["split"] == "validation" and row["step"] <= kept)
         return {name: value for row in rows for name, value in row.items()}
 
     @property

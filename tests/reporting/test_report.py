@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from lfd.reporting.dataset_section import dataset_section
 from lfd.reporting.findings import on_values
 from lfd.reporting.parts import Plot
 from lfd.reporting.returns import return_plots
+from lfd.reporting.studied import Studied
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 from tests.helpers import contents, dataset, episode
@@ -239,6 +241,13 @@ def test_baseline_labels_and_score_curve_of_a_run_inside_its_dataset(tmp_path, p
     assert "not the real actions, but the keys of 1 frames later" in text
     assert numbers["Score while training"].values.tolist() == [[100, 1, 6], [200, 2, 6]]
     assert "score" not in set(numbers["Other training figures"]["figure"])
+
+
+def test_held_out_figures_are_those_of_the_weights_that_play():
+    rows = [{"split": "validation", "step": step, "steering": step / 2} for step in (2, 4, 6)]
+    for config, steering in [({}, 3), ({"kept_step": 4}, 2), ({"kept_step": 3}, 1)]:
+        studied = Studied("run", SimpleNamespace(config=config), None, rows)
+        assert studied.held_out["steering"] == steering
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_keep_score_keeps_the_best_check_and_counts_every_frame(scripted, tmp_pa
         lfd.train("bc", scripted, out=tmp_path, callbacks=[Interrupt()], **settings)
     result = lfd.train("bc", scripted, out=tmp_path, resume=True)
     assert result["scores"] == [{"step": s, "score": x} for s, x in [(2, 1), (4, 7), (6, 3)]]
-    assert result["kept_step"] == 4
+    assert result["kept_step"] == Run(tmp_path).config["kept_step"] == 4
     assert result["online_frames"] == Run(tmp_path).config["online_frames"] == sum(frames)
     assert len(set(seeds)) == 1
     assert seeds[0] > Protocol(seed=MOST_SEED).episode_seed(MOST_EPISODES - 1)

@@ -56,7 +56,9 @@ class Checkpoints(Stateful):
         self._saved_at = trainer.seconds
 
     def _write(self, trainer: Trainer) -> None:
-        write_config(self.folder, self.describe(trainer))  # first, so that no frame goes uncounted
+        kept = {"kept_step": self.best["step"]} if self.best else {}
+        # First, so that no frame goes uncounted.
+        write_config(self.folder, self.describe(trainer) | kept)
         save_state(self.folder / CHECKPOINT, trainer.state_dict())
         if trainer.step:  # untrained weights must never pass for a run
             save_state(self.folder / MODEL, self.best.get("weights") or trainer.agent.state_dict())
