@@ -51,15 +51,16 @@ def warn_of_unread(
     that starts at zero answers to nothing."""
     config, training = agent.config, settings.training
     weighed = training.weigh_by if training.sampler == "weighted" else ()
-    labels_count = "actions" in weighed or config.prior_correction
-    if "label" in asked and not (labels_count or _reads(agent, samples, _other_labels)):
-        _warn(asked, "label", "this agent clones no labels")
+    if "label" in asked and "actions" not in weighed:
+        corrects = config.prior_correction and "prior_correction" in _read_in_play(agent)
+        if not (corrects or _reads(agent, samples, _other_labels)):
+            _warn(asked, "label", "this agent clones no labels")
     rewards_asked = set(asked) & set(REWARD_SETTINGS.split())
     rewards_count = "return" in weighed or isinstance(agent, OnPolicy)
     if rewards_asked and not (rewards_count or _reads(agent, samples, _other_rewards)):
         _warn(asked, REWARD_SETTINGS, "this agent learns from no rewards")
     if unread := set(field_names(PlaySettings)) & set(asked):
-        unread = unread.difference(*(_settings_read(agent, player) for player in agent.players()))
+        unread -= _read_in_play(agent)
         _warn(asked, " ".join(sorted(unread)), "none of this agent's players can use it here")
 
 
@@ -118,6 +119,10 @@ def _without_effect_on_policy(agent: OnPolicy) -> Iterator[tuple[str, str]]:
     if not agent.reads_demonstrations:
         names = "sampler weigh_by workers action_delay include_agent_steps"
         yield names, "with these settings, the demonstrations only give starts"
+
+
+def _read_in_play(agent: Agent) -> set[str]:
+    return {name for player in agent.players() for name in _settings_read(agent, player)}
 
 
 def _reads(agent: Agent, samples: Transitions, change: Callable[[Agent, Batch], Batch]) -> bool:
