@@ -44,13 +44,20 @@ CHANGES: dict[str, list[Change]] = {
         {"sampler": "uniform"},
         {"top_percent": 50},
     ],
+    "inputs": [
+        {"observation": "color"},
+        {"auxiliary": ["ram"]},
+        {"auxiliary": ["point", "life"]},
+        {"memory": "gru"},
+        {"observation": "ram"},
+    ],
 }
 
 
 def main(
     runs: list[Path],
     /,
-    levers: Literal["play", "training"] = "play",
+    levers: Literal["play", "training", "inputs"] = "play",
     minutes: float = 3.5,
     episodes: int = 20,
 ) -> None:
