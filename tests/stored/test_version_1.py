@@ -7,7 +7,8 @@ import pytest
 
 import lfd
 from lfd.data import Transitions
-from lfd.runs.run import Run
+from lfd.runs.run import CHECKPOINT, Run
+from lfd.runs.tensors import load_state, save_state
 from lfd.store.dataset import Dataset
 
 FINGERPRINT = "3ed4dfcd3b0c2c1dc05253513f187eb9b51d164d9bf2aca507b61b10e205ed96"
@@ -68,6 +69,15 @@ def test_the_run_goes_on():
     assert lfd.train("bc", "dataset", out="run", resume=True, steps=224)["steps"] == 224
     assert probabilities() == pytest.approx([0, 0.9558, 0.0047, 0.0396], abs=5e-4)
     assert {line["step"] for line in Run("run").metrics()} == {50, 100, 150, 200, 224}
+
+
+def test_the_run_goes_on_with_best_weights_that_name_no_step():
+    checkpoint, before = Path("run", CHECKPOINT), probabilities()
+    best = {"loss": 0.0, "weights": Run("run").agent().state_dict()}
+    save_state(checkpoint, load_state(checkpoint) | {"best": best})
+    assert lfd.train("bc", "dataset", out="run", resume=True, steps=204)["steps"] == 204
+    assert probabilities() == before
+    assert "kept_step" not in Run("run").config
 
 
 def test_the_saved_evaluation_repeats_and_compares_with_a_new_one():

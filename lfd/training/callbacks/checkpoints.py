@@ -56,7 +56,8 @@ class Checkpoints(Stateful):
         self._saved_at = trainer.seconds
 
     def _write(self, trainer: Trainer) -> None:
-        kept = {"kept_step": self.best["step"]} if self.best else {}
+        # Older checkpoints hold the best weights without their step.
+        kept = {"kept_step": self.best["step"]} if "step" in self.best else {}
         # First, so that no frame goes uncounted.
         write_config(self.folder, self.describe(trainer) | kept)
         save_state(self.folder / CHECKPOINT, trainer.state_dict())
