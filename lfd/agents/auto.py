@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch.nn.functional import one_hot
 from lfd.agents.base import Agent, AgentConfig, LossOutput
 from lfd.batch import Batch, DataStats, Needs
 from lfd.losses.policy import cross_entropy
+from lfd.nets.fovea import FLIPPED, MIRRORED
 from lfd.players import Player
 
 HEADS = {
@@ -27,25 +29,32 @@ HEADS = {
 class ManyLabelsConfig(AgentConfig):
     head: str = "next:16"
     """The label rule whose head plays."""
+    flips: bool = False
+    """A fovea also learns from views that are upside down, if the joystick goes up and down."""
 
 
 class ManyLabels(Agent):
     Config = ManyLabelsConfig
+    defaults: ClassVar[Mapping[str, Any]] = {"flips": True}
     config: ManyLabelsConfig
     counts: Tensor
     """[heads, A]: the labels met so far."""
     mirror: nn.Parameter | None
     """[A, A]: from the logits for a mirrored view to those for the real one. It starts by swapping
     left and right, and is learnt, since some games turn the joystick."""
+    flip: nn.Parameter | None
+    """The same for up and down."""
 
     def __init__(self, config: ManyLabelsConfig, stats: DataStats) -> None:
         super().__init__(config, stats)
         self.encoder = self.make_encoder(features=128)
         self.heads = nn.Linear(self.encoder.features, len(HEADS) * stats.num_actions)
         self.register_buffer("counts", torch.ones(len(HEADS), stats.num_actions))
-        self.mirror = None
-        if self.encoder.fovea and not config.auxiliary:  # their labels have no mirror image
-            self.encoder.fovea.mirrors, self.mirror = True, nn.Parameter(_swap_sides(stats))
+        self.mirror = self.flip = None
+        if (fovea := self.encoder.fovea) and not config.auxiliary:  # those have no mirror image
+            fovea.mirrors, self.mirror = True, nn.Parameter(_swap(stats, up=1, right=-1))
+            if config.flips and any(up for _, up, _ in stats.action_axes):
+                fovea.flips, self.flip = True, nn.Parameter(_swap(stats, up=-1, right=1))
 
     def needs(self, progress: float) -> Needs:
         return Needs(label_rules=tuple(rule for rules in HEADS.values() for rule in rules))
@@ -61,8 +70,9 @@ class ManyLabels(Agent):
         if self.training:
             self.counts += targets.sum(0)
         logits = self.logits(batch.observations)
-        if self.training and self.mirror is not None:
-            logits = logits.slice_scatter(logits[::2] @ self.mirror, step=2)
+        for some, turn in [(MIRRORED, self.mirror), *((some, self.flip) for some in FLIPPED)]:
+            if self.training and turn is not None:
+                logits = logits.slice_scatter(logits[some] @ turn, 0, some.start, None, some.step)
         losses = cross_entropy(logits.transpose(1, 2), targets.transpose(1, 2))
         return LossOutput(losses.mean(1), predictions=logits[:, _place(self.config)].argmax(-1))
 
@@ -88,9 +98,10 @@ class ManyLabels(Agent):
         return [head]
 
 
-def _swap_sides(stats: DataStats) -> Tensor:
+def _swap(stats: DataStats, up: int, right: int) -> Tensor:
+    """[A, A]: each action's image when its axes are multiplied by these signs."""
     axes = stats.action_axes
-    images = [(fire, up, -right) for fire, up, right in axes]
+    images = [(fire, up * y, right * x) for fire, y, x in axes]
     places = [axes.index(image) if image in axes else own for own, image in enumerate(images)]
     return torch.eye(len(axes))[places]
 

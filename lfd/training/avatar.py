@@ -4,8 +4,7 @@ From a moment of a recording, each direction is tried in a copy of the game. The
 their screens differ from that of no key (the contingent regions of Bellemare et al. 2012).
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -19,14 +18,12 @@ from lfd.episode import SCREEN_SHAPE
 from lfd.nets.encoders import locator_input
 from lfd.nets.fovea import Locator
 from lfd.play.game import Game
-from lfd.play.protocol import Protocol
-from lfd.play.starts import Start
 from lfd.play.view import View
 from lfd.store.dataset import Dataset
 from lfd.training.machine import has_bfloat16
+from lfd.training.moments import MOST_SPACING_FRAMES, Moments
 from lfd.training.optimizers import AdamW
 
-MOST_SPACING_FRAMES = 48
 TRY_FRAMES, MOST_TRIES = 4, 2
 MOST_FRAMES_A_PROBE = MOST_SPACING_FRAMES + 5 * TRY_FRAMES * MOST_TRIES
 MOST_SPREAD = 8
@@ -38,12 +35,15 @@ def locators(agent: Agent) -> list[Locator]:
     return [module for module in agent.modules() if isinstance(module, Locator)]
 
 
-def teach_locators(agent: Agent, dataset: Dataset, episodes: Sequence[int], probes: int) -> int:
-    """Gives the number of frames played."""
-    prober = Prober(View.of(agent.stats))
+def teach_locators(
+    agent: Agent, dataset: Dataset, episodes: Sequence[int], probes: int, seed: int
+) -> int:
+    """Gives the number of frames played. Keys that do not replay still lead to real screens."""
+    prober = Prober(view := View.of(agent.stats))
+    moments = Moments(view, dataset, np.random.default_rng(seed))
     found = [
         (game.observation, place)
-        for game in islice(prober.moments(dataset, episodes, probes), probes)
+        for _, game in moments.along(episodes, probes)
         if (place := prober.place(game)) is not None
     ]
     first, *others = locators(agent)
@@ -52,36 +52,13 @@ def teach_locators(agent: Agent, dataset: Dataset, episodes: Sequence[int], prob
         _fit(first, observations, places.float(), -(-probes // PROBES_A_STEP))
     for locator in others:
         locator.load_state_dict(first.state_dict())
-    return prober.frames
+    return moments.frames + prober.frames
 
 
 class Prober:
     def __init__(self, view: View) -> None:
         self.view, self.frames = view, 0
         self.moves = [a for a in view.actions if not AXES[a][0] and sum(map(abs, AXES[a])) == 1]
-
-    def moments(self, dataset: Dataset, episodes: Sequence[int], count: int) -> Iterator[Game]:
-        """Evenly along the recordings, the best first, since those show the most.
-
-        Keys that do not replay exactly still lead to real screens.
-        """
-        rows = dataset.episodes.loc[list(episodes)].sort_values("score", ascending=False)
-        skip = self.view.frame_skip
-        spacing = max(1, min(MOST_SPACING_FRAMES, rows["frames"].sum() // count) // skip)
-        for episode in rows.index:
-            with borrowed(*self.view.setup) as emulator:
-                game = Game(self.view, Protocol(sticky=0), Start(seed=0), None, emulator)
-                emulator.ram_write, keys = dataset.ram_write(episode), dataset.keys(episode)
-                for step, some in enumerate(keys[: len(keys) // skip * skip].reshape(-1, skip)):
-                    if game.over:
-                        break
-                    if step % spacing == 0:  # a fixed beat would miss one phase of what blinks
-                        chosen = step + int(torch.randint(spacing, ()))
-                    before = game.frames
-                    game.step_with(some.tolist(), np.zeros(skip, bool))
-                    self.frames += game.frames - before
-                    if step == chosen:
-                        yield game
 
     def place(self, game: Game) -> np.ndarray | None:
         """In a picture's pixels, down and across; None unless the joystick moves one thing."""

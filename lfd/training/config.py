@@ -55,6 +55,9 @@ class TrainConfig:
     probes: int = 2000
     """For `--encoder fovea`: try the joystick at this many moments, to learn where the avatar is.
     Each takes up to 88 online frames."""
+    detours: int = 0
+    """For `bc`: leave the recordings by chance at this many moments, and learn the way back.
+    Each takes up to 84 online frames."""
     sampler: Literal["uniform", "weighted", "prioritized"] = "uniform"
     """How batches are drawn."""
     weigh_by: tuple[str, ...] = ("actions",)
@@ -99,6 +102,7 @@ class TrainConfig:
         check_range(self, "evaluations", 0, 10**4)
         check_range(self, "evaluation_episodes", 1, 10**4)
         check_range(self, "probes", 0, 50_000)
+        check_range(self, "detours", 0, 20_000)
         check_range(self, "batch_size", 1, 2**16)
         check_range(self, "threads", 1, 1024)
         check_range(self, "minutes", 1e-4)

@@ -184,7 +184,8 @@ class Training:
         if start and start.gave_locator(agent):
             return 0
         episodes = np.unique(self.samples.column("episode")).tolist()
-        return teach_locators(agent, self.dataset, episodes, self.settings.training.probes)
+        config = self.settings.training
+        return teach_locators(agent, self.dataset, episodes, config.probes, config.seed)
 
     def _callbacks(
         self, record: dict[str, Any], carried_frames: int, own: Sequence[Callback]

@@ -11,7 +11,9 @@ from lfd.nets.fovea import Fovea
 from lfd.play.view import View
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
-from lfd.training.avatar import MOST_FRAMES_A_PROBE, Prober, locators
+from lfd.training.avatar import MOST_FRAMES_A_PROBE, locators
+from lfd.training.moments import Moments
+from tests.helpers import dataset, episode
 
 QUICK = {"encoder": "fovea", "steps": 2, "batch_size": 4}
 
@@ -22,11 +24,17 @@ def paddle(game):
     return (191 * 84 / 210, (columns.mean() + 8.5) * 84 / 160) if len(columns) == 16 else None
 
 
+def moments(data, episodes, count):
+    replays = Moments(View.of(Transitions(data).stats()), Dataset(data), np.random.default_rng(0))
+    return (game for _, game in replays.along(episodes, count))
+
+
 def test_the_locator_learns_where_the_paddle_is_and_then_stands_still(scripted, tmp_path):
     lfd.train("cql", scripted, out=tmp_path, probes=400, **QUICK)
-    online, *copies = locators(agent := Run(tmp_path).agent())
-    moments = Prober(View.of(agent.stats)).moments(Dataset(scripted), [0], 37)
-    seen = [(game.observation, place) for game in moments if (place := paddle(game))]
+    online, *copies = locators(Run(tmp_path).agent())
+    seen = [
+        (game.observation, place) for game in moments(scripted, [0], 37) if (place := paddle(game))
+    ]
     pictures, places = (torch.from_numpy(np.array(x)) for x in zip(*seen, strict=True))
     errors = (online.places(locator_input(pictures, torch.float32)) - places).norm(dim=1)
     assert errors.median() < 3 < (places - places.mean(0)).norm(dim=1).median()
@@ -81,6 +89,22 @@ def test_a_mirrored_view_teaches_the_mirrored_key(scripted, monkeypatch):
     assert agent.loss(batch, 0).per_sample.tolist() == pytest.approx(-np.log([0.5, 0.3]))
 
 
+def test_a_view_upside_down_teaches_the_key_upside_down(tmp_path, monkeypatch):
+    data = Transitions(dataset(tmp_path, episode([0] * 9, [6] * 9, game="ms_pacman")))  # UPRIGHT
+    agent = ManyLabels(ManyLabelsConfig(encoder="fovea", flips=True), data.stats())
+    pictures = torch.rand(1, 4, 84, 84, generator=torch.Generator().manual_seed(0))
+    monkeypatch.setattr(torch, "rand_like", lambda x: torch.full_like(x, 0.5))
+    agent.encoder.fovea.locator.network.places = lambda _: torch.full((4, 2), 40.0)
+    both, flipped, mirrored, plain = agent.encoder.fovea(pictures.expand(4, -1, -1, -1), None)
+    assert torch.allclose(flipped, plain.flip(1), atol=1e-5)
+    assert torch.allclose(both, mirrored.flip(1), atol=1e-5)
+    chances = torch.tensor([0.0] * 5 + [0.1, 0.2, 0.3, 0.4]) + 1e-9
+    agent.logits = lambda _: chances.log().expand(4, 6, 9)
+    losses = agent.loss(data.gather([0] * 4, agent.needs(0)), 0).per_sample
+    # The last four keys are UPRIGHT, UPLEFT, DOWNRIGHT and DOWNLEFT.
+    assert losses.tolist() == pytest.approx(-np.log([0.4, 0.3, 0.2, 0.1]))
+
+
 def test_ppo_begins_with_the_fovea_that_it_is_given(scripted, tmp_path):
     clone, tuned = tmp_path / "clone", tmp_path / "ppo"
     frames = lfd.train("bc", scripted, out=clone, probes=30, **QUICK)["online_frames"] + 200
@@ -108,7 +132,5 @@ def test_onnx_looks_where_the_run_does(scripted, tmp_path, observation):
 
 
 def test_probes_keep_no_beat_that_a_blinking_thing_could_share(scripted):
-    torch.manual_seed(0)
-    prober = Prober(View.of(Transitions(scripted).stats()))
-    phases = {game.frames % 16 for game in prober.moments(Dataset(scripted), [0, 1], 1)}
-    assert phases >= {0, 4, 8, 12}
+    # These are 48 frames apart on average.
+    assert {game.frames % 16 for game in moments(scripted, [0, 1], 17)} == {0, 4, 8, 12}

@@ -8,6 +8,7 @@ from lfd.store.dataset import Dataset
 from lfd.training.config import Settings
 from lfd.training.ranks import Ranks
 from lfd.training.sources.base import Source
+from lfd.training.sources.detours import DetourSource
 from lfd.training.sources.mixed import MixedSource
 from lfd.training.sources.practice import Practice
 from lfd.training.sources.rollouts import RolloutSource
@@ -24,6 +25,8 @@ def make_source(
 ) -> Source:
     """`earlier_frames` went into the run before it began, and count against `--frames`."""
     online, training = settings.agent, settings.training
+    if training.detours:
+        return DetourSource(agent, samples, training, ranks)
     shards = ShardSource(samples, training, ranks)
     if not (isinstance(online, OnlineConfig) and settings.plays):
         return shards

@@ -14,8 +14,11 @@ from lfd.files import atomic, remove
 from lfd.parallel import cores, run_jobs
 from lfd.play.protocol import MOST_NOOPS
 from lfd.runs.run import CONFIG, RECIPE, Run, write_config
+from lfd.store.dataset import Dataset
+from lfd.store.splits import split
 from lfd.training.avatar import MOST_FRAMES_A_PROBE
 from lfd.training.config import DEFAULT_MINUTES, FREE_ON_RESUME, TrainConfig
+from lfd.training.detours import MOST_FRAMES_A_DETOUR
 from lfd.training.machine import find_device
 from lfd.training.train import train_agent
 from lfd.workflows.auto import recipes
@@ -26,8 +29,9 @@ TRAINING_SHARE = 0.7
 STEPS_A_ROUND = 200
 """Under --steps, the race has a round for so many of them."""
 SHORTEST_GAME_FRAMES = 100
-PROBES_A_SECOND = 10
-"""Of the budget, where it is too short for the usual number."""
+PROBES_A_SECOND, DETOURS_A_SECOND = 10, 15
+"""Of the budget."""
+MOST_DETOURS = 10_000
 
 # Under --frames, where cloning only prepares for practice:
 CLONING_SHARE = 0.25
@@ -35,7 +39,8 @@ CLONING_SHARE = 0.25
 FRAMES_A_STEP, MOST_STEPS = 800, 10_000
 """Without --minutes or --steps, each network makes a step for so many frames."""
 RACE_SHARE, RACE_ROUNDS = 0.125, 10
-PROBE_SHARE = 0.125
+MOMENTS_SHARE = 0.125
+"""For the probes, and as much for the detours."""
 
 
 def clone(dataset: Path, work: Path, config: AutoConfig, started: float, folder: Path) -> None:
@@ -91,23 +96,39 @@ def _train_networks(
     settings = {
         "steps": config.steps,
         "minutes": None if config.steps else minutes / (1 if together else len(networks)),
-        "probes": _probes(config, seconds),
         "threads": 1 if together else threads,
         **{name: getattr(config, name) for name in ("seed", "fold", "held_out", "device")},
         **_inputs(config),
     }
-    jobs = [(work / str(number), recipe | settings) for number, recipe in enumerate(networks)]
+    jobs = [
+        (work / str(number), recipe | settings | _in_emulator(recipe, dataset, config, seconds))
+        for number, recipe in enumerate(networks)
+    ]
     train = partial(_train, dataset)
     if not together:
         return list(map(train, jobs))
     return list(run_jobs(train, jobs, len(jobs), None))
 
 
-def _probes(config: AutoConfig, seconds: float) -> int:
-    wanted = min(TrainConfig.probes, config.steps or int(seconds * PROBES_A_SECOND))
-    if config.frames is None:
-        return wanted
-    return min(wanted, int(config.frames * PROBE_SHARE) // MOST_FRAMES_A_PROBE)
+def _in_emulator(
+    recipe: dict[str, Any], dataset: Path, config: AutoConfig, seconds: float
+) -> dict[str, int]:
+    """A fovea has its probes. The other network makes detours meanwhile, where it can."""
+
+    def afforded(most: int, a_second: int, frames_each: int) -> int:
+        wanted = min(most, config.steps or int(seconds * a_second))
+        if config.frames is None:
+            return wanted
+        return min(wanted, int(config.frames * MOMENTS_SHARE) // frames_each)
+
+    if recipe["encoder"] == "fovea":
+        return {"probes": afforded(TrainConfig.probes, PROBES_A_SECOND, MOST_FRAMES_A_PROBE)}
+    episodes = Dataset(dataset).episodes
+    train, _ = split(episodes, config.fold, config.held_out)
+    replays = episodes["replayable"][[span.episode for span in train]].any()
+    if not (config.rollouts and replays) or config.auxiliary:
+        return {}
+    return {"detours": afforded(MOST_DETOURS, DETOURS_A_SECOND, MOST_FRAMES_A_DETOUR)}
 
 
 def _train(dataset: Path, job: tuple[Path, dict[str, Any]]) -> dict[str, Any]:

@@ -15,17 +15,16 @@ SHARED = {
     "batch_size": 64,
     "optimizer": "muon",
     "learning_rate": 4e-3,
-    "weight_decay": 0.1,
+    "weight_decay": 0.25,
     "schedule": "cosine",
     "sampler": "weighted",
+    "weigh_by": ["success"],
     "label": "next:16",
 }
 STALL_STEPS = 64
 NETWORKS: tuple[dict[str, Any], ...] = (
-    # Sees far, and dwells on the openings, which are most of what a weaker player will meet.
-    SHARED | {"encoder": "strips", "random_shift": 4, "weigh_by": ["success", "early"]},
-    # Sees fine detail around the avatar, and learns from whole games.
-    SHARED | {"encoder": "fovea", "random_shift": 0, "weigh_by": ["success"]},
+    SHARED | {"encoder": "strips", "random_shift": 4},  # sees far
+    SHARED | {"encoder": "fovea", "random_shift": 0},  # sees fine detail around the avatar
 )
 
 
@@ -35,7 +34,7 @@ def candidates(stats: DataStats, networks: int) -> list[Candidate]:
         "network": range(networks),
         "head": HEADS,
         "temperature": (0.15, 0.35, 0.7),
-        "prior_correction": (0.0, 0.5),
+        "prior_correction": (0.0, 0.5, 0.8),
         "stall_steps": (0, STALL_STEPS),
         "hold_fire": (False, True) if can_fire else (False,),
     }
