@@ -57,7 +57,7 @@ class TrainConfig:
     Each takes up to 88 online frames."""
     detours: int = 0
     """For `bc`: leave the recordings by chance at this many moments, and learn the way back.
-    Each takes up to 84 online frames."""
+    Each takes up to 84 online frames, at a frame skip of 4."""
     sampler: Literal["uniform", "weighted", "prioritized"] = "uniform"
     """How batches are drawn."""
     weigh_by: tuple[str, ...] = ("actions",)

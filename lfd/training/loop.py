@@ -69,6 +69,8 @@ class Trainer:
     def run(self, started: float | None = None) -> None:
         """Train until finished or interrupted. The clock has been running since `started`."""
         self._origin = (started or time.monotonic()) - self.seconds
+        if not self.finished:
+            self.source.prepare()  # while Ctrl-C still acts at once
         with ExitStack() as stack:
             interrupt = stack.enter_context(_deferred_interrupt())
             draws = stack.enter_context(closing(self.source.draws(self._plan, self.device)))

@@ -32,7 +32,8 @@ class Moments:
     def _of(self, episode: int, spacing: int) -> Iterator[Game]:
         skip, keys = self.view.frame_skip, self.dataset.keys(episode)
         with borrowed(*self.view.setup) as emulator:
-            game = Game(self.view, Protocol(sticky=0), Start(seed=0), None, emulator)
+            whole = Protocol(sticky=0, max_frames=len(keys) + 1, stuck_frames=len(keys) + 1)
+            game = Game(self.view, whole, Start(seed=0), None, emulator)
             emulator.ram_write = self.dataset.ram_write(episode)
             for step, some in enumerate(keys[: len(keys) // skip * skip].reshape(-1, skip)):
                 if game.over:

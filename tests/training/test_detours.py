@@ -33,7 +33,7 @@ def test_labels_lead_the_paddle_back_to_where_the_recording_has_it(scripted):
     gaps = paddles(recorded.observations) - paddles(astray.observations)
     turns = RIGHTWARDS[astray.labels] - RIGHTWARDS[recorded.labels]
     for side in (1, -1):
-        behind = (side * gaps > 8) & (RIGHTWARDS[recorded.labels] != side)
+        behind = (side * gaps > 16) & (RIGHTWARDS[recorded.labels] != side)  # six frames' way
         assert behind.sum() > 10
         assert (turns[behind].sign() == side).float().mean() > 0.7
     # Above the paddle, the game is still that of the same moment.
@@ -73,6 +73,14 @@ def test_frames_are_counted_and_a_resumed_run_is_an_unbroken_one(scripted, tmp_p
     assert lfd.train("bc", scripted, out=broken, resume=True, steps=4)["online_frames"] == counted
     weights = (Run(run).agent().state_dict().values() for run in (whole, broken))
     assert all(map(torch.equal, *weights))
+
+
+def test_at_one_frame_a_step_no_picture_holds_an_earlier_detours_screen(scripted):
+    data = Transitions(scripted, "train", frame_skip=1)
+    detours = Detours(View.of(data.stats()), data, TrainConfig(detours=20))
+    first = detours.found[detours.found[:, 2] == 1]
+    recorded = data.gather(first[:, 0], Needs()).observations.numpy()
+    assert (detours.pictures[first[:, 1], 4, :70] == recorded[:, -1, :70]).all()
 
 
 def test_no_detour_leaves_a_held_out_episode(scripted, tmp_path, monkeypatch):

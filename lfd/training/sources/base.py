@@ -27,6 +27,9 @@ class Source:
         """Emulator frames that all ranks have played for it."""
         return 0
 
+    def prepare(self) -> None:
+        """Slow work that `draws` needs, and a finished run does not."""
+
     def draws(self, plan: Plan, device: torch.device) -> Generator[Draw, None, None]:
         """Endless. The loop calls `update` after each."""
         raise NotImplementedError

@@ -27,7 +27,12 @@ from lfd.training.sources.shards import ShardSource
 
 
 class DetourSource(Source):
-    """A checkpoint leaves the detours out, for their size: the seed gives the same ones again."""
+    """A checkpoint leaves the detours out, for their size: the seed gives the same ones again.
+
+    Every rank makes those same ones too, so they count once.
+    """
+
+    detours: "Detours"
 
     def __init__(self, agent: Agent, data: Transitions, config: TrainConfig, ranks: Ranks) -> None:
         _check(agent, data, config, ranks)
@@ -39,13 +44,15 @@ class DetourSource(Source):
     def frames(self) -> int:
         return self._frames
 
+    def prepare(self) -> None:
+        self.detours = Detours(self.view, self.data, self.config)
+        self._frames = self.detours.frames
+
     def draws(self, plan: Plan, device: torch.device) -> Generator[Draw, None, None]:
-        detours = Detours(self.view, self.data, self.config)
-        self._frames = detours.frames
         with closing(self.shards.draws(plan, device)) as demonstrations:
             for batch, weights, progress in demonstrations:
                 random = np.random.default_rng([self.config.seed, self._step, self.ranks.rank])
-                astray = detours.batch(len(weights), plan(0)[1], random).to(device)
+                astray = self.detours.batch(len(weights), plan(0)[1], random).to(device)
                 weights = torch.cat([weights, torch.ones_like(weights)])
                 yield Draw(joined(batch, astray), weights, progress)
 
@@ -72,10 +79,13 @@ class Detours:
         moments, found, self.frames = Moments(view, data._dataset, random), [], 0
         self.pictures = np.empty((config.detours, view.history + STEPS, *view.shape[1:]), "u1")
         for number, (episode, game) in enumerate(moments.along([*keys], config.detours)):
-            # From any frame, since the moments lie whole steps apart.
-            frame, start = game.frames, game.frames + int(random.integers(view.frame_skip))
-            if (index := samples(episode).get(start)) is None:
+            frame, write = game.frames, game.emulator.ram_write
+            # From any frame of the next step, since the moments lie whole steps apart.
+            starts = [frame + n + 1 for n in range(view.frame_skip)]
+            starts = [start for start in starts if start in samples(episode)]
+            if not starts or (write and frame <= write.frame):  # the write would undo the detour
                 continue
+            index = samples(episode)[start := int(random.choice(starts))]
             self.pictures[number, : view.history] = data.gather([index], Needs()).observations[0]
             astray = detour(game, keys[episode], start, random)
             for step, (frame, picture, debt) in enumerate(astray, start=1):

@@ -10,16 +10,16 @@ from typing import Any, cast
 import tomli_w
 
 from lfd.agents.auto import ManyLabels
+from lfd.data.transitions import Transitions
 from lfd.files import atomic, remove
 from lfd.parallel import cores, run_jobs
 from lfd.play.protocol import MOST_NOOPS
 from lfd.runs.run import CONFIG, RECIPE, Run, write_config
-from lfd.store.dataset import Dataset
-from lfd.store.splits import split
 from lfd.training.avatar import MOST_FRAMES_A_PROBE
 from lfd.training.config import DEFAULT_MINUTES, FREE_ON_RESUME, TrainConfig
 from lfd.training.detours import MOST_FRAMES_A_DETOUR
 from lfd.training.machine import find_device
+from lfd.training.sources.detours import replayable
 from lfd.training.train import train_agent
 from lfd.workflows.auto import recipes
 from lfd.workflows.auto.config import AutoConfig
@@ -113,7 +113,7 @@ def _train_networks(
 def _in_emulator(
     recipe: dict[str, Any], dataset: Path, config: AutoConfig, seconds: float
 ) -> dict[str, int]:
-    """A fovea has its probes. The other network makes detours meanwhile, where it can."""
+    """A fovea has its probes. The other network makes detours, where it can."""
 
     def afforded(most: int, a_second: int, frames_each: int) -> int:
         wanted = min(most, config.steps or int(seconds * a_second))
@@ -123,10 +123,9 @@ def _in_emulator(
 
     if recipe["encoder"] == "fovea":
         return {"probes": afforded(TrainConfig.probes, PROBES_A_SECOND, MOST_FRAMES_A_PROBE)}
-    episodes = Dataset(dataset).episodes
-    train, _ = split(episodes, config.fold, config.held_out)
-    replays = episodes["replayable"][[span.episode for span in train]].any()
-    if not (config.rollouts and replays) or config.auxiliary:
+    if not config.rollouts or config.auxiliary:
+        return {}
+    if not replayable(Transitions(dataset, "train", fold=config.fold, held_out=config.held_out)):
         return {}
     return {"detours": afforded(MOST_DETOURS, DETOURS_A_SECOND, MOST_FRAMES_A_DETOUR)}
 
