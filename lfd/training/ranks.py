@@ -1,5 +1,7 @@
 """The processes of a `torchrun` launch. Without one, there is a single rank and nothing to do."""
 
+import atexit
+import gc
 import os
 import sys
 import tempfile
@@ -8,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -86,6 +89,10 @@ def launched() -> bool:
 @contextmanager
 def join_ranks() -> Iterator[Ranks]:
     if join := launched() and not distributed.is_initialized():
+        # Gloo's threads abort a process that they outlive, so nothing may hold on to the group:
+        # neither this module's default arguments, nor a cycle through DDP.
+        import_module("torch.distributed.nn")
+        atexit.register(gc.collect)
         distributed.init_process_group(
             "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         )

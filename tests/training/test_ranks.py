@@ -1,8 +1,10 @@
+import atexit
 import json
 import os
 import subprocess
 import sys
 import warnings
+import weakref
 from dataclasses import fields
 from itertools import cycle
 from pathlib import Path
@@ -80,5 +82,8 @@ def train_every_agent(dataset, out):
 
 
 if __name__ == "__main__":
+    # It runs last. A group that is left then has threads, which now and then abort the exit.
+    atexit.register(lambda: group() and os._exit(1))
     with join_ranks():
+        group = weakref.ref(torch.distributed.group.WORLD)
         train_every_agent(*sys.argv[1:])
