@@ -51,6 +51,15 @@ def switches_of(record: Mapping[str, Any]) -> dict[str, int]:
 
 
 @dataclass(frozen=True)
+class FullScreens:
+    """Unshrunk screens of ALE's palette values, in zstd chunks that are stored just as they are."""
+
+    chunks: list[bytes]
+    chunk_shape: tuple[int, ...]
+    """Screens, height and width. The last chunk is padded with zeros."""
+
+
+@dataclass(frozen=True)
 class Screens:
     """Grey pictures in zstd chunks: some fifty times smaller, and stored just as they are."""
 
@@ -58,6 +67,8 @@ class Screens:
     count: int
     digest: str
     """Of the pixels, so that it does not depend on the compressor."""
+    full: FullScreens | None = None
+    """The screen that each picture was shrunk from, where the source has them all."""
 
     @classmethod
     def pack(cls, pictures: Iterable[np.ndarray]) -> "Screens":
@@ -154,6 +165,11 @@ class Episode:
             raise self._fault(f"action {self.actions[bad[0]]} of step {bad[0]} is not 0 to 17")
         if len(bad := np.flatnonzero(~(np.abs(self.rewards) < 1e30))):
             raise self._fault(f"the reward of step {bad[0]} is {self.rewards[bad[0]]}")
+
+    @property
+    def full_screens(self) -> FullScreens | None:
+        """Those to store: single frames that no replay can make again."""
+        return None if self.replayable or self.pooling != "none" else self.screens.full
 
     def _fault(self, cause: str) -> LfdError:
         return LfdError(f"{self.name}: {cause}; mend or remove it")

@@ -21,6 +21,7 @@ def show(info: dict[str, Any]) -> str:
         ("game", info["game"]),
         *((name, str(value)) for name, value in switches_of(info).items()),
         ("episodes", f"{info['episodes']:,}, of which {info['replayable']:,} replay exactly"),
+        ("full screens", f"in {info['full_screens']:,} of the episodes, stored or by replay"),
         ("steps", f"{info['steps']:,}, covering {info['frames']:,} frames"),
         (score_name(info), spread),
         (

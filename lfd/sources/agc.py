@@ -17,7 +17,7 @@ from lfd.sources.base import Part, SourceOptions, full_actions
 from lfd.sources.facts import unwrapped
 from lfd.sources.limits import check_steps
 from lfd.sources.paths import below, first_game, name_in
-from lfd.sources.pictures import pack, pictures_in, read_picture
+from lfd.sources.pictures import Indexed, pack, pictures_in, read_picture
 from lfd.sources.text import TextTable, begins_with, squashed
 
 CREDIT = "Kurin, Nowozin, Hofmann, Beyer and Leibe (arXiv:1705.10998); no licence stated"
@@ -86,7 +86,7 @@ def read(file: Path, folder: Path | None, name: str, game: str) -> Iterator[Epis
     yield Episode(
         name,
         game,
-        pack(pictures, name),
+        pack(map(Indexed, pictures), name),
         full_actions(name, game, actions[:-1], "full"),
         unwrapped(name, rewards[1:]),
         terminated=bool((terminals[-1:] == 1).any()),

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import zstandard
 
+from lfd.atari import palette
 from lfd.atari.replay import replayed_if_exact
 from lfd.atari.screen import shrink
 from lfd.episode import LOST, SCREEN_SHAPE, Episode
@@ -21,7 +22,7 @@ from lfd.sources.base import Part, Pending, SourceOptions, attempt
 from lfd.sources.facts import COUNTERS
 from lfd.sources.limits import PICTURE_BYTES, check_steps
 from lfd.sources.paths import below, first_game, is_hidden, name_in, natural
-from lfd.sources.pictures import decode, pack, pictures_in, read_picture
+from lfd.sources.pictures import Indexed, decode, pack, pictures_in, read_picture
 from lfd.sources.text import TextTable, begins_with, squashed
 
 CREDIT = (
@@ -177,11 +178,10 @@ def read(trial: Trial, game: str) -> Iterator[Pending]:
     pictures = _pictures(trial, rows.frames)
 
     def episode(name: str, steps: slice) -> Episode:
-        screens = (np.frombuffer(zstandard.decompress(p), np.uint8) for p in pictures[steps])
         stored = Episode(
             name,
             game,
-            pack((screen.reshape(SCREEN_SHAPE) for screen in screens), name, final=False),
+            pack(map(_unpacked, pictures[steps]), name, final=False),
             np.nan_to_num(rows.actions[steps], nan=LOST).astype(np.int8),
             np.nan_to_num(rows.rewards[steps]),
             terminated=steps.stop < len(rows.frames),  # the clock cuts a trial's last game
@@ -209,7 +209,10 @@ def _pictures(trial: Trial, frames: list[str]) -> list[bytes]:
     """Each frame's picture, kept compressed: the archive comes in no useful order."""
     wanted, found, compressor = set(frames), {}, zstandard.ZstdCompressor(level=1)
     for frame, picture in _decoded(trial):
-        found[frame] = bytes(memoryview(compressor.compress(shrink(picture).data)))
+        # ALE rounds a blend to the palette, so the colours cannot tell that it is no single frame.
+        values = None if trial.averaged else palette.from_rgb(picture)
+        kept = shrink(picture) if values is None else values
+        found[frame] = bytes(memoryview(compressor.compress(kept.data)))
     if len(spare := found.keys() - wanted) > max(1, MOST_MISSING * len(frames)):
         raise LfdError(f"{trial.name}: is cut, as {len(spare)} pictures have no row; restore it")
     if missing := [frame for frame in frames if frame not in found]:
@@ -219,6 +222,14 @@ def _pictures(trial: Trial, frames: list[str]) -> list[bytes]:
         log.warning("%s: %s; the one before stands in", trial.name, cause)
     latest = next(found[frame] for frame in frames if frame in found)
     return [latest := found.get(frame, latest) for frame in frames]
+
+
+def _unpacked(picture: bytes) -> np.ndarray | Indexed:
+    """One of `_pictures`. Its size tells a grey picture from a full screen."""
+    pixels = np.frombuffer(zstandard.decompress(picture), np.uint8)
+    if pixels.size == math.prod(SCREEN_SHAPE):
+        return pixels.reshape(SCREEN_SHAPE)
+    return Indexed(pixels.reshape(-1, palette.WIDTH))
 
 
 def _decoded(trial: Trial) -> Iterator[tuple[str, np.ndarray]]:

@@ -4,13 +4,16 @@ import os
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
 import numpy as np
+import zstandard
 
+from lfd.atari import palette
 from lfd.atari.screen import shrink
-from lfd.episode import Screens
+from lfd.episode import FullScreens, Screens
 from lfd.errors import LfdError, reading
 from lfd.sources import limits
 from lfd.sources.paths import PICTURES, is_hidden, natural
@@ -19,6 +22,15 @@ PNG, JPEG = b"\x89PNG\r\n\x1a\n", b"\xff\xd8"
 RGBA = b"\x08\x06"
 """A PNG's bit depth and colour type."""
 SMALLEST_SIDE = 16
+FULL_CHUNK_SCREENS, FULL_ZSTD_LEVEL = 64, 6
+"""Measured on Atari-HEAD: 16 screens or level 9 take a fifth more room, and 256 save only 6%."""
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """A whole screen of ALE's palette values, which as a bare array would pass for grey."""
+
+    values: np.ndarray
 
 
 def pictures_in(folder: Path) -> list[Path]:
@@ -88,7 +100,12 @@ def _has_fractions(picture: np.ndarray) -> bool:
     return is_unit and bool((picture % 1).any())
 
 
-def as_screen(picture: np.ndarray, place: str, scaled: bool = False) -> np.ndarray:
+def as_screen(picture: np.ndarray, place: str) -> np.ndarray:
+    """A picture of any usual layout -> uint8 [84, 84]."""
+    return shrink(_grey_or_rgb(picture, place, scaled=False))
+
+
+def _grey_or_rgb(picture: np.ndarray, place: str, scaled: bool) -> np.ndarray:
     """Grey, RGB or RGBA, channels first or last, or a stack whose newest picture is the last.
 
     Pixels run from 0 to 1 if they are known to be `scaled`, or show it.
@@ -113,18 +130,67 @@ def as_screen(picture: np.ndarray, place: str, scaled: bool = False) -> np.ndarr
         opaque = (picture[..., -1] == 255).all()
         is_colour = channels == 3 or (channels == 4 and (raw_screen or opaque))
         picture = picture[..., :3] if is_colour else picture[..., -1]
-    return shrink(np.ascontiguousarray(picture))
+    return np.ascontiguousarray(picture)
 
 
-def pack(pictures: Iterable[np.ndarray], place: str, *, final: bool = True) -> Screens:
-    """Without a `final` picture, the one before stands in."""
+def pack(pictures: Iterable[np.ndarray | Indexed], place: str, *, final: bool = True) -> Screens:
+    """Grey pictures, and the full screens too if all are exactly in ALE's palette.
+
+    Without a `final` picture, the one before stands in.
+    """
+    full = _FullScreenPacker()
 
     def screens() -> Iterator[np.ndarray]:
-        screen, scaled = None, False
+        screen, values, scaled = None, None, False
         for picture in pictures:
-            scaled = scaled or _has_fractions(picture)
-            yield (screen := as_screen(picture, place, scaled))
+            if isinstance(picture, Indexed):
+                values, plain = picture.values, palette.to_grey(picture.values)
+            else:
+                scaled = scaled or _has_fractions(picture)
+                plain = _grey_or_rgb(picture, place, scaled)
+                values = palette.from_rgb(plain) if full.is_complete else None
+            full.add(values)
+            yield (screen := shrink(plain))
         if not final and screen is not None:
+            full.add(values)
             yield screen
 
-    return Screens.pack(screens())
+    grey = Screens.pack(screens())
+    return replace(grey, full=full.finish())
+
+
+class _FullScreenPacker:
+    """Compresses screens as they arrive, and gives up at one that is missing or of another size."""
+
+    def __init__(self) -> None:
+        self.is_complete = True
+        self._chunks: list[bytes] = []
+        self._buffer: np.ndarray | None = None
+        self._filled = 0
+        self._compressor = zstandard.ZstdCompressor(level=FULL_ZSTD_LEVEL)
+
+    def add(self, screen: np.ndarray | None) -> None:
+        if screen is None or not self.is_complete:
+            self.is_complete = False
+            return
+        if self._buffer is None:
+            self._buffer = np.empty((FULL_CHUNK_SCREENS, *screen.shape), np.uint8)
+        if screen.shape != self._buffer.shape[1:]:
+            self.is_complete = False
+            return
+        if self._filled == FULL_CHUNK_SCREENS:
+            self._flush(self._buffer)
+        self._buffer[self._filled] = screen
+        self._filled += 1
+
+    def finish(self) -> FullScreens | None:
+        if self._buffer is None or not self.is_complete:
+            return None
+        self._flush(self._buffer)
+        return FullScreens(self._chunks, self._buffer.shape)
+
+    def _flush(self, buffer: np.ndarray) -> None:
+        buffer[self._filled :] = 0
+        # A copy: the compressor's result keeps the memory of its worst case.
+        self._chunks.append(bytes(memoryview(self._compressor.compress(buffer.data))))
+        self._filled = 0

@@ -1,5 +1,6 @@
 """Open a dataset. No file is read before its checksum has been checked."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from lfd.atari.actions import held
 from lfd.episode import LOST, RamWrite
 from lfd.errors import LfdError, reading
 from lfd.files import PARTIAL, file_checksum, read_record
-from lfd.store.schema import FORMAT_VERSION, MANIFEST
+from lfd.store.schema import FORMAT_VERSION, FULL_SCREENS, MANIFEST
 
 
 def listed_files(manifest: dict[str, Any]) -> list[dict[str, Any]]:
@@ -53,8 +54,10 @@ class Dataset:
     def episodes(self) -> pd.DataFrame:
         """A row for each episode; the index is the episode's number."""
         episodes = self._frame(self.manifest["episodes"])
-        # Episodes that lfd 0.1.0 stored have no such value.
-        return episodes.assign(episodic_life=np.equal(episodes.get("episodic_life", False), True))
+        # Episodes that an older lfd stored have no such values.
+        for column in ("episodic_life", "full_screens"):
+            episodes[column] = np.equal(episodes.get(column, False), True)
+        return episodes
 
     def steps(self, episode: int) -> pd.DataFrame:
         """A row for each of the episode's steps. Fastest when episodes are asked for in order."""
@@ -85,6 +88,17 @@ class Dataset:
         with h5py.File(self.frames_file(self.episodes.at[episode, "shard"]), locking=False) as file:
             return file[str(episode)][rows]
 
+    def full_screens(self, episode: int) -> Iterator[np.ndarray]:
+        """steps + 1 screens, uint8 [height, 160], as `ale.getScreen()` gives them.
+
+        Only for episodes whose `full_screens` is true. One chunk is in memory at a time.
+        """
+        row = self.episodes.loc[episode]
+        if not row["full_screens"]:
+            advice = "replay it" if row["replayable"] else "use its grey pictures"
+            raise LfdError(f"{self.path}: episode {episode} has no stored full screens; {advice}")
+        return _streamed(self.frames_file(row["shard"]), f"{FULL_SCREENS}/{episode}")
+
     def table(self, entry: dict[str, Any]) -> pa.Table:
         # Without threads: Arrow's pool does not survive the fork of a worker.
         with self.checked(entry).open("rb") as file:
@@ -92,6 +106,13 @@ class Dataset:
 
     def _frame(self, entry: dict[str, Any]) -> pd.DataFrame:
         return self.table(entry).to_pandas(use_threads=False)
+
+
+def _streamed(path: Path, name: str) -> Iterator[np.ndarray]:
+    with h5py.File(path, locking=False) as file:
+        array = file[name]
+        for start in range(0, len(array), array.chunks[0]):
+            yield from array[start : start + array.chunks[0]]
 
 
 def _why_not(path: Path) -> str:

@@ -32,6 +32,7 @@ def info(dataset: str | Path) -> dict[str, Any]:
         "clipped_rewards": bool(episodes["clipped_rewards"].any()),
         "episodic_life": bool(episodes["episodic_life"].any()),
         "replayable": int(episodes["replayable"].sum()),
+        "full_screens": int((episodes["full_screens"] | episodes["replayable"]).sum()),
         "sources": data.manifest["sources"],
         "skipped": data.manifest["skipped"],
         "fingerprint": data.fingerprint,

@@ -8,10 +8,12 @@ import pyarrow as pa
 
 from lfd.episode import LOST, Episode
 
-FORMAT_VERSION = 2
-"""Adds a mode and a difficulty. A dataset with neither is still written as version 1."""
+FORMAT_VERSION = 3
+"""2 adds a mode and a difficulty, and 3 full screens. A dataset gets the lowest that it needs."""
 MANIFEST = "manifest.json"
 EPISODES = "episodes.parquet"
+FULL_SCREENS = "screens"
+"""The group of a frames file that holds full screens, by episode number."""
 
 STEP_SCHEMA = pa.schema(
     {
@@ -53,6 +55,7 @@ EPISODE_SCHEMA = pa.schema(
         "ram_write": pa.string(),
         "digest": pa.string(),
         "episodic_life": pa.bool_(),
+        "full_screens": pa.bool_(),
     }
 )
 
@@ -102,6 +105,7 @@ def episode_row(episode: Episode, steps: pa.Table, source: str) -> dict[str, Any
         "continued": episode.continued,
         "clipped_rewards": episode.clipped_rewards,
         "episodic_life": episode.episodic_life,
+        "full_screens": episode.full_screens is not None,
         "subject": episode.subject,
         "chain": episode.chain,
         "rewinds": episode.rewinds,

@@ -1,5 +1,6 @@
 """Finished episodes waiting in `.partial/`, so that an interrupted import loses none."""
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -10,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from lfd import __version__
-from lfd.episode import Episode
+from lfd.episode import Episode, FullScreens
 from lfd.errors import LfdError, log, reading
 from lfd.files import atomic, file_checksum, json_checksum, read_record, write_record
 from lfd.parallel import captured_warnings
 from lfd.sources.base import Part, Pending, SourceOptions
-from lfd.store.schema import EPISODE_SCHEMA, episode_row, step_table
+from lfd.store.schema import EPISODE_SCHEMA, FORMAT_VERSION, episode_row, step_table
 
 DONE = "done.json"
 
@@ -32,6 +33,11 @@ class Staged:
 
     def chunks(self) -> list[bytes]:
         return _read(self.stem.with_suffix(".frames"))["chunk"].to_pylist()
+
+    def full_screens(self) -> FullScreens:
+        table = _read(self.stem.with_suffix(".screens"))
+        shape = json.loads(table.schema.metadata[b"chunk_shape"])
+        return FullScreens(table["chunk"].to_pylist(), tuple(shape))
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,7 @@ class Job:
 
     def _outcome(self, stem: Path) -> dict[str, Any]:
         outcome = read_record(stem.with_suffix(".json"), "import", 1)
-        if "row" in outcome and outcome["checksums"] != _checksums(stem):
+        if "row" in outcome and outcome["checksums"] != _checksums(stem, outcome["row"]):
             raise LfdError(f"{self.folder}: changed while it was read; run the command again")
         return outcome
 
@@ -107,7 +113,11 @@ class Job:
         else:
             _write(stem.with_suffix(".steps"), steps)
             _write(stem.with_suffix(".frames"), pa.table({"chunk": found.screens.chunks}))
-            outcome["checksums"] = _checksums(stem)
+            if full := found.full_screens:
+                shape = {"chunk_shape": json.dumps(full.chunk_shape)}
+                chunks = pa.table({"chunk": full.chunks}, metadata=shape)
+                _write(stem.with_suffix(".screens"), chunks)
+            outcome["checksums"] = _checksums(stem, outcome["row"])
         write_record(stem.with_suffix(".json"), "import", 1, outcome)
         return outcome
 
@@ -119,15 +129,17 @@ class Job:
         return steps, row
 
 
-def _checksums(stem: Path) -> list[str]:
-    return [file_checksum(stem.with_suffix(suffix)) for suffix in (".steps", ".frames")]
+def _checksums(stem: Path, row: dict[str, Any]) -> list[str]:
+    suffixes = [".steps", ".frames", ".screens"] if row["full_screens"] else [".steps", ".frames"]
+    return [file_checksum(stem.with_suffix(suffix)) for suffix in suffixes]
 
 
 def job_key(part: Part, game: str, options: SourceOptions) -> str:
     """Changes with anything that could change what the part gives."""
     stats = [(file.name, file.stat()) for file in part.files if file.exists()]
     stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
-    return json_checksum([__version__, part.name, game, asdict(options), stamps])[:24]
+    versions = [__version__, FORMAT_VERSION]
+    return json_checksum([versions, part.name, game, asdict(options), stamps])[:24]
 
 
 def _write(path: Path, table: pa.Table) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lfd.episode import CHUNK_SCREENS, CHUNK_SHAPE, SCREEN_SHAPE, switches_of
+from lfd.episode import CHUNK_SHAPE, SCREEN_SHAPE, switches_of
 from lfd.files import (
     PARTIAL,
     atomic,
@@ -22,7 +22,7 @@ from lfd.files import (
     write_record,
 )
 from lfd.store.dataset import Dataset, listed_files
-from lfd.store.schema import EPISODE_SCHEMA, EPISODES, FORMAT_VERSION, MANIFEST
+from lfd.store.schema import EPISODE_SCHEMA, EPISODES, FORMAT_VERSION, FULL_SCREENS, MANIFEST
 from lfd.store.staging import Staged
 
 PUBLISHING = "publishing.json"
@@ -76,7 +76,9 @@ def write_dataset(
         "episodes": _save(work, EPISODES, _parquet([pa.Table.from_pylist(rows, EPISODE_SCHEMA)])),
         "shards": shards,
     }
-    write_record(work / MANIFEST, "dataset", FORMAT_VERSION if switches else 1, manifest)
+    # The rows of an older `base` have no such column.
+    version = 3 if any(row.get("full_screens") for row in rows) else 2 if switches else 1
+    write_record(work / MANIFEST, "dataset", version, manifest)
 
 
 def publish(folder: Path) -> None:
@@ -147,15 +149,27 @@ def _frames_file(episodes: dict[int, Staged]) -> io.BytesIO:
     content = io.BytesIO()
     with h5py.File(content, "w") as file:
         for number, episode in episodes.items():
-            pictures = file.create_dataset(
-                str(number),
-                shape=(episode.row["steps"] + 1, *SCREEN_SHAPE),
-                maxshape=(None, *SCREEN_SHAPE),  # lets a chunk be longer than a short episode
-                dtype=np.uint8,
-                chunks=CHUNK_SHAPE,
-                track_times=False,
-                **hdf5plugin.Zstd(),
-            )
-            for index, chunk in enumerate(episode.chunks()):
-                pictures.id.write_direct_chunk((index * CHUNK_SCREENS, 0, 0), chunk)
+            count = episode.row["steps"] + 1
+            _add_array(file, str(number), count, CHUNK_SHAPE, episode.chunks())
+            if episode.row["full_screens"]:
+                full = episode.full_screens()
+                _add_array(file, f"{FULL_SCREENS}/{number}", count, full.chunk_shape, full.chunks)
     return content
+
+
+def _add_array(
+    file: h5py.File, name: str, count: int, chunk_shape: tuple[int, ...], chunks: list[bytes]
+) -> None:
+    """`count` screens, from chunks that are compressed already."""
+    per_chunk, *screen_shape = chunk_shape
+    array = file.create_dataset(
+        name,
+        shape=(count, *screen_shape),
+        maxshape=(None, *screen_shape),  # lets a chunk be longer than a short episode
+        dtype=np.uint8,
+        chunks=chunk_shape,
+        track_times=False,
+        **hdf5plugin.Zstd(),
+    )
+    for index, chunk in enumerate(chunks):
+        array.id.write_direct_chunk((index * per_chunk, 0, 0), chunk)

@@ -63,8 +63,8 @@ def test_real_screens_come_out_as_ale_draws_them(folder, samples):
     assert folder != "mspacman" or ((224, 136, 136) in colours and (228, 111, 111) not in colours)
 
     emulator = Emulator(game)
-    early = [(emulator.grey(), emulator.act(0))[0] for _ in range(9)]
-    wrong = [min((as_in_ale(p, game, "") != grey).mean() for grey in early) for p in pictures]
+    early = [(emulator.ale.getScreen(), emulator.act(0))[0] for _ in range(9)]
+    wrong = [min((as_in_ale(p, game, "") != ales).mean() for ales in early) for p in pictures]
     if folder == "revenge":  # its picture is still rolling
         assert min(wrong[:3]) > 0.1
     else:
