@@ -59,7 +59,7 @@ def colour_codes(picture: np.ndarray) -> np.ndarray:
 
 @cache
 def _values() -> np.ndarray:
-    """For each 24-bit colour, 1 + its palette value, or 0. Untouched pages take no memory."""
+    """For each 24-bit colour, 1 + its palette value, or 0."""
     values = np.zeros(2**24, np.uint8)
     values[colour_codes(_EVEN[None])[0]] = np.arange(1, 256, 2)
     return values

@@ -22,8 +22,8 @@ PNG, JPEG = b"\x89PNG\r\n\x1a\n", b"\xff\xd8"
 RGBA = b"\x08\x06"
 """A PNG's bit depth and colour type."""
 SMALLEST_SIDE = 16
-FULL_CHUNK_SCREENS, FULL_ZSTD_LEVEL = 64, 6
-"""Measured on Atari-HEAD: 16 screens or level 9 take a fifth more room, and 256 save only 6%."""
+FULL_CHUNK_SCREENS, FULL_ZSTD_LEVEL = 64, 7
+"""Measured on Atari-HEAD: larger chunks save under 5%, and level 12 saves 9% in twice the time."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -88,8 +89,8 @@ class Dataset:
         with h5py.File(self.frames_file(self.episodes.at[episode, "shard"]), locking=False) as file:
             return file[str(episode)][rows]
 
-    def full_screens(self, episode: int) -> Iterator[np.ndarray]:
-        """steps + 1 screens, uint8 [height, 160], as `ale.getScreen()` gives them.
+    def full_screens(self, episode: int, rows: slice = slice(None)) -> Iterator[np.ndarray]:
+        """steps + 1 screens, uint8 [height, 160], as `ale.getScreen()` gives them, or some rows.
 
         Only for episodes whose `full_screens` is true. One chunk is in memory at a time.
         """
@@ -97,7 +98,7 @@ class Dataset:
         if not row["full_screens"]:
             advice = "replay it" if row["replayable"] else "use its grey pictures"
             raise LfdError(f"{self.path}: episode {episode} has no stored full screens; {advice}")
-        return _streamed(self.frames_file(row["shard"]), f"{FULL_SCREENS}/{episode}")
+        return streamed(self.frames_file(row["shard"]), f"{FULL_SCREENS}/{episode}", rows)
 
     def table(self, entry: dict[str, Any]) -> pa.Table:
         # Without threads: Arrow's pool does not survive the fork of a worker.
@@ -108,11 +109,14 @@ class Dataset:
         return self.table(entry).to_pandas(use_threads=False)
 
 
-def _streamed(path: Path, name: str) -> Iterator[np.ndarray]:
+def streamed(path: Path, name: str, rows: slice = slice(None)) -> Iterator[np.ndarray]:
+    """The rows of a chunked HDF5 array. Each chunk that holds some is read once."""
     with h5py.File(path, locking=False) as file:
         array = file[name]
-        for start in range(0, len(array), array.chunks[0]):
-            yield from array[start : start + array.chunks[0]]
+        size = array.chunks[0]
+        for chunk, wanted in groupby(range(len(array))[rows], lambda row: row // size):
+            block = array[chunk * size : (chunk + 1) * size]
+            yield from (block[row % size] for row in wanted)
 
 
 def _why_not(path: Path) -> str:
