@@ -186,4 +186,11 @@ def _new_to(base: Dataset, episodes: list[Staged]) -> list[Staged]:
             f"{base.path}: its episodes and the new ones differ in frame skip, pooling or reward "
             "clipping, so no one agent can learn from both; choose another --out"
         )
+    grey_only = base.episodes.query("not (full_screens or replayable)")["digest"]
+    if count := grey_only.isin([e.row["digest"] for e in episodes if e.row["full_screens"]]).sum():
+        log.warning(
+            "%s: holds %d of these episodes without their full screens, and --append leaves them "
+            "so; to store the screens, preprocess again with --overwrite",
+            *(base.path, count),
+        )
     return new
