@@ -49,9 +49,12 @@ def test_rewards_and_pictures_are_what_ale_gives_for_the_actions(samples, tmp_pa
         rows, screens = data.steps(0), data.screens(0)
         assert (len(rows), rows["terminated"].iloc[-1]) == (steps, ended)
         assert set(rows["action"]) - {a.value for a in emulator.ale.getMinimalActionSet()}
+        full = list(data.full_screens(0))
         for row in rows.itertuples():
+            assert np.array_equal(full[row.step], emulator.ale.getScreen())
             assert np.array_equal(screens[row.step], shrink(emulator.grey()))
             assert emulator.act(row.action) == row.reward
+        assert np.array_equal(full[steps:], [emulator.ale.getScreen()])
 
 
 @pytest.mark.parametrize("folder", ["mspacman", "pinball", "qbert", "revenge", "spaceinvaders"])

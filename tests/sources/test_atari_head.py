@@ -1,6 +1,8 @@
 import json
 import shutil
 import tarfile
+import zlib
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ from PIL import Image
 
 import lfd
 from lfd.atari.actions import ACTION_NAMES
+from lfd.atari.palette import to_rgb
 from lfd.sources import atari_head
 from lfd.sources.atari_head import Rows, read_index
 from lfd.store.dataset import Dataset
@@ -45,6 +48,23 @@ def test_the_real_trial(trial, samples):
             assert (picture.size, picture.mode) == ((160, 210), "RGB")
             small = np.array(picture.convert("L").resize((84, 84), Image.Resampling.BOX), int)
             assert np.median(np.abs(small - data.screens(0, slice(frame - 1, frame)))) == 0
+
+
+def test_the_real_trials_full_screens_are_its_pngs(trial, samples):
+    data = Dataset(trial)
+    assert data.episodes["full_screens"].tolist() == [True, True]
+    sums = [[zlib.crc32(to_rgb(screen)) for screen in data.full_screens(n)] for n in (0, 1)]
+    assert [(len(s), s[-1] == s[-2]) for s in sums] == [(17373, True), (11, True)]
+    by_frame = sums[0][:-1] + sums[1][:-1]
+    with tarfile.open(samples / f"{TRIAL}.tar.bz2", "r|bz2") as archive:
+        # In the archive's order, every seventh of these reaches both episodes.
+        for member in islice(archive, 1, 9000, 7):
+            frame = int(member.name.removesuffix(".png").rpartition("_")[2])
+            picture = Image.open(archive.extractfile(member))
+            assert by_frame[frame - 1] == zlib.crc32(picture.tobytes())
+    # The fingerprint that it has in format 1, with grey pictures alone.
+    assert data.fingerprint.startswith("05a99001a032")
+    assert lfd.info(trial)["bytes"] < 400 * 17382
 
 
 def test_the_real_trial_trains_and_plays(trial, tmp_path, cli):
