@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from lfd.episode import SHAPES, Observation, Pooling
+from lfd.sprites.model import SpriteModel
 
 ReturnKind = Literal["discounted", "short", "final"]
 """G: discounted, on transformed rewards. Gˢ: discounted, on raw rewards over the mean score.
 F: the points still to come in the whole game, undiscounted, over the mean score."""
+SOFT_LABELS = "soft_labels"
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ class DataStats:
     observation: Observation = "grey"
     score_range: tuple[float, float] = (0.0, 0.0)
     """The lowest and the highest score of an episode."""
+    reward_scale: float = 1.0
+    """What the rewards `scale` and `relative` are divided by."""
+    sprite_model: SpriteModel | None = None
+    """With the observation `sprites`: what was fitted to the training episodes."""
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
@@ -135,7 +141,7 @@ class Batch(_Tensors):
     """[B]: the samples' places in their `Transitions`."""
     observations: Tensor
     """uint8 [B, history, 84, 84], the oldest picture first. In colour it is
-    [B, history, 3, 84, 84], and from RAM [B, history, 128]."""
+    [B, history, 3, 84, 84], from RAM [B, history, 128], and of sprites [B, history, 64, 10]."""
     actions: Tensor
     """int64 [B]: what was really done. Values are learnt for these."""
     labels: Tensor
@@ -157,6 +163,12 @@ class Batch(_Tensors):
     """[B, ...] for each name in `Needs.extras`."""
     windows: tuple[Window, ...] = ()
     """One, if `Needs.window` asks for it."""
+
+    @property
+    def targets(self) -> Tensor:
+        """What a clone's cross-entropy takes: `labels` or, under `label_window` or
+        `success_weight`, their weighted shares [B, A]."""
+        return self.extras.get(SOFT_LABELS, self.labels)
 
 
 def joined(first: Any, second: Any) -> Any:

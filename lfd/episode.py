@@ -25,9 +25,10 @@ ACTORS = ("human", "agent", "scripted", "recorder")
 Pooling = Literal["none", "max", "max-raw"]
 """One frame alone, or the maximum of it and the one before, after or before resizing."""
 
-Observation = Literal["grey", "color", "ram"]
+Observation = Literal["sprites", "grey", "color", "ram"]
 RAM_BYTES = 128
 SHAPES: dict[str, tuple[int, ...]] = {
+    "sprites": (64, 10),
     "grey": SCREEN_SHAPE,
     "color": (3, *SCREEN_SHAPE),
     "ram": (RAM_BYTES,),

@@ -24,7 +24,7 @@ from lfd.runs.run import Run, own_player
 from lfd.store.dataset import Dataset
 from lfd.training.machine import find_device
 
-SHOWN = ("frame_skip", "pooling", "history", "observation")
+SHOWN = ("frame_skip", "pooling", "history", "observation", "sprite_model")
 CHUNK = 256
 """Observations in one pass through a network, so that any number fit in memory."""
 
@@ -67,8 +67,8 @@ class _Episode:
 class TrainedPolicy:
     """What `lfd.load` gives. It remembers its own actions, so call `reset` before each game.
 
-    Observations are uint8 [history, 84, 84] in grey, [history, 3, 84, 84] in colour, or
-    [history, 128] from RAM. An action is a place in `actions`.
+    Observations are uint8: [history, 64, 10] of sprites, [history, 84, 84] in grey,
+    [history, 3, 84, 84] in colour, or [history, 128] from RAM. An action is a place in `actions`.
     """
 
     def __init__(self, run: Run, agent: Agent, player: str, changed: dict[str, Any]) -> None:

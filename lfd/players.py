@@ -30,6 +30,8 @@ class PlaySettings:
     """Add FIRE to every action that the game allows it with."""
     epsilon: float = 0.01
     """How often greedy players act at random."""
+    steering_strength: float = 0.5
+    """For the player `steered`: how far an advantage of the usual size moves a logit."""
     target_return: float | None = None
     """For `decision-transformer`: the whole game's score to play for, in points; by default the
     best that it was trained on."""
@@ -38,6 +40,7 @@ class PlaySettings:
         check_range(self, "temperature", 1e-3)
         check_range(self, "target_return", -1e9, 1e9)
         check_range(self, "stall_steps", 0, 2**12)
+        check_range(self, "steering_strength", 0)
         check_range(self, "prior_correction epsilon", 0, 1)
 
 

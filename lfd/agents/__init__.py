@@ -31,11 +31,10 @@ AGENTS = {
 
 
 AUTO = "auto"
-"""Its runs open like any agent's, but `lfd.workflows.auto` chooses its settings."""
-_HOMES = {AUTO: "lfd.agents.auto:ManyLabels", **AGENTS}
+"""No agent itself: `lfd.workflows.auto` chooses one for the data."""
 
 SUMMARIES = {
-    AUTO: "start here: clones the demonstrator in several ways, and keeps what plays best",
+    AUTO: "start here: the agent that suits the data best, with no online frame",
     "bc": "behavioural cloning: predicts the demonstrator's action from the screen",
     "detached": "learns the demonstrator's policy and values, then improves by actor and critic",
     "behavioral-dist": "learns distributions of returns, and policies that seek high ones",
@@ -59,12 +58,17 @@ SUMMARIES = {
 
 
 def agent_class(name: str) -> "type[Agent]":
-    if name not in _HOMES:
-        raise unknown("agent", name, _HOMES)
-    return resolve_name(_HOMES[name])
+    if name not in AGENTS:
+        raise unknown("agent", name, SUMMARIES)
+    return resolve_name(AGENTS[name])
 
 
 def agent_name(kind: "type[Agent]") -> str:
     """An agent's name in the table, or the class's own for a user's."""
     home = f"{kind.__module__}:{kind.__qualname__}"
-    return next((name for name in _HOMES if _HOMES[name] == home), kind.__name__)
+    return next((name for name in AGENTS if AGENTS[name] == home), kind.__name__)
+
+
+def is_built_in(kind: "type[Agent]") -> bool:
+    """Whether it is one of the table's, or extends one."""
+    return any(f"{base.__module__}:{base.__qualname__}" in AGENTS.values() for base in kind.__mro__)

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
-from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.agents.parts.unknown_returns import UnknownReturns
 from lfd.batch import Ahead, Batch, DataStats, Needs
 from lfd.errors import LfdError
@@ -108,7 +107,7 @@ class Network(nn.Module):
 class AcdqnLstm(Bootstrapping):
     Config = AcdqnLstmConfig
     config: AcdqnLstmConfig
-    defaults: ClassVar = SMALL_DATA | {"n_step": 8, "actor": "weighted"}
+    defaults: ClassVar = {"n_step": 8, "actor": "weighted"}
 
     def __init__(self, config: AcdqnLstmConfig, stats: DataStats) -> None:
         super().__init__(config, stats)

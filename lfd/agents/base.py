@@ -13,7 +13,8 @@ from lfd.episode import Auxiliary
 from lfd.errors import LfdError
 from lfd.nets.auxiliary import AuxiliaryHeads
 from lfd.nets.bodies import Norm
-from lfd.nets.encoders import Encoder
+from lfd.nets.encoders import Encoder, Ensemble, PixelEncoder
+from lfd.nets.sprites import SpriteEncoder
 from lfd.players import Joystick, Player, PlaySettings
 from lfd.settings import check_range
 
@@ -23,10 +24,12 @@ class AgentConfig(PlaySettings):
     """Settings that every agent has."""
 
     encoder: Literal["nature", "impala", "local", "strips", "pyramid", "fovea", "tiny"] = "nature"
-    """The convolutional network. `local`, `strips`, `pyramid` and `fovea` are small, for few
-    recordings. `fovea` looks from where the avatar is, which it first learns in the emulator."""
+    """The network for pictures; naming one implies --observation grey. `local`, `strips`,
+    `pyramid` and `fovea` are small, for few recordings. `fovea` looks from where the avatar is."""
+    members: int = 1
+    """The size of each encoder's ensemble. Every member learns from batches of its own."""
     norm: Norm = "none"
-    """Normalisation inside the encoder."""
+    """Normalisation inside the network for pictures or RAM."""
     frame_differences: bool = False
     """Show the newest picture and the changes that led to it, so that motion stands out."""
     features: int | None = None
@@ -40,6 +43,7 @@ class AgentConfig(PlaySettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range(self, "features", 1, 2**14)
+        check_range(self, "members", 1, 64)
         check_range(self, "auxiliary_weight", 0)
         if len(set(self.auxiliary)) < len(self.auxiliary):
             raise LfdError(f"--auxiliary is {' '.join(self.auxiliary)}; name each label once")
@@ -93,6 +97,7 @@ class Agent(nn.Module):
     defaults: ClassVar[Mapping[str, Any]] = {}
     """This agent's own defaults for any of the shared settings."""
     _frequencies: Tensor
+    """Of the labels, [A], which the prior correction divides by."""
     _auxiliary: AuxiliaryHeads
     """Only there if the settings ask for some."""
 
@@ -123,8 +128,8 @@ class Agent(nn.Module):
         """Copy targets and change phases. `step` and `progress` include the update just made."""
 
     def calibrate(self, batches: Iterable[Batch]) -> Mapping[str, float]:
-        """Set what only players read from held-out batches, which have no `ahead`, and give
-        figures to log."""
+        """Set what only players read from some training batches, which have no `ahead`, and
+        give figures to log."""
         return {}
 
     def parameter_groups(self) -> Sequence[tuple[Iterable[nn.Parameter], float]]:
@@ -140,19 +145,34 @@ class Agent(nn.Module):
         return [choice]
 
     def make_encoder(
-        self, features: int = 512, input_dropout: float = 0.0, dropout: float = 0.0
+        self,
+        features: int = 512,
+        input_dropout: float = 0.0,
+        dropout: float = 0.0,
+        own_motion: bool = False,
     ) -> Encoder:
-        """A new encoder, as the settings describe it. The first carries the auxiliary heads."""
-        encoder = Encoder(
-            self.config.encoder,
-            self.stats.history,
-            self.config.features or features,
-            norm=self.config.norm,
-            differences=self.config.frame_differences,
-            input_dropout=input_dropout,
-            dropout=dropout,
-            observation=self.stats.observation,
-        )
+        """A new encoder, as the settings describe it. The first carries the auxiliary heads.
+
+        Among sprites, only one with `own_motion` sees the avatar move, which suits a critic.
+        """
+        config, stats, features = self.config, self.stats, self.config.features or features
+
+        def member() -> Encoder:
+            if model := stats.sprite_model:
+                return SpriteEncoder(model, stats.history, features, dropout, own_motion)
+            return PixelEncoder(
+                config.encoder,
+                stats.history,
+                features,
+                norm=config.norm,
+                differences=config.frame_differences,
+                input_dropout=input_dropout,
+                dropout=dropout,
+                observation=stats.observation,
+            )
+
+        members = [member() for _ in range(config.members)]
+        encoder = Ensemble(members) if len(members) > 1 else members[0]
         if self.config.auxiliary and not hasattr(self, "_auxiliary"):
             self._auxiliary = AuxiliaryHeads(encoder, self.config.auxiliary)
         return encoder
@@ -160,7 +180,7 @@ class Agent(nn.Module):
     def sampling(self, logits: Player) -> Player:
         """A player that samples the softmax of `logits(observations, past_actions)`."""
         return lambda observations, past_actions: self._joystick.sampling(
-            logits(observations, past_actions), past_actions, self.config, self._prior()
+            logits(observations, past_actions), past_actions, self.config, self._frequencies
         )
 
     def greedy(self, scores: Player) -> Player:
@@ -168,10 +188,6 @@ class Agent(nn.Module):
         return lambda observations, past_actions: self._joystick.greedy(
             scores(observations, past_actions), self.config
         )
-
-    def _prior(self) -> Tensor:
-        """The labels' frequencies [A], which the prior correction divides by."""
-        return self._frequencies
 
     def _policy_heads(self) -> list[nn.Linear]:
         """Layers from an encoder's features to the actions' logits. A transfer takes the first,

@@ -33,6 +33,10 @@ class CloningConfig(WindowConfig):
         super().__post_init__()
         check_range(self, "burn_in", 0, 1024)
 
+    @property
+    def remembers(self) -> bool:
+        return self.memory != "none"
+
 
 class Cloning(Agent):
     Config = CloningConfig
@@ -57,20 +61,18 @@ class Cloning(Agent):
         if self.memory:
             (window,), learnt = batch.windows, slice(self.config.burn_in, None)
             steps = self.memory(batch, self.config.burn_in)
-            losses = self._errors(steps.transpose(1, 2), window.labels[:, learnt])
+            labels = window.labels[:, learnt]
+            losses = cross_entropy(steps.transpose(1, 2), labels) * self._weights(labels)
             logits, loss = steps[:, -1], masked_mean(losses, window.usable[:, learnt])
         else:
             logits = self.logits(batch.observations, batch.past_actions)
-            loss = self._errors(logits, batch.labels)
+            loss = cross_entropy(logits, batch.targets) * self._weights(batch.labels)
         if self.config.weight_by_expert:
             loss = loss * batch.expert_weights
         return LossOutput(loss, predictions=logits.argmax(-1))
 
-    def _errors(self, logits: Tensor, labels: Tensor) -> Tensor:
-        loss = cross_entropy(logits, labels)
-        if self.config.class_weights:
-            loss = loss * class_weights(self._frequencies, labels)
-        return loss
+    def _weights(self, labels: Tensor) -> Tensor | float:
+        return class_weights(self._frequencies, labels) if self.config.class_weights else 1.0
 
     def _policy_heads(self) -> list[nn.Linear]:
         return [] if self.memory else [self.head]

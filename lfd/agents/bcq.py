@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
-from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.batch import Batch, DataStats
 from lfd.losses.policy import cross_entropy
 from lfd.losses.value import bcq_masked, double_q, regression, take
@@ -39,7 +38,7 @@ class BcqConfig(BootstrappingConfig):
 class Bcq(Bootstrapping):
     Config = BcqConfig
     config: BcqConfig
-    defaults: ClassVar = SMALL_DATA | {"shared_value": True, "n_step": 16, "threshold": 0.2}
+    defaults: ClassVar = {"shared_value": True, "n_step": 16, "threshold": 0.2}
 
     def __init__(self, config: BcqConfig, stats: DataStats) -> None:
         super().__init__(config, stats)
@@ -61,7 +60,7 @@ class Bcq(Bootstrapping):
         errors = take(q, batch.actions) - (ahead.rewards + ahead.discounts * later)
         losses = {
             "td": regression(errors, "huber"),
-            "beta": cross_entropy(beta, batch.labels),
+            "beta": cross_entropy(beta, batch.targets),
             "logits": self.config.logit_penalty * beta.square().mean(-1),
         }
         metrics = {"q": take(q, batch.actions)}

@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import Agent, AgentConfig, LossOutput, Value, summed
-from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.agents.parts.unknown_returns import UnknownReturns
 from lfd.batch import Batch, DataStats, Needs
 from lfd.errors import LfdError
@@ -41,7 +39,6 @@ class BehavioralConfig(AgentConfig):
 class Behavioral(Agent):
     Config = BehavioralConfig
     config: BehavioralConfig
-    defaults: ClassVar = SMALL_DATA
 
     def __init__(self, config: BehavioralConfig, stats: DataStats) -> None:
         super().__init__(config, stats)
@@ -70,7 +67,7 @@ class Behavioral(Agent):
         if self.config.deterministic:
             losses["beta"] = (self._squashed(beta) - self.codes()[batch.labels]).abs().mean(-1)
         else:
-            losses["beta"] = cross_entropy(beta, batch.labels)
+            losses["beta"] = cross_entropy(beta, batch.targets)
         scores = self._nearness(beta) if self.config.deterministic else beta
         return summed(losses, scores=scores, metrics=self.unknown.shares(batch))
 

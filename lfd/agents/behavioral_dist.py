@@ -4,8 +4,7 @@ One encoder carries the clone β, and distributions V and Q of two returns: a sh
 (`s`), and all the points still to come (`l`). In a phase of their own, with that encoder frozen,
 `pi_s` and `pi_l` learn to seek those returns, and `pi_s_tau` and `pi_l_tau` a quantile of their Q.
 
-The default player, `steered`, is β plus a learnt tilt towards the actions whose short return beats
-V; `parts/steering.py` learns the tilt, and sets its strength on held-out episodes.
+The default player, `steered`, is a clone moved towards the actions whose short Q has a high mean.
 """
 
 from collections.abc import Iterable, Mapping
@@ -17,13 +16,13 @@ import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import Agent, LossOutput, Value, summed
-from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.agents.parts.steering import Steering, SteeringConfig
 from lfd.agents.parts.unknown_returns import UnknownReturns
-from lfd.batch import Batch, DataStats, ReturnKind
+from lfd.batch import Batch, DataStats, Needs, ReturnKind
 from lfd.losses.actor import advantage_weighted, policy_gradient, standardised
-from lfd.losses.distribution import bins, even_atoms, mean, quantile, wasserstein
+from lfd.losses.distribution import bins, even_atoms, mean, project, quantile, wasserstein
 from lfd.losses.policy import class_weights, cross_entropy
+from lfd.losses.value import spread, take
 from lfd.nets.heads import ActionGate, hot_codes, last_layer
 from lfd.players import Player
 from lfd.settings import check_range
@@ -43,6 +42,10 @@ class BehavioralDistConfig(SteeringConfig):
     """The share of the convolutions' outputs dropped in training."""
     atoms: int = 51
     """How many evenly spaced returns a distribution lies on."""
+    n_step: int = 0
+    """The short return bootstraps from V after this many steps; with 0, it is the whole return."""
+    shared_value: bool = False
+    """Learn Q's logits as V's, plus a small part for each action."""
     wasserstein: bool = False
     """Fit the distributions by the distance between CDFs, not by cross-entropy."""
     quantile: float = 0.75
@@ -62,6 +65,7 @@ class BehavioralDistConfig(SteeringConfig):
         check_range(self, "input_dropout dropout", 0, 0.99)
         check_range(self, "atoms", 2, 1024)
         check_range(self, "cycles", 1, 2**30)
+        check_range(self, "n_step", 0, 2**30)
         check_range(self, "quantile policy_share", 0, 1)
 
 
@@ -70,10 +74,16 @@ class Horizon(nn.Module):
 
     atoms: Tensor
 
-    def __init__(self, features: int, atoms: Tensor) -> None:
+    def __init__(self, features: int, atoms: Tensor, shared_value: bool) -> None:
         super().__init__()
+        self.shared_value = shared_value
         self.v, self.q = nn.Linear(features, len(atoms)), nn.Linear(features, len(atoms))
         self.register_buffer("atoms", atoms, persistent=False)
+
+    def forward(self, features: Tensor, gated: Tensor) -> tuple[Tensor, Tensor]:
+        """V [B, N], and Q [B, K, N] from the features as K actions gate them."""
+        v, q = self.v(features), self.q(gated)
+        return v, q + v.detach()[:, None] if self.shared_value else q
 
     def mean(self, logits: Tensor) -> Tensor:
         return mean(logits.softmax(-1), self.atoms)
@@ -83,25 +93,30 @@ class BehavioralDist(Agent):
     Config = BehavioralDistConfig
     config: BehavioralDistConfig
     # A new run's. They override the config's own, which are what an older run had.
-    defaults: ClassVar = SMALL_DATA | {
+    defaults: ClassVar = {
         "steering": True,
         "actor": "weighted",
         "class_weights": False,
         "cycles": 1,
+        "n_step": 8,
+        "shared_value": True,
+        "shrinkage": 0.02,
     }
 
     def __init__(self, config: BehavioralDistConfig, stats: DataStats) -> None:
         super().__init__(config, stats)
-        self.encoder = self.make_encoder(512, config.input_dropout, config.dropout)
+        self.encoder = self.make_encoder(512, config.input_dropout, config.dropout, config.steering)
         width, actions = self.encoder.features, stats.num_actions
         self.gate = ActionGate(width, hot_codes(stats.action_axes))
-        # Steering needs a return that counts the cost of a lost life.
+        # Only the discounted return counts the cost of a lost life, and has n-step rewards.
         self.kinds: dict[str, ReturnKind] = {
-            "s": "discounted" if config.steering else "short",
+            "s": "discounted" if config.steering or config.n_step else "short",
             "l": "final",
         }
         self.horizons = {
-            name: Horizon(width, even_atoms(*stats.return_ranges[kind], config.atoms))
+            name: Horizon(
+                width, even_atoms(*stats.return_ranges[kind], config.atoms), config.shared_value
+            )
             for name, kind in self.kinds.items()
         }
         self.distributions = nn.ModuleDict(self.horizons)  # which registers them
@@ -111,7 +126,7 @@ class BehavioralDist(Agent):
             self.policies[name] = nn.Sequential(
                 hidden, nn.ReLU(), nn.Linear(POLICY_HIDDEN, actions)
             )
-        self.steering = Steering(self, config, width) if config.steering else None
+        self.steering = Steering(self) if config.steering else None
         self.unknown = UnknownReturns(stats, *self.kinds.values())
 
     def phase(self, progress: float) -> int:
@@ -119,21 +134,26 @@ class BehavioralDist(Agent):
         late = progress * self.config.cycles % 1 >= 1 - self.config.policy_share
         return POLICY_PHASE if late else VALUE_PHASE
 
+    def needs(self, progress: float) -> Needs:
+        return Needs(n_steps=(self.config.n_step,) if self.config.n_step else ())
+
     def loss(self, batch: Batch, progress: float) -> LossOutput:
         policy_phase = self.phase(progress) == POLICY_PHASE
         self.encoder.train(self.training and not policy_phase)
         with torch.set_grad_enabled(torch.is_grad_enabled() and not policy_phase):
             features = self.encoder(batch.observations)
-            beta, v, q = self.policies["beta"](features), {}, {}
-            for name, horizon in self.horizons.items():
-                # To predict a whole game's points, an encoder would learn which game it is.
-                inputs = features.detach() if self.steering and name == "l" else features
-                v[name], q[name] = horizon.v(inputs), horizon.q(self.gate(inputs, batch.actions))
-            losses = self._value_losses(batch, beta, v, q)
-            means = {name: self.horizons[name].mean(v[name].detach()) for name in v}
-            if self.steering:
-                surprises = batch.known["discounted"] * (batch.returns["discounted"] - means["s"])
-                losses |= self.steering.losses(features, batch.actions, surprises)
+            beta = self.policies["beta"](features)
+            v, short_qs = self.horizons["s"](features, self.gate(features))
+            # To predict a whole game's points, an encoder would learn which game it is.
+            inputs = features.detach() if self.steering else features
+            long_v, long_q = self.horizons["l"](inputs, self.gate(inputs, batch.actions)[:, None])
+            vs, q = {"s": v, "l": long_v}, {"s": take(short_qs, batch.actions), "l": long_q[:, 0]}
+            losses = self._value_losses(batch, beta, vs, q)
+            if weight := self.config.shrinkage:
+                losses["shrinkage"] = weight * spread(self.horizons["s"].mean(short_qs))
+            means = {name: self.horizons[name].mean(vs[name].detach()) for name in vs}
+        if self.steering:
+            losses |= self.steering.losses(batch)
         # A policy's loss is 0 wherever the return is, so it would starve those samples.
         priorities = summed(losses).per_sample
         if policy_phase or not self.training:  # held-out losses compare across phases
@@ -144,15 +164,25 @@ class BehavioralDist(Agent):
     def _value_losses(
         self, batch: Batch, beta: Tensor, v: dict[str, Tensor], q: dict[str, Tensor]
     ) -> dict[str, Tensor]:
-        losses = {"beta": cross_entropy(beta, batch.labels)}
+        losses = {"beta": cross_entropy(beta, batch.targets)}
         if self.config.class_weights:
             losses["beta"] = losses["beta"] * class_weights(self._frequencies, batch.labels)
         distance = wasserstein if self.config.wasserstein else cross_entropy
         for name, kind in self.kinds.items():
-            targets = bins(batch.returns[kind], self.horizons[name].atoms)
-            losses[f"v_{name}"] = batch.known[kind] * distance(v[name], targets)
-            losses[f"q_{name}"] = batch.known[kind] * distance(q[name], targets)
+            known, targets = batch.known[kind], bins(batch.returns[kind], self.horizons[name].atoms)
+            if name == "s" and self.config.n_step:
+                known, targets = torch.ones_like(known), self._bootstrapped(batch)
+            losses[f"v_{name}"] = known * distance(v[name], targets)
+            losses[f"q_{name}"] = known * distance(q[name], targets)
         return losses
+
+    @torch.no_grad()
+    def _bootstrapped(self, batch: Batch) -> Tensor:
+        """The distribution [B, N] of n real rewards plus V (Bellemare et al. 2017, eq. 7)."""
+        (ahead,), short = batch.ahead, self.horizons["s"]
+        later = short.v(self.encoder(ahead.observations)).softmax(-1)
+        points = ahead.rewards[:, None] + ahead.discounts[:, None] * short.atoms
+        return project(points, later, short.atoms)
 
     def _policy_losses(
         self,
@@ -180,23 +210,27 @@ class BehavioralDist(Agent):
         return losses
 
     def calibrate(self, batches: Iterable[Batch]) -> Mapping[str, float]:
-        def judged(batch: Batch) -> tuple[Tensor, Batch, Tensor]:
-            features, short = self.encoder(batch.observations), self.horizons["s"]
-            return features, batch, short.mean(short.v(features))
+        qs = (self.q(batch.observations) for batch in batches)
+        return self.steering.calibrate(qs) if self.steering else {}
 
-        return self.steering.calibrate(map(judged, batches)) if self.steering else {}
+    def q(self, observations: Tensor) -> Tensor:
+        """The mean short return of each action, [B, A]."""
+        features, short = self.encoder(observations), self.horizons["s"]
+        return short.mean(short(features, self.gate(features))[1])
 
     def logits(self, policy: str, observations: Tensor, past_actions: Tensor) -> Tensor:
         return self.policies[policy](self.encoder(observations))
 
     def steered(self, observations: Tensor, past_actions: Tensor) -> Tensor:
         assert self.steering
-        features = self.encoder(observations)
-        return self.steering(observations, features, self.policies["beta"](features))
+        return self.steering(observations, self.q(observations), self.config.steering_strength)
 
     def players(self) -> Mapping[str, Player]:
         players = {name: self.sampling(partial(self.logits, name)) for name in self.policies}
-        return {"steered": self.sampling(self.steered), **players} if self.steering else players
+        if not self.steering:
+            return players
+        beta = self.sampling(self.steering.beta)
+        return {"steered": self.sampling(self.steered), **players, "beta": beta}
 
     def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
         features, values = self.encoder(observations), {}

@@ -11,7 +11,6 @@ from torch.nn.functional import one_hot
 
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
-from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.agents.parts.unknown_returns import UnknownReturns
 from lfd.batch import Batch, DataStats, Needs
 from lfd.losses.actor import advantage_weighted, policy_gradient, standardised, truncated_ratio
@@ -132,7 +131,7 @@ class Networks(nn.Module):
 class BehavioralEmbedded(Bootstrapping):
     Config = BehavioralEmbeddedConfig
     config: BehavioralEmbeddedConfig
-    defaults: ClassVar = SMALL_DATA | {
+    defaults: ClassVar = {
         "input_dropout": 0.0,
         "dropout": 0.0,
         "n_step": 5,
@@ -197,7 +196,7 @@ class BehavioralEmbedded(Bootstrapping):
             losses["pi"] = policy_gradient(pi, beta, batch.labels, advantages)
             ratios = truncated_ratio(pi, beta, batch.labels)
             metrics |= {"ratio": ratios, "ratio_times_q": ratios * q}
-        losses["imitation"] = self.config.imitation * cross_entropy(pi, batch.labels)
+        losses["imitation"] = self.config.imitation * cross_entropy(pi, batch.targets)
         errors = q - mean(chances, points)
         return summed(losses, priorities=errors.abs(), scores=beta, metrics=metrics)
 

@@ -7,7 +7,6 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from lfd.agents.base import Agent, AgentConfig, LossOutput, Value, summed
-from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.agents.parts.unknown_returns import UnknownReturns
 from lfd.batch import Batch, DataStats, Needs
 from lfd.losses.policy import cross_entropy
@@ -42,7 +41,7 @@ class BehavioralHotConfig(AgentConfig):
 class BehavioralHot(Agent):
     Config = BehavioralHotConfig
     config: BehavioralHotConfig
-    defaults: ClassVar = SMALL_DATA | {
+    defaults: ClassVar = {
         "input_dropout": 0.0,
         "dropout": 0.0,
         "loss": "l2",
@@ -68,7 +67,7 @@ class BehavioralHot(Agent):
             "v": known * regression(v - targets, config.loss),
             "q": known * regression(q - targets, config.loss),
             "reward": (reward - ahead.rewards).square(),
-            "beta": cross_entropy(beta, batch.labels),
+            "beta": cross_entropy(beta, batch.targets),
         }
         if config.weight_by_expert:
             losses["beta"] = losses["beta"] * batch.expert_weights

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
-from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.batch import Batch, DataStats
 from lfd.losses.distribution import categorical, even_atoms, mean, project
 from lfd.losses.value import take
@@ -39,7 +38,7 @@ class C51Config(BootstrappingConfig):
 class C51(Bootstrapping):
     Config = C51Config
     config: C51Config
-    defaults: ClassVar = SMALL_DATA | {"n_step": 8}
+    defaults: ClassVar = {"n_step": 8}
     atoms: Tensor
 
     def __init__(self, config: C51Config, stats: DataStats) -> None:

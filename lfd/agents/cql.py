@@ -9,7 +9,6 @@ from torch import Tensor
 
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
-from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.batch import Batch, DataStats
 from lfd.losses.value import conservative, double_q, regression, take
 from lfd.nets.heads import network, q_head
@@ -35,7 +34,7 @@ class CqlConfig(BootstrappingConfig):
 class Cql(Bootstrapping):
     Config = CqlConfig
     config: CqlConfig
-    defaults: ClassVar = SMALL_DATA | {"shared_value": True, "n_step": 8, "alpha": 0.03}
+    defaults: ClassVar = {"shared_value": True, "n_step": 8, "alpha": 0.03}
 
     def __init__(self, config: CqlConfig, stats: DataStats) -> None:
         super().__init__(config, stats)
@@ -49,7 +48,7 @@ class Cql(Bootstrapping):
         errors = take(q, batch.actions) - (ahead.rewards + ahead.discounts * later)
         losses = {
             "td": regression(errors, "huber"),
-            "conservative": self.config.alpha * conservative(q, batch.labels),
+            "conservative": self.config.alpha * conservative(q, batch.targets),
         }
         metrics = {"q": take(q, batch.actions)}
         return summed(losses, priorities=errors.abs(), scores=q, metrics=metrics)

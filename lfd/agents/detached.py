@@ -4,8 +4,7 @@
 warm-up, π and Q^π start as copies of β and Q^β. Q^π then learns n-step returns under π from a
 target network, which `Bootstrapping` copies on time, and π learns to favour what Q^π rates highly.
 
-The default player, `steered`, is β plus a learnt tilt towards the actions whose G - V^β is
-high; `parts/steering.py` learns the tilt, and sets its strength on held-out episodes.
+The default player, `steered`, is a clone moved towards the actions of high Q^π.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -17,15 +16,14 @@ from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
-from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.agents.parts.steering import Steering, SteeringConfig
 from lfd.agents.parts.unknown_returns import UnknownReturns
 from lfd.batch import Batch, DataStats, Needs
 from lfd.losses.actor import advantage_weighted, policy_gradient, standardised, truncated_ratio
 from lfd.losses.policy import cross_entropy
-from lfd.losses.value import expected, take
+from lfd.losses.value import expected, spread, take
 from lfd.nets.encoders import Encoder
-from lfd.nets.heads import last_layer, trunk_and_heads
+from lfd.nets.heads import last_layer, q_head, trunk_and_heads
 from lfd.nets.targets import Target
 from lfd.players import Player
 from lfd.settings import check_range
@@ -54,6 +52,10 @@ class DetachedConfig(SteeringConfig, BootstrappingConfig):
     actions that nobody took."""
     shared_trunk: bool = False
     """Make them heads on one encoder, which only β, V^β and Q^β train. It is much faster."""
+    td_trunk: bool = False
+    """Let Q^π train that encoder in place of V^β and Q^β, whose whole returns it would memorise."""
+    shared_value: bool = False
+    """Learn each Q as a value of the state, plus a small part for each action."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,45 +65,50 @@ class DetachedConfig(SteeringConfig, BootstrappingConfig):
 
 
 class Networks(nn.Module):
-    def __init__(self, encoder: Callable[[], Encoder], actions: int, shared: bool) -> None:
+    def __init__(
+        self, encoder: Callable[[], Encoder], actions: int, config: DetachedConfig
+    ) -> None:
         super().__init__()
-        self.trunk, head = trunk_and_heads(encoder, shared)
-        self.parts = nn.ModuleDict(
-            {name: head(1 if name == "v" else actions) for name in (*BEHAVIOR, *IMPROVED)}
-        )
+        self.trunk, head = trunk_and_heads(encoder, config.shared_trunk)
+        policy, q = (actions,), (actions, q_head(config.shared_value))
+        shapes = {"beta": policy, "v": (1,), "q_b": q, "pi": policy, "q_pi": q}
+        self.parts = nn.ModuleDict({name: head(*shape) for name, shape in shapes.items()})
+        self.train_trunk = ("beta", "q_pi") if config.td_trunk else BEHAVIOR
 
     def forward(self, observations: Tensor, *names: str) -> list[Tensor]:
-        """The outputs of these networks; no other one runs. `features` are those that β reads."""
-        inputs, beta = self.trunk(observations), self.parts["beta"]
-        outputs = {}
-        if "features" in names:
-            encoder, head = beta if isinstance(beta, nn.Sequential) else (nn.Identity(), beta)
-            outputs["features"] = encoder(inputs)
-            outputs["beta"] = head(outputs["features"])
-        for name in names:
-            if name not in outputs:
-                outputs[name] = self.parts[name](inputs.detach() if name in IMPROVED else inputs)
-        return [outputs[name] for name in names]
+        """The outputs of these networks; no other one runs."""
+        inputs = self.trunk(observations)
+        return [
+            self.parts[name](inputs if name in self.train_trunk else inputs.detach())
+            for name in names
+        ]
 
 
 class Detached(Bootstrapping):
     Config = DetachedConfig
     config: DetachedConfig
     # A new run's. They override the config's own, which are what an older run had.
-    defaults: ClassVar = SMALL_DATA | {
+    defaults: ClassVar = {
         "steering": True,
         "actor": "weighted",
         "imitation": 0.0,
         "shared_trunk": True,
-        "n_step": 5,
+        "td_trunk": True,
+        "shared_value": True,
+        "shrinkage": 0.02,
+        "warmup": 0.0,
+        "n_step": 8,
+        "periods": 10,
     }
 
     def __init__(self, config: DetachedConfig, stats: DataStats) -> None:
         super().__init__(config, stats)
-        encoder = partial(self.make_encoder, 512, config.input_dropout, config.dropout)
-        self.online = Networks(encoder, stats.num_actions, config.shared_trunk)
+        encoder = partial(
+            self.make_encoder, 512, config.input_dropout, config.dropout, config.steering
+        )
+        self.online = Networks(encoder, stats.num_actions, config)
         self.target = Target(self.online)
-        self.steering = Steering(self, config, config.features or 512) if config.steering else None
+        self.steering = Steering(self) if config.steering else None
         self.unknown = UnknownReturns(stats, "discounted")
 
     def phase(self, progress: float) -> int:
@@ -119,17 +126,18 @@ class Detached(Bootstrapping):
 
     def loss(self, batch: Batch, progress: float) -> LossOutput:
         names = (*BEHAVIOR, *IMPROVED) if self.phase(progress) == IMPROVING else BEHAVIOR
-        features, beta, v, q_b, *improved = self.online(batch.observations, "features", *names)
+        beta, v, q_b, *improved = self.online(batch.observations, *names)
         returns, known = batch.returns["discounted"], batch.known["discounted"]
-        surprises = known * (returns - v[:, 0])
         losses = {
-            "beta": cross_entropy(beta, batch.labels),
-            "v": surprises.square(),
+            "beta": cross_entropy(beta, batch.targets),
+            "v": known * (v[:, 0] - returns).square(),
             "q_b": known * (take(q_b, batch.actions) - returns).square(),
         }
         if self.steering:
-            losses |= self.steering.losses(features, batch.actions, surprises)
-        metrics = self.unknown.shares(batch) | {"beta_miss": 1 - (-losses["beta"]).exp()}
+            losses |= self.steering.losses(batch)
+        metrics = self.unknown.shares(batch) | {
+            "beta_miss": 1 - take(beta.softmax(-1), batch.labels)
+        }
         if not improved:
             return summed(losses, scores=beta, metrics=metrics)
 
@@ -138,6 +146,8 @@ class Detached(Bootstrapping):
         later = expected(*self.target(ahead.observations, "pi", "q_pi"))
         errors = q - (ahead.rewards + ahead.discounts * later)
         losses["q_pi"], metrics["q"] = errors.square(), q
+        if self.config.shrinkage:
+            losses["shrinkage"] = self.config.shrinkage * spread(q_pi)
         if self.config.actor == "weighted":
             advantages = standardised(q - expected(pi, q_pi))
             losses["pi"] = advantage_weighted(pi, batch.actions, advantages)
@@ -147,19 +157,22 @@ class Detached(Bootstrapping):
             losses["pi"] = policy_gradient(pi, target_beta, batch.labels, advantages)
             ratios = truncated_ratio(pi, target_beta, batch.labels)
             metrics |= {"ratio": ratios, "ratio_times_q": ratios * q}
-        losses["imitation"] = self.config.imitation * cross_entropy(pi, batch.labels)
+        losses["imitation"] = self.config.imitation * cross_entropy(pi, batch.targets)
         return summed(losses, priorities=errors.abs(), scores=beta, metrics=metrics)
 
     def calibrate(self, batches: Iterable[Batch]) -> Mapping[str, float]:
-        def judged(batch: Batch) -> tuple[Tensor, Batch, Tensor]:
-            features, v = self.online(batch.observations, "features", "v")
-            return features, batch, v[:, 0]
+        qs = (self.q(self._improved, each.observations, each.past_actions) for each in batches)
+        return self.steering.calibrate(qs) if self.steering else {}
 
-        return self.steering.calibrate(map(judged, batches)) if self.steering else {}
+    @property
+    def _improved(self) -> bool:
+        """Until the warm-up ends, π and Q^π are untrained, and β and Q^β play in their place."""
+        return self.phase(self.progress) == IMPROVING
 
     def steered(self, observations: Tensor, past_actions: Tensor) -> Tensor:
         assert self.steering
-        return self.steering(observations, *self.online(observations, "features", "beta"))
+        q = self.q(self._improved, observations, past_actions)
+        return self.steering(observations, q, self.config.steering_strength)
 
     def logits(self, improved: bool, observations: Tensor, past_actions: Tensor) -> Tensor:
         return self.online(observations, "pi" if improved else "beta")[0]
@@ -168,19 +181,19 @@ class Detached(Bootstrapping):
         return self.online(observations, "q_pi" if improved else "q_b")[0]
 
     def players(self) -> Mapping[str, Player]:
-        improved = self.phase(self.progress) == IMPROVING  # until then, π and Q^π are untrained
+        beta = self.steering.beta if self.steering else partial(self.logits, False)
         return {
             **({"steered": self.sampling(self.steered)} if self.steering else {}),
-            "pi": self.sampling(partial(self.logits, improved)),
-            "beta": self.sampling(partial(self.logits, False)),
+            "pi": self.sampling(partial(self.logits, self._improved)),
+            "beta": self.sampling(beta),
             "q_b": self.greedy(partial(self.q, False)),
-            "q_pi": self.greedy(partial(self.q, improved)),
+            "q_pi": self.greedy(partial(self.q, self._improved)),
         }
 
     def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
         beta, v, q_b = self.online(observations, *BEHAVIOR)
         values = {"v": Value(v[:, 0]), "q_b": Value(expected(beta, q_b))}
-        if self.phase(self.progress) == IMPROVING:
+        if self._improved:
             values["q_pi"] = Value(expected(*self.online(observations, *IMPROVED)))
         return values
 

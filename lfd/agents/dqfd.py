@@ -10,7 +10,6 @@ from torch import Tensor
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.online import ReplayConfig
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
-from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.batch import Ahead, Batch, DataStats, Needs
 from lfd.losses.value import MARGIN, double_q, large_margin, regression, take
 from lfd.nets.heads import Dueling, network
@@ -36,10 +35,11 @@ class DqfdConfig(BootstrappingConfig, ReplayConfig):
 class Dqfd(Bootstrapping):
     Config = DqfdConfig
     config: DqfdConfig
-    defaults: ClassVar = SMALL_DATA | {
+    defaults: ClassVar = {
         "n_step": 10,
         "margin": 0.05,
         "target_period": 10_000,
+        "label": "next:16",  # a margin needs one action, and people mostly press nothing
         "reward": "log",
         "sampler": "prioritized",
         "priority_alpha": 0.4,

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, Value, summed
-from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.agents.parts.twin_critics import TwinCritics, TwinCriticsConfig
 from lfd.batch import Batch, DataStats
 from lfd.losses.actor import advantage_weighted, standardised
@@ -41,7 +40,7 @@ class IqlConfig(TwinCriticsConfig):
 class Iql(TwinCritics):
     Config = IqlConfig
     config: IqlConfig
-    defaults: ClassVar = SMALL_DATA | {
+    defaults: ClassVar = {
         "shared_trunk": True,
         "shared_value": True,
         "n_step": 16,
@@ -49,7 +48,6 @@ class Iql(TwinCritics):
         "standardize": True,
         "baseline": "policy",
         "advantage_scale": 1.5,
-        "label": "raw",  # an advantage belongs to the action taken, so no loss reads the labels
     }
 
     def __init__(self, config: IqlConfig, stats: DataStats) -> None:

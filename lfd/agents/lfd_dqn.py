@@ -4,8 +4,7 @@ The target y is n steps of real rewards, plus the discounted value that the targ
 state reached; `Bootstrapping` copies that network on time. Either Q regresses on y or, by default,
 V does, and the advantage of the action taken on y - V.
 
-The default player, `steered`, is a clone β plus a learnt tilt towards the actions whose y - V is
-high; `parts/steering.py` learns the tilt, and sets its strength on held-out episodes.
+The default player, `steered`, is a clone moved towards the actions of high advantage.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,12 +16,11 @@ from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
-from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.agents.parts.steering import Steering, SteeringConfig
 from lfd.batch import Batch, DataStats, Needs
 from lfd.errors import LfdError
 from lfd.losses.policy import cross_entropy
-from lfd.losses.value import Distance, double_q, margin_target, regression, take
+from lfd.losses.value import Distance, double_q, margin_target, regression, spread, take
 from lfd.nets.encoders import Encoder
 from lfd.nets.heads import ActionIn, Dueling, signed_codes
 from lfd.nets.targets import Target
@@ -113,20 +111,23 @@ class LfdDqn(Bootstrapping):
     Config = LfdDqnConfig
     config: LfdDqnConfig
     # A new run's. They override the config's own, which are what an older run had.
-    defaults: ClassVar = SMALL_DATA | {
+    defaults: ClassVar = {
         "steering": True,
         "loss": "l2",
         "n_step": 8,
+        "shrinkage": 0.02,
+        "periods": 10,
     }
 
     def __init__(self, config: LfdDqnConfig, stats: DataStats) -> None:
         super().__init__(config, stats)
-        self.online = Network(self.make_encoder(), config, stats)
+        self.online = Network(self.make_encoder(own_motion=config.steering), config, stats)
         self.target = Target(self.online)
-        self.steering, width = None, self.online.encoder.features
+        self.steering = None
         if config.steering:
-            self.beta = nn.Linear(width, stats.num_actions)
-            self.steering = Steering(self, config, width)
+            # Cloning shapes the critic's features too: it has far more to tell than the rewards.
+            self.beta = nn.Linear(self.online.encoder.features, stats.num_actions)
+            self.steering = Steering(self)
 
     def phase(self, progress: float) -> int:
         """Each n is a phase of its own."""
@@ -149,11 +150,13 @@ class LfdDqn(Bootstrapping):
             errors["advantage"] = taken - (targets - target_v)
         losses = {name: regression(error, config.loss) for name, error in errors.items()}
         if weight := config.imitation_weight:
-            losses["imitation"] = weight * cross_entropy(scores, batch.labels)
+            losses["imitation"] = weight * cross_entropy(scores, batch.targets)
+        if config.shrinkage:
+            losses["shrinkage"] = config.shrinkage * spread(scores)
         if self.steering:
             scores = self.beta(features)
-            losses["beta"] = cross_entropy(scores, batch.labels)
-            losses |= self.steering.losses(features, batch.actions, targets - v)
+            losses["beta"] = cross_entropy(scores, batch.targets)
+            losses |= self.steering.losses(batch)
         return summed(
             losses,
             priorities=next(iter(errors.values())).abs(),
@@ -178,22 +181,19 @@ class LfdDqn(Bootstrapping):
         return self.online(observations)[0]
 
     def calibrate(self, batches: Iterable[Batch]) -> Mapping[str, float]:
-        def judged(batch: Batch) -> tuple[Tensor, Batch, Tensor]:
-            features = self.online.encoder(batch.observations)
-            return features, batch, self.online.heads(features)[1]
-
-        return self.steering.calibrate(map(judged, batches)) if self.steering else {}
+        qs = (self.online(batch.observations)[0] for batch in batches)
+        return self.steering.calibrate(qs) if self.steering else {}
 
     def steered(self, observations: Tensor, past_actions: Tensor) -> Tensor:
         assert self.steering
-        features = self.online.encoder(observations)
-        return self.steering(observations, features, self.beta(features))
+        scores = self.scores(observations, past_actions)
+        return self.steering(observations, scores, self.config.steering_strength)
 
     def players(self) -> Mapping[str, Player]:
         players = {"greedy": self.greedy(self.scores), "softmax": self.sampling(self.scores)}
         if not self.steering:
             return players
-        beta = self.sampling(lambda observations, _: self.beta(self.online.encoder(observations)))
+        beta = self.sampling(self.steering.beta)
         return {"steered": self.sampling(self.steered), "beta": beta, **players}
 
     def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:

@@ -76,7 +76,7 @@ class Ppo(OnPolicy):
         for weights in self.head.parameters():
             nn.init.zeros_(weights)
         # A transfer sets it; its head otherwise stays 0, which turns the KL term off.
-        self.clone = Target(nn.Sequential(self.encoder, self.head))
+        self.clone = Target(nn.Sequential(self.encoder, self.head), plays=True)
         self.discriminator: Discriminator | None = None
         scale = config.game_weight * max(1.0, stats.return_variance**0.5)
         if config.imitation_reward != "none":

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import Agent, AgentConfig, LossOutput, Value, summed
-from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.agents.parts.unknown_returns import UnknownReturns
 from lfd.batch import Batch, DataStats
 from lfd.losses.policy import cross_entropy
@@ -58,7 +57,7 @@ def reroute(beta: Tensor, q: Tensor, c_min: float, c_max: float) -> Tensor:
 class Rbi(Agent):
     Config = RbiConfig
     config: RbiConfig
-    defaults: ClassVar = SMALL_DATA | {
+    defaults: ClassVar = {
         "shared_trunk": True,
         "input_dropout": 0.0,
         "dropout": 0.0,
@@ -83,7 +82,7 @@ class Rbi(Agent):
         beta, q_b = self.heads(batch.observations)
         q = take(q_b, batch.actions)
         losses = {
-            "beta": cross_entropy(beta, batch.labels),
+            "beta": cross_entropy(beta, batch.targets),
             "q_b": batch.known["discounted"] * (q - batch.returns["discounted"]).square(),
         }
         return summed(losses, scores=beta, metrics=self.unknown.shares(batch) | {"q": q})

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, summed
-from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.agents.parts.twin_critics import TwinCritics, TwinCriticsConfig
 from lfd.batch import Batch, DataStats, Needs
 from lfd.losses.actor import entropy
@@ -71,7 +70,7 @@ class Rnd(nn.Module):
 class Sac(TwinCritics):
     Config = SacConfig
     config: SacConfig
-    defaults: ClassVar = SMALL_DATA | {
+    defaults: ClassVar = {
         "shared_trunk": True,
         "shared_value": True,
         "n_step": 8,

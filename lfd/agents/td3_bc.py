@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import Agent, AgentConfig, LossOutput, Value, summed
-from lfd.agents.parts.defaults import SMALL_DATA
 from lfd.batch import Ahead, Batch, DataStats, Needs
 from lfd.losses.actor import normalised_q, smoothed
 from lfd.losses.distribution import categorical, even_atoms, mean, project
@@ -72,7 +71,7 @@ class Network(nn.Module):
 class Td3Bc(Agent):
     Config = Td3BcConfig
     config: Td3BcConfig
-    defaults: ClassVar = SMALL_DATA | {
+    defaults: ClassVar = {
         "shared_value": True,
         "n_step": 8,
         "polyak": 0.05,
@@ -109,11 +108,11 @@ class Td3Bc(Agent):
         losses = {
             "td": td.sum(-1),
             "pi": -weight * self.config.alpha * normalised_q(pi, q[..., 0], batch.actions),
-            "imitation": weight * cross_entropy(pi, batch.labels),
+            "imitation": weight * cross_entropy(pi, batch.targets),
         }
         if self.config.conservatism:
             losses["conservative"] = self.config.conservatism * conservative(
-                q.mean(-1), batch.labels
+                q.mean(-1), batch.targets
             )
         metrics = {"q": take(q, batch.actions)}
         return summed(losses, priorities=errors.abs().mean(-1), scores=pi, metrics=metrics)

@@ -1,14 +1,13 @@
 """Start one agent from what another has learnt."""
 
 from dataclasses import asdict
-from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import Agent, AgentConfig
-from lfd.agents.parts.steering import InitialClone, Steering
+from lfd.agents.parts.steering import Steering
 from lfd.nets.encoders import Encoder
 from lfd.nets.targets import Frozen, Target
 from lfd.players import log_prior
@@ -31,31 +30,31 @@ def transfer(source: Agent, target: Agent) -> list[str]:
 
     Every encoder starts as the source's first. In the same game, every policy head starts as the
     source's clone; and an agent of the same class also takes whatever has the same name and shape.
-    Where the source steers from a frozen clone, that one plays, and so is the one to take.
+    Where the source steers a clone, that one plays, and so is the one to take.
     """
     same_game = source.stats.game == target.stats.game
     encoders, clones = _encoders(source), source._policy_heads()
-    for frozen in source.modules():
-        if same_game and isinstance(frozen, InitialClone) and frozen.given:
-            encoders, clones = [frozen.encoder], [frozen.head]
+    if steering := getattr(source, "steering", None):
+        encoders, clones = ([part] for part in steering.clone_parts())
     copied: set[Tensor] = set()
     for encoder in _encoders(target):
         for trained in encoders[:1]:
             copied |= _copy(trained, encoder)
+    steered = [part for part in target.children() if isinstance(part, Steering)]
     if same_game and copied:
-        steering = [part for part in target.children() if isinstance(part, Steering)]
-        for head in chain(target._policy_heads(), *(part.policy_heads() for part in steering)):
+        for head in [*target._policy_heads(), *(part.head for part in steered)]:
             for clone in clones[:1]:
                 copied |= (done := _copy(clone, head))
                 if done:  # the two divide by other frequencies, and should still play alike
-                    gap = log_prior(target._prior()) - log_prior(source._prior())
+                    gap = log_prior(target._frequencies) - log_prior(source._frequencies)
                     head.bias.add_(gap, alpha=target.config.prior_correction)
     if same_game and type(source) is type(target):
         theirs = dict(source.named_modules())
         for name, part in _parts(target).items():
-            # The frozen clone is set above; a source that began afresh has only an empty one.
-            if name in theirs and not name.startswith("steering.clone."):
+            if name in theirs and not name.startswith("steering."):  # that is set above
                 copied |= _copy(theirs[name], part)
+    for part in steered:
+        part.frozen = target.config.frozen_clone and part.head.weight in copied  # type: ignore[attr-defined]
     for module in target.modules():
         if isinstance(module, Target):
             module.update()

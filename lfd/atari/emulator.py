@@ -71,6 +71,10 @@ class Emulator:
     def ram(self) -> bytes:
         return self.ale.getRAM().tobytes()
 
+    def screen(self) -> np.ndarray:
+        """In ALE's palette values."""
+        return self.ale.getScreen()
+
     def grey(self) -> np.ndarray:
         return self.ale.getScreenGrayscale()
 

@@ -16,7 +16,8 @@ class ReusableEmulator(Emulator):
         super().__init__(game, mode=mode, difficulty=difficulty)
         self.setup = game, mode, difficulty
         self._state = self.ale.cloneState(include_rng=True)
-        self._grey, self._rgb = super().grey(), super().rgb()  # some games' second reset differs
+        # Some games' second reset shows another screen.
+        self._screen, self._grey, self._rgb = super().screen(), super().grey(), super().rgb()
 
     def restart(self) -> None:
         """Become a freshly loaded game again, exactly."""
@@ -40,6 +41,9 @@ class ReusableEmulator(Emulator):
         if not self.frame:
             self.ale.act(NOOP)  # a reset can end within a frame, and that is not restored
         self.ale.restoreState(state)
+
+    def screen(self) -> np.ndarray:
+        return super().screen() if self.frame else self._screen.copy()
 
     def grey(self) -> np.ndarray:
         return super().grey() if self.frame else self._grey.copy()

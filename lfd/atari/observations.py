@@ -8,7 +8,9 @@ from lfd.episode import Observation, Pooling
 
 
 def read(emulator: Emulator, kind: Observation) -> np.ndarray:
-    """The present frame, raw."""
+    """The present frame, raw. For sprites, it is in ALE's palette values."""
+    if kind == "sprites":
+        return emulator.screen()
     if kind == "grey":
         return emulator.grey()
     return emulator.rgb() if kind == "color" else emulator.ale.getRAM()

@@ -11,7 +11,10 @@ from lfd.commands.flags import parse
 from lfd.errors import LfdError
 from lfd.reporting.text import table
 
-BUDGET = "The budget is --minutes M by the wall clock, or --steps N, which repeats exactly."
+BUDGET = (
+    "The budget follows from the size of the data, unless you give --steps N, which also repeats "
+    "exactly, or --minutes M by the wall clock."
+)
 
 
 def run(argv: list[str]) -> dict[str, Any]:
@@ -46,30 +49,31 @@ def _usage() -> str:
     agents = "\n".join(f"  {name:<22}{summary}" for name, summary in SUMMARIES.items())
     return (
         "usage: lfd train AGENT DATASET --out RUN ...\n\n"
-        "    lfd train auto data/game --out runs/auto --minutes 5\n\n"
-        f"AGENT is one of:\n\n{agents}\n\n{BUDGET}\nlfd train AGENT --help lists its settings."
+        "    lfd train auto data/game --out runs/auto\n\n"
+        f"AGENT is one of:\n\n{agents}\n\n{fill(BUDGET, 80)}\n"
+        "lfd train AGENT --help lists its settings."
     )
 
 
 def _opening(agent: str, plays: bool) -> str:
-    example = "--init runs/auto --frames 1000000" if agent == "ppo" else "--minutes 5"
+    example = " --init runs/auto --frames 1000000" if agent == "ppo" else ""
     frames = " --frames N learns in the emulator, until N frames are used." * plays
-    budget = f"{BUDGET}{frames} Without any it is 5 minutes. Ctrl-C saves, and --resume goes on."
-    command = f"    lfd train {agent} data/game --out runs/{agent} {example}"
+    budget = f"{BUDGET}{frames} Ctrl-C saves, and --resume goes on."
+    command = f"    lfd train {agent} data/game --out runs/{agent}{example}"
     return "\n\n".join([fill(f"{agent}: {SUMMARIES[agent]}.", 80), command, fill(budget, 80)])
 
 
 def _groups(agent: str) -> dict[str, Any]:
     """The agent's settings, with their defaults. These imports bring torch."""
-    if agent == AUTO:
-        from lfd.workflows.auto.config import AutoConfig
-
-        return {"auto": AutoConfig()}
     from lfd.training.config import Settings
+    from lfd.workflows.auto import AutoConfig, shared_config
 
-    defaults = Settings.gather(agent_class(agent))
+    defaults = Settings.gather(agent_class("bc" if agent == AUTO else agent))
     training = replace(defaults.training, minutes=None)  # or --steps would make two budgets
-    return {"training": training, "agent": defaults.agent, "data": defaults.data}
+    groups = {"training": training, "agent": defaults.agent, "data": defaults.data}
+    if agent == AUTO:
+        return {"auto": AutoConfig()} | groups | {"agent": shared_config(defaults.agent)}
+    return groups
 
 
 def show(result: dict[str, Any]) -> str:
@@ -83,6 +87,7 @@ def show(result: dict[str, Any]) -> str:
     rows = [
         ("run", result["path"]),
         ("trained", f"{result['agent']} on {result['game']}, {result['steps']:,} steps in {pace}"),
+        ("sees", result.get("observation", "grey")),
         ("split", _split(result["train_episodes"], result["held_out_episodes"])),
         ("held out", held_out or "nothing"),
         ("players", ", ".join(result["players"])),
@@ -94,10 +99,9 @@ def show(result: dict[str, Any]) -> str:
     if result.get("kept_step", result["steps"]) != result["steps"]:
         rows.append(("kept", f"the weights of step {result['kept_step']:,}"))
     if recipe := result.get("recipe"):
-        chosen = ["encoder", "label", "temperature", "prior_correction", "stall_steps", "hold_fire"]
-        rows.append(("chose", ", ".join(f"{name} {recipe[name]}" for name in chosen)))
-    if recipe or result["online_frames"]:
-        rows.append(("online frames", f"{result['online_frames']:,}"))
+        chosen = [result.get("played_by"), *(f"{name} {x}" for name, x in recipe.items())]
+        rows.append(("chose", ", ".join(filter(None, chosen))))
+    rows.append(("online frames", f"{result['online_frames']:,}"))
     return table(rows, left=2)
 
 

@@ -1,8 +1,11 @@
 """Labels of what is known in training and hidden in play: int64 [B, columns], or UNKNOWN."""
 
+from functools import partial
+
 import numpy as np
 
 from lfd.atari.emulator import Emulator
+from lfd.data.cache import pictures_file
 from lfd.data.frames import Frames
 from lfd.data.table import StepTable
 from lfd.episode import GAZE_SIDE, LABEL_SHAPES, RAM_BYTES, UNKNOWN
@@ -78,7 +81,8 @@ def _ram_and_bins(table: StepTable) -> tuple[Frames, np.ndarray]:
             f"{dataset.path}: --auxiliary ram is made by replay, and no training episode replays "
             "exactly; leave it out, or use recordings that replay"
         )
-    frames = Frames(dataset, replayable, RAM_CACHE_MB, "ram")
+    files = partial(pictures_file, dataset, "ram", "none")
+    frames = Frames(dataset, replayable, RAM_CACHE_MB, "ram", files)
     # An odd stride, or it would miss values of the bytes that count frames.
     stride = sum(span.stop - span.start for span in spans) // SURVEYED_FRAMES + 1 | 1
     seen = np.zeros((RAM_BYTES, 256), bool)

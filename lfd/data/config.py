@@ -32,10 +32,16 @@ class DataConfig:
     label: str = "raw"
     """What policies clone: `raw`; `delayed:N`, the keys N frames later; `next:N` or `last:N`, the
     nearest key within N frames when none is down. Commas chain them."""
+    label_window: int = 1
+    """Policies clone the mean of the labels over so many frames, the nearer counting more: a key's
+    exact frame is mostly noise."""
+    success_weight: float = 1.0
+    """In cloning, a step that leads to points before any loss counts so many times."""
     discount: float = 0.99
     """γ, for each step."""
-    reward: Literal["clip", "scale", "log", "raw"] = "clip"
-    """A step's reward: clipped to ±1, over the mean score, sign(r) ln(1 + |r|), or as it is."""
+    reward: Literal["clip", "scale", "log", "relative", "raw"] = "clip"
+    """A step's reward: clipped to ±1; over the mean score; sign(r) ln(1 + |r|); that, over its mean
+    size in training; or as it is."""
     life_terminal: bool = False
     """End returns where a life is lost."""
     life_cost: float = 0.0
@@ -53,11 +59,12 @@ class DataConfig:
     cache_mb: int = 1024
     """Memory for decompressed pictures."""
     observation: Observation = "grey"
-    """What the agent sees. `color` and `ram`, the console's 128 bytes, are made by replay. Scores
-    from RAM are marked, and shown apart."""
+    """What the agent sees. `sprites` and `color` need full screens, and `ram`, the console's 128
+    bytes, needs a replay. Scores from RAM are marked, and shown apart."""
 
     def __post_init__(self) -> None:
-        check_range(self, "frame_skip history", 1, 64)
+        check_range(self, "frame_skip history label_window", 1, 64)
+        check_range(self, "success_weight", 1e-3, 1e3)
         check_range(self, "action_delay cache_mb", 0, 2**30)
         check_range(self, "discount", 0, 1)
         check_range(self, "life_cost terminal_bonus", -1e9, 1e9)
@@ -66,6 +73,8 @@ class DataConfig:
         parse_rule(self.label)
         if self.observation == "ram" and self.pooling not in (None, "none"):
             raise LfdError("--observation ram has no pictures to pool; leave out --pooling")
+        if self.observation == "sprites" and self.pooling == "max-raw":
+            raise LfdError("--pooling max-raw is for pictures, not sprites; use max or none")
 
     def split(self, episodes: pd.DataFrame) -> tuple[list[Span], list[Span]]:
         """The training and the held-out spans."""
@@ -73,11 +82,17 @@ class DataConfig:
 
     def rate(self, episodes: pd.DataFrame, place: object) -> Rate:
         """The frame skip and pooling. Episodes stored at a coarser rate leave no choice."""
-        if self.observation != "grey" and (lacking := int((~episodes["replayable"]).sum())):
+        if self.observation == "ram" and (lacking := int((~episodes["replayable"]).sum())):
             raise LfdError(
                 f"{place}: --observation {self.observation} is made by replay, and {lacking} of "
                 f"its {len(episodes)} episodes do not replay exactly; use grey, or recordings "
                 "that replay"
+            )
+        if self.observation != "grey" and (lacking := int((~has_screens(episodes)).sum())):
+            raise LfdError(
+                f"{place}: --observation {self.observation} needs full screens, and {lacking} of "
+                f"its {len(episodes)} episodes neither store them nor replay; use grey, or "
+                "preprocess a dump that has them"
             )
         if (stored := common_rate(episodes)) is None:
             raise LfdError(
@@ -98,3 +113,8 @@ class DataConfig:
                     f"not {getattr(self, name)}; leave the flag out"
                 )
         return skip, pooling
+
+
+def has_screens(episodes: pd.DataFrame) -> pd.Series:
+    """Whether each episode's full screens are stored, or can be made by replay."""
+    return episodes["full_screens"] | episodes["replayable"]

@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import h5py
@@ -11,8 +12,7 @@ import torch
 import zstandard
 from torch import Tensor
 
-from lfd.data.replay_cache import KINDS, cached_file
-from lfd.episode import CHUNK_SCREENS, SHAPES
+from lfd.episode import CHUNK_SCREENS, SHAPES, Observation
 from lfd.store.dataset import Dataset
 
 OPEN_FILES = 128
@@ -23,21 +23,25 @@ class Frames:
 
     HDF5 is asked once where the chunks lie; after that they are read and decompressed directly.
     The cache keeps the first chunks that fit, which under random access is as good as any rule.
-    With a `kind`, the pictures are those of the replay cache.
+    `files` gives each shard's.
     """
 
     def __init__(
-        self, dataset: Dataset, episodes: Sequence[int], cache_mb: float, kind: str | None = None
+        self,
+        dataset: Dataset,
+        episodes: Sequence[int],
+        cache_mb: float,
+        observation: Observation,
+        files: Callable[[int], Path],
     ) -> None:
         self.cache_mb = cache_mb
-        self._chunk_shape = CHUNK_SCREENS, *SHAPES[KINDS[kind][0] if kind else "grey"]
+        self._chunk_shape = CHUNK_SCREENS, *SHAPES[observation]
         self.first: dict[int, int] = {}
         """The number of each episode's first picture."""
         self._paths = []
         places: list[np.ndarray] = []
         for shard, rows in dataset.episodes.loc[episodes].groupby("shard"):
-            path = cached_file(dataset, shard, kind) if kind else dataset.frames_file(shard)
-            self._paths.append(path.resolve())
+            self._paths.append(files(shard).resolve())
             found: list[Any] = []
             chunks_before = sum(map(len, places))
             with h5py.File(self._paths[-1], locking=False) as file:

@@ -1,5 +1,7 @@
 """Rewards and returns for every row, where an agent's step spans `stride` rows."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 
@@ -9,12 +11,21 @@ def step_rewards(rewards: np.ndarray, stride: int) -> np.ndarray:
     return total[np.minimum(np.arange(len(rewards)) + stride, len(rewards))] - total[:-1]
 
 
-def transformed(rewards: np.ndarray, kind: str, score_scale: float) -> np.ndarray:
+def transformed(rewards: np.ndarray, kind: str, scale: float) -> np.ndarray:
+    """`scale` is what `reward_scale` gave."""
     if kind == "clip":
         return rewards.clip(-1, 1)
-    if kind == "log":
-        return np.sign(rewards) * np.log1p(np.abs(rewards))
-    return rewards / (score_scale if kind == "scale" else 1)
+    if kind in ("log", "relative"):
+        rewards = np.sign(rewards) * np.log1p(np.abs(rewards))
+    return rewards / (scale if kind in ("scale", "relative") else 1)
+
+
+def reward_scale(kind: str, mean_score: float, episodes: Iterable[np.ndarray]) -> float:
+    """What `transformed` divides by, given the rewards of the training episodes."""
+    if kind != "relative":
+        return max(1.0, abs(mean_score))
+    paid = np.concatenate([rewards[rewards != 0] for rewards in episodes], dtype=np.float64)
+    return float(np.log1p(np.abs(paid)).mean()) if len(paid) else 1.0
 
 
 def discounted(rewards: np.ndarray, stride: int, discount: float) -> np.ndarray:

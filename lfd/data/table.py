@@ -1,6 +1,7 @@
 """Everything about the steps but their pictures, in flat arrays of about 25 bytes a row."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -36,7 +37,11 @@ class StepTable:
         allowed: Sequence[int],
         frame_skip: int,
         score_scale: float,
+        reward_scale: float,
+        life_lag: int,
     ) -> None:
+        """A lost life counts `life_lag` frames before the game takes it."""
+        self.reward_scale, self.life_lag = reward_scale, life_lag
         self.config, self.frame_skip, self.score_scale = config, frame_skip, score_scale
         self.dataset, self.spans = dataset, spans
         size = sum(span.stop - span.start for span in spans)
@@ -87,6 +92,21 @@ class StepTable:
                     labels[here, column] = relabel(self.actions[here], rule, row_frames)
         return self._labels[rules]
 
+    def soft_labels(self, rows: np.ndarray, segments: np.ndarray, actions: int) -> np.ndarray:
+        """[rows, actions]: the labels' shares over the window, times each step's weight."""
+        config, row_frames = self.config, self.frame_skip // segments["stride"][:, None]
+        frames = np.arange(config.label_window)
+        window = np.minimum(rows[:, None] + frames // row_frames, segments["last"][:, None])
+        cells = self.labels_by((config.label,))[window, 0] + actions * np.arange(len(rows))[:, None]
+        weights = np.where(self.success[rows], config.success_weight, 1) / self._mean_weight
+        shares = (frames[::-1] + 1) / (frames + 1).sum() * weights[:, None]
+        return np.bincount(cells.ravel(), shares.ravel(), len(rows) * actions).reshape(-1, actions)
+
+    @cached_property
+    def _mean_weight(self) -> float:
+        successes = np.count_nonzero(self.success & self.usable) / max(1, len(self.rows))
+        return 1 + (self.config.success_weight - 1) * successes
+
     def stored(self, column: str) -> np.ndarray:
         """A column of the dataset's steps as float32 [rows], read when first asked for."""
         if column not in self._stored:
@@ -130,6 +150,8 @@ class StepTable:
         self.returns["final"][here] = rewards[::-1].cumsum()[::-1] / self.score_scale
         next_event = latest(((rewards != 0) | life_lost)[::-1])
         self.success[here] = (rewards > 0)[::-1][next_event][::-1]
+        fatal = np.maximum(np.flatnonzero(life_lost) - self.life_lag // row_frames, 0)
+        life_lost = np.isin(np.arange(len(steps)), fatal)
         terminals = life_lost & config.life_terminal
         terminals[-1] |= finished
         ends = [*(np.flatnonzero(terminals[:-1]) + 1), len(steps)]
@@ -147,7 +169,7 @@ class StepTable:
     ) -> None:
         config, here = self.config, slice(first, first + len(rewards))
         raw = step_rewards(rewards, stride)
-        shaped = transformed(raw, config.reward, self.score_scale)
+        shaped = transformed(raw, config.reward, self.reward_scale)
         shaped -= config.life_cost * step_rewards(life_lost, stride)
         shaped[-stride:] += config.terminal_bonus * terminal
         self.returns["discounted"][here] = discounted(shaped, stride, config.discount)

@@ -1,6 +1,7 @@
 """A dataset's steps as a torch Dataset that gathers whole batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,14 +12,17 @@ from torch import Tensor
 from lfd.arguments import checked
 from lfd.atari.actions import AXES
 from lfd.atari.emulator import allowed_actions
-from lfd.batch import Ahead, Batch, DataStats, Needs, Window
+from lfd.batch import SOFT_LABELS, Ahead, Batch, DataStats, Needs, Window
+from lfd.data.cache import pictures_file
 from lfd.data.config import DataConfig
 from lfd.data.extras import gather_extras
 from lfd.data.frames import Frames
-from lfd.data.replay_cache import kind_of
+from lfd.data.returns import reward_scale
+from lfd.data.sprites import DatasetSprites
 from lfd.data.table import StepTable
 from lfd.errors import unknown
 from lfd.settings import build, check_names, check_value
+from lfd.sprites.model import SpriteModel
 from lfd.store import splits
 from lfd.store.dataset import Dataset
 
@@ -30,6 +34,7 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         dataset: The dataset's folder.
         split: `train` and `validation` are divided by episode, as `fold` or `held_out` says.
         n_step: How far `batch.ahead[0]` looks; 0 leaves it out.
+        sprite_model: For `observation="sprites"`, a run's; by default, the training episodes'.
         settings: The data settings of `lfd train`, such as `frame_skip` or `discount`.
     """
 
@@ -40,6 +45,7 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         split: Literal["all", "train", "validation"] = "all",
         *,
         n_step: int = 1,
+        sprite_model: SpriteModel | None = None,
         **settings: Any,
     ) -> None:
         check_names(settings, DataConfig)
@@ -58,11 +64,22 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         spans = spans if split == "validation" else learnt
         self._scores = episodes["score"][[span.episode for span in learnt]]
         self._mean_score = float(self._scores.mean())
-        scale = max(1.0, abs(self._mean_score))
-        self._table = StepTable(source, spans, config, self.actions, self._frame_skip, scale)
-        unpooled = (episodes["pooling"] == "none").all()
-        kind = kind_of(config.observation, self._pooling) if unpooled else None
-        self._frames = Frames(source, [span.episode for span in spans], config.cache_mb, kind)
+        rewards = (source.steps(s.episode)["reward"].to_numpy()[s.start : s.stop] for s in learnt)
+        scales = (
+            max(1.0, abs(self._mean_score)),
+            reward_scale(config.reward, self._mean_score, rewards),
+        )
+        self._sprite_model: SpriteModel | None = None
+        files: Callable[[int], Path] = source.frames_file
+        if config.observation == "sprites":
+            sprites = DatasetSprites(source, config, sprite_model)
+            self._sprite_model, files = sprites.model, sprites.file
+        elif (episodes["pooling"] == "none").all():
+            files = partial(pictures_file, source, config.observation, self._pooling)
+        lag = self._sprite_model.life_lag if self._sprite_model else 0
+        self._table = StepTable(source, spans, config, self.actions, self._frame_skip, *scales, lag)
+        numbers = [span.episode for span in spans]
+        self._frames = Frames(source, numbers, config.cache_mb, config.observation, files)
         self._first_picture = np.array([self._frames.first.get(e, 0) for e in episodes.index])
 
     def __len__(self) -> int:
@@ -81,6 +98,9 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         rows = table.rows[indices].astype(np.int64)
         segments = table.segments_of(rows)
         future = rows[:, None] + np.arange(needs.future_actions) * segments["stride"][:, None]
+        extras = gather_extras(needs.extras, table, rows)
+        if self._config.label_window > 1 or self._config.success_weight != 1:
+            extras[SOFT_LABELS] = _floats(table.soft_labels(rows, segments, len(self.actions)))
         return Batch(
             indices=_longs(indices),
             observations=self._observations(rows, segments),
@@ -93,7 +113,7 @@ class Transitions(torch.utils.data.Dataset[Batch]):
             future_actions=_longs(table.actions[np.minimum(future, segments["last"][:, None])]),
             ahead=tuple(self._ahead(rows, segments, n, needs) for n in needs.n_steps),
             other_labels=_longs(table.labels_by(needs.label_rules)[rows]),
-            extras=gather_extras(needs.extras, table, rows),
+            extras=extras,
             windows=(self._window(rows, segments, needs.window),) if needs.window else (),
         )
 
@@ -167,6 +187,8 @@ class Transitions(torch.utils.data.Dataset[Batch]):
             difficulty=self._dataset.difficulty,
             observation=self._config.observation,
             score_range=(float(self._scores.min()), float(self._scores.max())),
+            reward_scale=self._table.reward_scale,
+            sprite_model=self._sprite_model,
         )
 
     def _keep_on(self, device: torch.device) -> bool:
@@ -188,7 +210,7 @@ class Transitions(torch.utils.data.Dataset[Batch]):
     def _observations(self, rows: np.ndarray, segments: np.ndarray, earlier: int = 0) -> Tensor:
         back = np.arange(self._config.history + earlier)[::-1] * segments["stride"][:, None]
         steps = ((rows - segments["origin"])[:, None] - back)[..., None]
-        if self._pooling == "max" and not segments["pooled"].all():
+        if self._pooling == "max" and not self._sprite_model and not segments["pooled"].all():
             steps = steps - np.array([0, 1]) * ~segments["pooled"][:, None, None]
         first = self._first_picture[segments["episode"]]
         return self._frames.stacks(first[:, None, None] + np.maximum(steps, 0))

@@ -26,7 +26,7 @@ from lfd.store.dataset import Dataset
 SETTINGS = (
     *("frame_skip", "pooling", "history", "fold", "starts", "prefix_frames", "prefix_fraction"),
     *("sticky", "max_frames", "stuck_frames", "fire_on_reset"),
-    *("game", "mode", "difficulty", "obs_type", "held_out", "observation"),
+    *("game", "mode", "difficulty", "obs_type", "held_out", "observation", "sprite_model"),
 )
 OPTIONS = ("starts", "demonstration", "human_frames", "prefix_frames", "prefix_fraction")
 ObsType = Literal["stack", "rgb", "grayscale", "ram"]
@@ -218,7 +218,7 @@ def _view(dataset: Dataset | None, obs_type: str, settings: Mapping[str, Any]) -
     if obs_type not in get_args(ObsType):
         raise unknown("obs_type", obs_type, get_args(ObsType))
     config = build(DataConfig, settings)
-    view = View.of_game(settings.get("game"), dataset, config)
+    view = View.of_game(settings.get("game"), dataset, config, settings.get("sprite_model"))
     switches = {name: settings[name] for name in ("mode", "difficulty") if name in settings}
     view = replace(view, **switches)
     view.check(dataset)

@@ -230,12 +230,13 @@ def _outside_view(
     # A stateful policy may well keep its past in an attribute called `history`.
     own = {name: value for name, value in own.items() if isinstance(value, int | str)}
     fixed = {"history": function.history} if function is not policy else {}
-    build(DataConfig, stated := own | fixed | dict(stated))
+    config = build(DataConfig, stated := own | fixed | dict(stated))
     if fixed and fixed["history"] != stated["history"]:
         raise LfdError(f"the model sees {fixed['history']} pictures at a time; leave out history=")
     if fixed and stated.get("observation", "grey") != "grey":
         raise LfdError("the model sees grey pictures; leave out observation=")
     view = replace(View.of_game(game, dataset, DataConfig()), **stated)
+    view = view.with_sprites(dataset, config)
     count = getattr(function, "num_actions", None) if fixed else None
     for actions in (view.actions, minimal_actions(view.game), range(len(ACTION_NAMES))):
         if count in (None, len(actions)):

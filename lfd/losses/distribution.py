@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import one_hot, pad
 
 
 def even_atoms(low: float, high: float, count: int) -> Tensor:
@@ -21,12 +21,12 @@ def bins(returns: Tensor, atoms: Tensor) -> Tensor:
 
 
 def wasserstein(logits: Tensor, targets: Tensor) -> Tensor:
-    """The mean over atoms of |predicted CDF - target CDF| (Vallender 1974), for a single atom.
+    """The mean over atoms of |predicted CDF - target CDF| (Vallender 1974).
 
-    Shapes: logits [B, N], targets [B] int64 -> [B].
+    Shapes: logits [B, N], targets [B] int64 or probabilities [B, N] -> [B].
     """
-    reached = torch.arange(logits.shape[-1], device=logits.device) >= targets[:, None]
-    return (logits.softmax(-1).cumsum(-1) - reached.float()).abs().mean(-1)
+    masses = targets if targets.ndim == 2 else one_hot(targets, logits.shape[-1])
+    return (logits.softmax(-1) - masses).cumsum(-1).abs().mean(-1)
 
 
 def quantile(probabilities: Tensor, atoms: Tensor, level: float) -> Tensor:

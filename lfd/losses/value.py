@@ -52,8 +52,16 @@ def margin_target(
 
 
 def conservative(q: Tensor, actions: Tensor) -> Tensor:
-    """ln Σ exp Q(b) - Q(a), the penalty of CQL(H) (Kumar et al. 2020, eq. 4)."""
-    return q.logsumexp(-1) - take(q, actions)
+    """ln Σ exp Q(b) - Q(a), the penalty of CQL(H) (Kumar et al. 2020, eq. 4).
+
+    `actions` is int64 [B], or shares [B, A].
+    """
+    return functional.cross_entropy(q, actions, reduction="none")
+
+
+def spread(q: Tensor) -> Tensor:
+    """The variance of Q over the actions: a ridge penalty on the advantages. [B, A] -> [B]."""
+    return q.var(-1, correction=0)
 
 
 def bcq_masked(q: Tensor, logits: Tensor, threshold: float) -> Tensor:

@@ -1,4 +1,6 @@
-"""From a stack of pictures, or of the console's memory, to a vector of features."""
+"""From observations to a vector of features: the contract, ensembles, pictures and RAM."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +15,58 @@ RAM_HIDDEN = 256
 
 
 class Encoder(nn.Module):
-    """uint8 [B, history, ...] -> float [B, features]. RAM takes a dense layer, whatever `kind`."""
+    """uint8 [B, history, ...] -> float32 [B, features]."""
 
     in_bfloat16 = False
     """Set by training. Heads and losses stay in float32, and so does play."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.features = features
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return self.from_inputs(self.inputs(observations))
+
+    def from_inputs(self, inputs: Sequence[Tensor]) -> Tensor:
+        if not self.in_bfloat16:
+            return self.encode(*inputs)
+        # A CUDA graph cannot hold autocast's cache.
+        with torch.autocast(inputs[0].device.type, torch.bfloat16, cache_enabled=False):
+            return self.encode(*inputs).float()
+
+    def inputs(self, observations: Tensor) -> tuple[Tensor, ...]:
+        """The work that needs no weights, which the members of an ensemble share."""
+        return (observations,)
+
+    def encode(self, *inputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class Ensemble(Encoder):
+    """In training, each member takes its own share of a batch. In play, their features are
+    averaged, and so are the outputs of any linear head."""
+
+    always_apart = False
+    """For a target network: each member bootstraps from its own copy (Osband et al. 2016)."""
+
+    def __init__(self, members: Sequence[Encoder]) -> None:
+        super().__init__(members[0].features)
+        self.members: Sequence[Encoder] = nn.ModuleList(members)  # type: ignore[assignment]
+
+    def forward(self, observations: Tensor) -> Tensor:
+        count = len(self.members)
+        if not (self.training or self.always_apart):
+            inputs = self.members[0].inputs(observations)
+            return torch.stack([member.from_inputs(inputs) for member in self.members]).mean(0)
+        features = torch.empty(len(observations), self.features, device=observations.device)
+        for first, member in enumerate(self.members[: len(observations)]):
+            features[first::count] = member(observations[first::count])
+        return features
+
+
+class PixelEncoder(Encoder):
+    """For pictures. RAM takes a dense layer, whatever `kind`."""
+
     fovea: Fovea | None
 
     def __init__(
@@ -31,8 +81,8 @@ class Encoder(nn.Module):
         dropout: float = 0.0,
         observation: Observation = "grey",
     ) -> None:
-        super().__init__()
-        self.features, self.differences = features, differences
+        super().__init__(features)
+        self.differences = differences
         self.observation, self.fovea = observation, None
         self.patch, build = BODIES[kind]
         self.input_dropout = nn.Dropout(input_dropout)
@@ -50,12 +100,8 @@ class Encoder(nn.Module):
             *activation(features, norm, flat=True),
         )
 
-    def forward(self, observations: Tensor) -> Tensor:
-        if not self.in_bfloat16:
-            return self.top(self.maps(observations))
-        # A CUDA graph cannot hold autocast's cache.
-        with torch.autocast(observations.device.type, torch.bfloat16, cache_enabled=False):
-            return self.top(self.maps(observations)).float()
+    def encode(self, *inputs: Tensor) -> Tensor:
+        return self.top(self.maps(*inputs))
 
     def maps(self, observations: Tensor) -> Tensor:
         """The body's outputs, flat."""

@@ -7,7 +7,7 @@ from typing import TypeGuard
 import torch
 from torch import Tensor, nn
 
-from lfd.nets.encoders import Encoder
+from lfd.nets.encoders import PixelEncoder
 
 
 @contextmanager
@@ -23,16 +23,16 @@ def sparing_blanks(networks: Iterable[nn.Module]) -> Iterator[None]:
             vars(encoder).pop("maps", None)
 
 
-def _suits(module: nn.Module) -> TypeGuard[Encoder]:
+def _suits(module: nn.Module) -> TypeGuard[PixelEncoder]:
     return (
-        isinstance(module, Encoder)
+        isinstance(module, PixelEncoder)
         and not (module.training or module.observation == "ram")
         and next(module.parameters()).is_cpu
     )
 
 
 class _Sparing:
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: PixelEncoder) -> None:
         self.maps = encoder.maps
         self._blank: Tensor | None = None
         self._verdicts: dict[tuple[int, int], bool] = {}

@@ -22,10 +22,13 @@ class Frozen(nn.Module):
 
 
 class Target(Frozen):
-    """A copy of a network, which moves only when told to."""
+    """A copy of a network, which moves only when told to. Unless it `plays`, it serves a loss."""
 
-    def __init__(self, online: nn.Module) -> None:
+    def __init__(self, online: nn.Module, plays: bool = False) -> None:
         super().__init__(deepcopy(online))
+        for module in self.modules():
+            if hasattr(module, "always_apart"):  # an ensemble
+                module.always_apart = not plays  # type: ignore[assignment]
         self._online = (online,)  # in a tuple, or it would be saved as a part of this module
 
     @torch.no_grad()

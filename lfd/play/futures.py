@@ -111,7 +111,8 @@ class Simulator:
         blind = len(actions) >= self.horizon and not self._has_critic
         if self.game.view.recurrent and not blind:
             return 0  # its memory must read every step
-        return cut if blind else min(cut, min(len(actions), self.horizon) - self.game.view.history)
+        seen = self.game.view.steps_seen
+        return cut if blind else min(cut, min(len(actions), self.horizon) - seen)
 
     def play(
         self,

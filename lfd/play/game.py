@@ -3,6 +3,7 @@
 import typing
 from collections import deque
 from collections.abc import Sequence
+from copy import copy
 from functools import cache
 from typing import Any
 
@@ -11,12 +12,12 @@ import numpy as np
 from lfd.atari.actions import FIRE, NOOP, fold_table
 from lfd.atari.emulator import Emulator
 from lfd.atari.emulator_pool import ReusableEmulator
-from lfd.atari.observations import prepare, read
+from lfd.atari.observations import read
 from lfd.errors import LfdError
 from lfd.play.protocol import Protocol
 from lfd.play.saved_states import fast_forward
 from lfd.play.starts import Start
-from lfd.play.view import Memory, Situation
+from lfd.play.view import Memory, Screen, Situation
 from lfd.play.view import View as View
 
 _fold_table = cache(fold_table)
@@ -50,6 +51,7 @@ class Game:
         self.memory = Memory()
         self.past_actions = deque([0] * view.past_actions, maxlen=view.past_actions)
         self._pictures: deque[np.ndarray] = deque(maxlen=view.history)
+        self._screen = Screen(view)
         self.opening_score = self._open(start.keys.tolist())
         self.pressed = bytearray()
         """The keys that were really down on each of the player's frames."""
@@ -121,6 +123,7 @@ class Game:
         fork = Game.__new__(Game)
         vars(fork).update(vars(self), watcher=None, emulator=None, _sticky_random=None)
         fork._pictures, fork.past_actions = self._pictures.copy(), self.past_actions.copy()
+        fork._screen = copy(self._screen)
         fork.memory, fork.pressed = Memory([*self.memory.unread], self.memory.state), bytearray()
         return fork
 
@@ -152,7 +155,7 @@ class Game:
     def _open(self, keys: list[int]) -> float:
         """Play the opening without sticky actions, in steps that end at the handover."""
         view, start, skip = self.view, self.start, self.view.frame_skip
-        unseen = 0 if view.recurrent else max(0, len(keys) - view.history * skip)
+        unseen = 0 if view.recurrent else max(0, len(keys) - view.steps_seen * skip)
         skipped = unseen if start.recorded_score is not None and not self.watcher else 0
         self.emulator.ram_write = start.ram_write
         score = fast_forward(self.emulator, start.keys[:skipped])
@@ -160,7 +163,7 @@ class Game:
             self._pictures.extend([self._picture(before=None)] * view.history)
             self._leave_unread()
         ends = range(len(keys) % skip or skip, len(keys) + 1, skip)
-        for end in ends[-(view.past_actions + view.history + 1) :] if skipped else ends:
+        for end in ends[-(view.past_actions + view.steps_seen + 1) :] if skipped else ends:
             if end >= skip:
                 self.past_actions.append(self._fold[keys[end - skip]])
             if end > skipped:
@@ -187,8 +190,7 @@ class Game:
         return float(reward)
 
     def _picture(self, before: np.ndarray | None) -> np.ndarray:
-        kind = self.view.observation
-        return prepare(before, read(self.emulator, kind), kind, self.view.pooling)
+        return self._screen.see(before, read(self.emulator, self.view.observation))
 
     def _leave_unread(self) -> None:
         if self.view.recurrent:

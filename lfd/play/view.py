@@ -9,10 +9,13 @@ import numpy as np
 
 from lfd.atari.emulator import allowed_actions
 from lfd.atari.games import game_id
+from lfd.atari.observations import prepare
 from lfd.batch import DataStats
 from lfd.data.config import DataConfig
+from lfd.data.sprites import DatasetSprites
 from lfd.episode import SHAPES, Observation, Pooling
 from lfd.errors import LfdError
+from lfd.sprites.model import SpriteModel
 from lfd.store.dataset import Dataset
 
 
@@ -32,16 +35,22 @@ class View:
     mode: int | None = None
     difficulty: int | None = None
     observation: Observation = "grey"
+    sprite_model: SpriteModel | None = None
 
     @classmethod
     def of(cls, stats: DataStats, past_actions: int = 0, recurrent: bool = False) -> "View":
         seen = stats.frame_skip, stats.pooling, stats.history, past_actions, recurrent
-        return cls(
-            stats.game, stats.actions, *seen, stats.mode, stats.difficulty, stats.observation
-        )
+        rest = stats.mode, stats.difficulty, stats.observation, stats.sprite_model
+        return cls(stats.game, stats.actions, *seen, *rest)
 
     @classmethod
-    def of_game(cls, game: str | None, dataset: Dataset | None, config: DataConfig) -> "View":
+    def of_game(
+        cls,
+        game: str | None,
+        dataset: Dataset | None,
+        config: DataConfig,
+        sprite_model: SpriteModel | None = None,
+    ) -> "View":
         """What `Transitions` shows under the same settings, or would show of such a dataset."""
         if dataset is None and game is None:
             raise LfdError("there is no game to play; pass game= or dataset=")
@@ -53,7 +62,21 @@ class View:
         game = game_id(str(game))
         view = cls(game, allowed_actions(game), *rate, config.history, 0, False, mode, difficulty)
         view.check(dataset)
-        return replace(view, observation=config.observation)
+        return replace(view, observation=config.observation).with_sprites(
+            dataset, config, sprite_model
+        )
+
+    def with_sprites(
+        self, dataset: Dataset | None, config: DataConfig, model: SpriteModel | None = None
+    ) -> "View":
+        """If it shows sprites: with a run's `model`, or that of the dataset's training episodes."""
+        if self.observation != "sprites":
+            return self
+        if model is None:
+            if dataset is None:
+                raise LfdError("sprites are fitted to recordings; pass dataset=")
+            model = DatasetSprites(dataset, config).model
+        return replace(self, sprite_model=model)
 
     def check(self, dataset: Dataset | None) -> None:
         """Refuse recordings of another game, or of another form of it."""
@@ -71,9 +94,33 @@ class View:
         return self.history, *SHAPES[self.observation]
 
     @property
+    def steps_seen(self) -> int:
+        """How many of the last steps an observation depends on: a sprite's move takes one more."""
+        return self.history and self.history + (self.observation == "sprites")
+
+    @property
     def setup(self) -> tuple[str, int | None, int | None]:
         """What an emulator is made from."""
         return self.game, self.mode, self.difficulty
+
+
+@dataclass
+class Screen:
+    """Turns each step's raw frames into what the view shows of them. A copy goes on alike."""
+
+    view: View
+    sprites: np.ndarray | None = None
+    """All of the last step's."""
+
+    def see(self, before: np.ndarray | None, after: np.ndarray) -> np.ndarray:
+        """From a step's last raw frame and, if there is one, the frame before."""
+        view, before = self.view, None if self.view.pooling == "none" else before
+        if view.sprite_model is None:
+            return prepare(before, after, view.observation, view.pooling)
+        from lfd.sprites.tokens import step, tokens  # brings numba
+
+        self.sprites = step(before, after, self.sprites, view.sprite_model.backdrop)
+        return tokens(self.sprites, view.sprite_model)
 
 
 def _in_words(game: str, mode: int | None, difficulty: int | None) -> str:

@@ -31,6 +31,7 @@ UNITS = {
 def return_plots(run: Run, agent: Agent, dataset: Dataset) -> list[Plot]:
     """One for each of the agent's values."""
     settings = asdict(build(DataConfig, run.settings))
+    settings["sprite_model"] = run.stats.sprite_model
     data = Transitions(dataset, "validation", **settings | {"cache_mb": 0})
     if not len(data):
         return []

@@ -1,4 +1,4 @@
-"""A run's folder, format version 1. It holds all that is needed to play, and can be moved."""
+"""A run's folder, format version 2. It holds all that is needed to play, and can be moved."""
 
 import hashlib
 import json
@@ -15,12 +15,14 @@ from lfd.agents.base import Agent
 from lfd.batch import DataStats
 from lfd.errors import LfdError, log, reading, unknown
 from lfd.files import json_checksum, read_record, write_record
+from lfd.runs.migrate import migrate_agent, migrate_config, migrate_weights
 from lfd.runs.seen import Seen
 from lfd.runs.tensors import load_state, load_with_checksum, peek
 from lfd.settings import build
+from lfd.sprites.model import SpriteModel
 from lfd.store.dataset import Dataset
 
-FORMAT_VERSION = 1
+FORMAT_VERSION, EVALUATION_VERSION = 2, 1
 CONFIG = "config.json"
 MODEL = "model.safetensors"
 TAPE = "tape.safetensors"
@@ -33,7 +35,8 @@ SNAPSHOTS = "snapshots"
 
 
 def write_config(folder: Path, config: dict[str, Any]) -> None:
-    write_record(folder / CONFIG, "run", FORMAT_VERSION, config)
+    content = {name: value for name, value in config.items() if name != "format_version"}
+    write_record(folder / CONFIG, "run", FORMAT_VERSION, content)
 
 
 def checked_metrics(path: Path, extent: dict[str, Any]) -> bytes:
@@ -67,9 +70,12 @@ class Run:
         if not (self.path / CONFIG).is_file():
             cause = f"not a run (no {CONFIG})" if self.path.exists() else "no such run"
             raise LfdError(f"{self.path}: {cause}; check the path, or make one with lfd train")
-        self.config = read_record(self.path / CONFIG, "run", FORMAT_VERSION)
+        self.config = migrate_config(read_record(self.path / CONFIG, "run", FORMAT_VERSION))
         self.settings: dict[str, Any] = self.config["settings"]
-        self.stats = DataStats(**_tupled(self.config["stats"]))
+        stats = _tupled(self.config["stats"])
+        if stats.get("sprite_model"):
+            stats["sprite_model"] = SpriteModel.read(stats["sprite_model"])
+        self.stats = DataStats(**stats)
         self._played: str | None = None
         """The checksum of the weights that `agent` gave, which training may since have changed."""
         self._warned = False
@@ -87,7 +93,7 @@ class Run:
         """A user's own class must be passed in: a name in a file is never imported."""
         name = self.config["agent"]
         if not self.config["own_agent"]:
-            return agent_class(self.config.get("played_by", name))  # as after `auto --frames`
+            return agent_class(self.config.get("played_by", name))  # `auto` names its choice
         if own is None or own.__name__ != name:
             raise LfdError(
                 f"{self.path}: was trained with your own class {name}; "
@@ -99,11 +105,12 @@ class Run:
         """The trained agent, on the CPU and ready to play."""
         kind = self.agent_class(own)
         agent = kind(build(kind.Config, self.settings), self.stats)
+        migrate_agent(agent, self.config)
         weights, self._played = self._weights()
         if not self.config.get("finished", True):
             log.warning("%s: its training is unfinished; these are its latest weights", self.path)
         with reading(self.path / MODEL, "open it with the agent that was trained"):
-            agent.load_state_dict(weights)
+            agent.load_state_dict(migrate_weights(agent, self.config, weights))
         return agent.eval().requires_grad_(False)
 
     def trained_on(self, dataset: Dataset) -> pd.Series:
@@ -140,7 +147,7 @@ class Run:
         name = evaluation_name(result)
         record = result | {"weights": self._played or self._checksum()}
         try:
-            write_record(self.path / EVALUATIONS / name, "evaluation", FORMAT_VERSION, record)
+            write_record(self.path / EVALUATIONS / name, "evaluation", EVALUATION_VERSION, record)
         except OSError as error:  # a run may be read-only
             log.warning("%s: the evaluation was not saved (%s)", self.path, error.strerror)
 
@@ -166,7 +173,7 @@ class Run:
 
     def _saved_evaluations(self) -> list[dict[str, Any]]:
         files = sorted((self.path / EVALUATIONS).glob("*.json"), key=lambda f: f.stat().st_mtime_ns)
-        return [read_record(file, "evaluation", FORMAT_VERSION) for file in files]
+        return [read_record(file, "evaluation", EVALUATION_VERSION) for file in files]
 
     def _checksum(self) -> str | None:
         """None where only the scores were kept."""

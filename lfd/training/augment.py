@@ -1,4 +1,4 @@
-"""Image augmentation, on whichever device the batch is."""
+"""Augmentation, on whichever device the batch is."""
 
 from dataclasses import replace
 
@@ -6,12 +6,39 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lfd.batch import Batch
+from lfd.batch import SOFT_LABELS, Batch, DataStats
+from lfd.sprites.model import MIRRORED
+
+
+def mirrored(batch: Batch, stats: DataStats) -> Batch:
+    """Mirror half of the samples along each of the game's axes, and swap their keys to match.
+
+    The sprites say so, since few games are quite symmetric. The states ahead stay as they are.
+    """
+    if stats.sprite_model is None or batch.windows:
+        return batch
+    count, device = len(batch.actions), batch.actions.device
+    swaps = torch.arange(stats.num_actions, device=device).expand(count, -1)
+    bits = torch.zeros(count, dtype=torch.uint8, device=device)
+    for axis, swap in enumerate(stats.sprite_model.mirrors):
+        if swap:
+            chosen = torch.rand(count, device=device) < 0.5
+            swaps = torch.where(chosen[:, None], torch.tensor(swap, device=device)[swaps], swaps)
+            bits += chosen.byte() << axis
+    observations = batch.observations.clone()
+    observations[:, :, 0, MIRRORED] = bits[:, None]
+    names = "actions", "labels", "past_actions", "future_actions", "other_labels"
+    keys = {name: getattr(batch, name) for name in names if getattr(batch, name).numel()}
+    swapped = {name: swaps.gather(1, x.view(count, -1)).view_as(x) for name, x in keys.items()}
+    extras = dict(batch.extras)
+    if SOFT_LABELS in extras:  # a swap is its own inverse
+        extras[SOFT_LABELS] = extras[SOFT_LABELS].gather(1, swaps)
+    return replace(batch, observations=observations, extras=extras, **swapped)  # type: ignore[arg-type]
 
 
 def shifted(batch: Batch, pixels: int) -> Batch:
     """Random shifts (Kostrikov et al. 2021), drawn apart for a state and those ahead of it."""
-    if not pixels or batch.observations.ndim < 4:  # RAM is no picture
+    if not pixels:
         return batch
     ahead = tuple(replace(a, observations=_shift(a.observations, pixels)) for a in batch.ahead)
     if batch.windows:  # all of a window moves as one

@@ -1,18 +1,26 @@
 """The loop's settings, and how all of a run's settings are gathered."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
+from lfd.agents import is_built_in
 from lfd.agents.base import Agent, AgentConfig
 from lfd.agents.online import OnPolicy, OnPolicyConfig
-from lfd.data.config import DataConfig
+from lfd.agents.parts.windows import WindowConfig
+from lfd.agents.recipe import PIXEL_SETTINGS, recipe
+from lfd.atari.actions import AXES
+from lfd.atari.emulator import allowed_actions
+from lfd.data.config import DataConfig, has_screens
 from lfd.errors import LfdError
 from lfd.settings import build, check_names, check_range
+from lfd.store.dataset import Dataset
 
-DEFAULT_MINUTES = 5.0
+DEFAULT_SAMPLES, MAX_PASSES = 256_000, 16
+"""By default each network learns from so many samples, in at least one pass over the data."""
+ONLINE_MINUTES = 5.0
 LOG_STEPS = 50
 LOOKAHEAD = 16
 """How many steps ahead batches are drawn, whatever the number of workers."""
@@ -32,16 +40,16 @@ class TrainConfig:
     """The budget, the optimiser and the sampler."""
 
     steps: int | None = None
-    """The budget in gradient steps."""
+    """The budget in gradient steps; by default it follows from the size of the data."""
     minutes: float | None = None
-    """The budget by the wall clock; 5 if neither is given."""
+    """The budget by the wall clock."""
     init: str | None = None
     """A run to start from: its network, and its observation and play settings. Parts that do not
     fit start afresh."""
     seed: int = 0
     """The seed of the first weights, the sampler and the augmentation."""
     batch_size: int = 32
-    """Samples in a step."""
+    """Samples in a step, for each of the --members."""
     optimizer: Literal["adam", "muon"] = "adam"
     """`muon` trains the encoders' matrices by Muon, which gets further in few steps."""
     learning_rate: float = 2.5e-4
@@ -51,10 +59,9 @@ class TrainConfig:
     weight_decay: float = 0.0
     """Weight decay, decoupled from the gradient as in AdamW."""
     random_shift: int = 0
-    """Move each observation by up to this many pixels."""
-    probes: int = 2000
-    """For `--encoder fovea`: try the joystick at this many moments, to learn where the avatar is.
-    Each takes up to 88 online frames."""
+    """Move each picture by up to this many pixels."""
+    mirror: bool = False
+    """Mirror half of the sprites, with the actions, along each axis that the joystick moves."""
     detours: int = 0
     """For `bc`: leave the recordings by chance at this many moments, and learn the way back.
     Each takes up to 84 online frames, at a frame skip of 4."""
@@ -101,7 +108,6 @@ class TrainConfig:
         check_range(self, "steps evaluation_frames", 1)
         check_range(self, "evaluations", 0, 10**4)
         check_range(self, "evaluation_episodes", 1, 10**4)
-        check_range(self, "probes", 0, 50_000)
         check_range(self, "detours", 0, 20_000)
         check_range(self, "batch_size", 1, 2**16)
         check_range(self, "threads", 1, 1024)
@@ -134,9 +140,15 @@ class Settings:
     training: TrainConfig
 
     @classmethod
-    def gather(cls, agent: type[Agent], *layers: Mapping[str, Any]) -> "Settings":
-        """Shared defaults, then the agent's, then each of `layers`."""
-        merged = dict(agent.defaults)
+    def gather(
+        cls, agent: type[Agent], *layers: Mapping[str, Any], dataset: Dataset | None = None
+    ) -> "Settings":
+        """Shared defaults, the recipe for `dataset`, the agent's defaults, then each of `layers`.
+
+        Without a dataset, they are those for full screens, and the budget may be missing.
+        """
+        merged = _recipe(agent, layers, dataset) | dict(agent.defaults)
+        observation = merged.get("observation")
         # An agent that first learns offline spends its frames after its steps or minutes.
         together = BUDGETS if issubclass(agent, OnPolicy) else ("steps", "minutes")
         for layer in layers:
@@ -145,9 +157,14 @@ class Settings:
             merged |= {name: value for name, value in layer.items() if name not in budget}
             if any(value is not None for value in budget.values()):
                 merged |= budget
-        if all(merged.get(name) is None for name in BUDGETS):
-            merged["minutes"] = DEFAULT_MINUTES
-        if all(merged.get(name) is None for name in (*together, "init")):
+        if observation:  # a pixel setting may have overruled a weaker layer's
+            merged["observation"] = observation
+        no_budget = all(merged.get(name) is None for name in BUDGETS)
+        if no_budget and issubclass(agent, OnPolicy):
+            merged["minutes"] = ONLINE_MINUTES
+        elif no_budget and dataset:
+            merged["steps"] = _default_steps(agent, merged, dataset)
+        elif not no_budget and all(merged.get(name) is None for name in (*together, "init")):
             frames = build(agent.Config, merged).frames  # type: ignore[attr-defined]
             merged["steps"] = max(1, frames // FRAMES_AN_OFFLINE_STEP)
         if isinstance(merged.get("init"), str | Path):
@@ -168,3 +185,43 @@ class Settings:
 
     def flat(self) -> dict[str, Any]:
         return asdict(self.agent) | asdict(self.data) | asdict(self.training)
+
+
+def observation_for(layers: Sequence[Mapping[str, Any]], dataset: Dataset | None) -> str:
+    """What a built-in agent sees: what the strongest layer says or implies, or else sprites."""
+    said = [layer["observation"] for layer in layers if "observation" in layer]
+    for layer in reversed(layers):
+        if "observation" in layer:
+            break
+        if any(layer.get(name) for name in PIXEL_SETTINGS):
+            return said[-1] if said and said[-1] != "sprites" else "grey"
+    if said:
+        return said[-1]
+    return "sprites" if dataset is None or has_screens(dataset.episodes).all() else "grey"
+
+
+def _recipe(
+    agent: type[Agent], layers: Sequence[Mapping[str, Any]], dataset: Dataset | None
+) -> dict[str, Any]:
+    given = {name: value for layer in layers for name, value in layer.items()}
+    built_in = is_built_in(agent)
+    observation = observation_for(layers, dataset) if built_in else given.get("observation")
+    seeing: dict[str, Any] = {"observation": observation} if built_in else {}
+    if observation == "sprites":
+        seeing["history"] = 1  # a sprite tells its own move
+    if not built_in or issubclass(agent, OnPolicy):
+        return seeing
+    axes = [AXES[action] for action in allowed_actions(dataset.game)] if dataset else []
+    return recipe(str(observation), _context(agent, given) > 1, axes) | seeing
+
+
+def _context(agent: type[Agent], settings: Mapping[str, Any]) -> int:
+    """How many steps a sample teaches: one, unless the agent has a memory."""
+    config = build(agent.Config, settings)
+    return config.context if isinstance(config, WindowConfig) and config.remembers else 1
+
+
+def _default_steps(agent: type[Agent], settings: Mapping[str, Any], dataset: Dataset) -> int:
+    size = sum(s.stop - s.start for s in build(DataConfig, settings).split(dataset.episodes)[0])
+    samples = max(size, min(DEFAULT_SAMPLES, MAX_PASSES * size))
+    return -(-samples // (build(TrainConfig, settings).batch_size * _context(agent, settings)))

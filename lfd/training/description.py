@@ -22,6 +22,7 @@ LIBRARIES = ("torch", "numpy", "ale-py")
 
 def describe(
     agent: Agent,
+    name: str,
     settings: Settings,
     dataset: Dataset,
     init: dict[str, Any] | None,
@@ -32,7 +33,8 @@ def describe(
     train, validation = ([span.episode for span in part] for part in settings.data.split(episodes))
     seen = Seen.of(dataset, train, validation)
     return {
-        "agent": agent_name(type(agent)),
+        "agent": name,
+        **({} if name == agent_name(type(agent)) else {"played_by": agent_name(type(agent))}),
         "own_agent": not type(agent).__module__.startswith("lfd.agents."),
         "settings": settings.flat(),
         "asked": None if asked is None else sorted(asked),

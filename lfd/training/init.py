@@ -6,16 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from lfd.agents.base import Agent
-from lfd.agents.parts.steering import Steering
 from lfd.agents.transfer import inherited, transfer
 from lfd.data.config import DataConfig
 from lfd.errors import LfdError, log
 from lfd.runs.run import Run
 from lfd.settings import field_names, flag
+from lfd.sprites.model import SpriteModel
 from lfd.store import splits
 from lfd.store.dataset import Dataset
-from lfd.training.avatar import locators
-from lfd.training.config import BUDGETS, Settings
+from lfd.training.config import BUDGETS, Settings, observation_for
 
 
 class Init:
@@ -33,14 +32,21 @@ class Init:
         """The settings to take over, which the user's own then override."""
         known = set(field_names(self.kind.Config)) - set(BUDGETS)
         layer = {k: x for k, x in inherited(self.agent, self.kind).items() if k in known}
-        layer |= {"history": self.run.stats.history, "label": self.run.settings["label"]}
+        layer["label"] = self.run.settings["label"]
         if self.same_data and not asked.keys() & {"fold", "held_out"}:
             layer |= {name: self.run.settings.get(name) for name in ("fold", "held_out")}
         layer["observation"] = theirs = self.run.stats.observation
-        rate, ours = self._rate(), asked.get("observation", theirs)
+        rate, ours = self._rate(), observation_for([{"observation": theirs}, asked], None)
+        if (theirs == "sprites") != (ours == "sprites"):  # no weight fits, so no setting need
+            return {name: layer[name] for name in ("fold", "held_out") if name in layer}
         if "ram" in (theirs, ours):
             rate.pop("pooling", None)
-        return layer | rate
+        return layer | rate | {"history": self.run.stats.history}
+
+    def sprite_model(self, settings: Settings) -> SpriteModel | None:
+        """In the same game, the one that its weights are for."""
+        fits = self.run.stats.game == self.dataset.game and settings.data.observation == "sprites"
+        return self.run.stats.sprite_model if fits else None
 
     def unseen_split(self, settings: Settings) -> Settings:
         """Hold out nothing that the other run was trained on."""
@@ -64,10 +70,9 @@ class Init:
     def start(self, agent: Agent, own_frames: int) -> dict[str, Any]:
         """Give `agent` the weights that fit, and say what the new run must remember."""
         fresh = transfer(self.agent, agent)
-        if type(agent) is not type(self.agent) and agent.stats.game == self.run.stats.game:
-            for part in self.agent.children():
-                if isinstance(part, Steering) and part.playing_strength:
-                    log.warning("%s: its clone is taken, but not its steering", self.run.path)
+        steers = self.run.settings.get("steering") and agent.stats.game == self.run.stats.game
+        if steers and type(agent) is not type(self.agent):
+            log.warning("%s: its clone is taken, but not its steering", self.run.path)
         frames = self.run.config["online_frames"]
         return {
             "agent": self.run.config["agent"],
@@ -76,12 +81,6 @@ class Init:
             "online_frames": 0 if frames == own_frames else frames,
             "seen": self.run.seen(self.dataset).record(),
         }
-
-    def gave_locator(self, agent: Agent) -> bool:
-        """Whether `start` has shown the fovea this game's avatar."""
-        ours = locators(agent)[0].usual
-        known = any(ours.equal(theirs.usual) for theirs in locators(self.agent))
-        return known and bool(ours.any()) and agent.stats.game == self.run.stats.game
 
     def _rate(self) -> dict[str, Any]:
         """The frame skip and the pooling, each if the dataset can give it."""

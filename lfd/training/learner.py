@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from lfd.agents.base import Agent, LossOutput
 from lfd.batch import Batch, moved
 from lfd.nets.encoders import Encoder
-from lfd.training.augment import shifted
+from lfd.training.augment import mirrored, shifted
 from lfd.training.auxiliary import whole_loss
 from lfd.training.config import TrainConfig
 from lfd.training.graphs import Replayer
@@ -25,6 +25,9 @@ WARMUP = 0.05
 class Learner:
     """An agent and its optimiser."""
 
+    batch: Batch
+    """The last step's, with the actions that it was learnt with."""
+
     def __init__(
         self, agent: Agent, config: TrainConfig, device: torch.device, ranks: Ranks
     ) -> None:
@@ -35,9 +38,10 @@ class Learner:
             has_bfloat16(device) if config.precision == "auto" else config.precision == "bfloat16"
         )
         self._set_precision(self.in_bfloat16)
-        self.optimizers = _optimizers(agent, config)
+        self.optimizers = _optimizers(agent, config, self.in_bfloat16)
         # A fovea would follow the shift, if it did not lose the avatar by it.
-        self._shift = 0 if agent.config.encoder == "fovea" else config.random_shift
+        still = agent.config.encoder == "fovea" or agent.stats.observation in ("sprites", "ram")
+        self._shift = 0 if still else config.random_shift
         self._loss = _Loss(agent)
         self._synchronised_loss = ranks.synchronised(self._loss)
         self._replayer = Replayer(self._step) if config.cuda_graph and can_replay(device) else None
@@ -49,6 +53,10 @@ class Learner:
         seed_generators(self.device, self.config.seed, step, self.ranks.rank)
         weights, rate = moved(weights, self.device), self.learning_rate(progress)
         self._rate = self._rate.fill_(rate) if isinstance(self._rate, Tensor) else rate
+        # Labels of other things, such as gaze, have no mirror image.
+        if self.config.mirror and not self.agent.config.auxiliary:
+            batch = mirrored(batch, self.agent.stats)
+        self.batch = batch
         if self._replayer:
             return self._replayer(self.agent.phase(progress), batch, weights, progress)
         return self._step(batch, weights, progress)
@@ -98,7 +106,7 @@ class Learner:
                 module.in_bfloat16 = in_bfloat16
 
 
-def _optimizers(agent: Agent, config: TrainConfig) -> list[Optimizer]:
+def _optimizers(agent: Agent, config: TrainConfig, in_bfloat16: bool) -> list[Optimizer]:
     """Muon, if chosen, takes the encoders' matrices. Adam takes all else."""
     encoders = [module for module in agent.modules() if isinstance(module, Encoder)]
     layers = [x for e in encoders for x in e.modules() if isinstance(x, nn.Conv2d | nn.Linear)]
@@ -115,7 +123,9 @@ def _optimizers(agent: Agent, config: TrainConfig) -> list[Optimizer]:
         return [([p for p in ps if (p in matrices) == for_muon], times) for ps, times in trained]
 
     adam = AdamW(groups(for_muon=False), config.weight_decay)
-    return [adam, Muon(groups(for_muon=True), config.weight_decay)] if matrices else [adam]
+    muon = Muon(groups(for_muon=True), config.weight_decay)
+    muon.in_bfloat16 = in_bfloat16
+    return [adam, muon] if matrices else [adam]
 
 
 class _Loss(nn.Module):

@@ -138,8 +138,8 @@ class Trainer:
         return self._progress(ahead), whole_needs(self.agent, self._progress(ahead))
 
     def _update(self, draw: Draw, interrupt: threading.Event) -> None:
-        self.batch = draw.batch
         self.output = output = self.learner.update(*draw, self.step + 1)
+        self.batch = self.learner.batch
         errors = (output.per_sample if output.priorities is None else output.priorities).detach()
         seconds, stops = time.monotonic() - self._origin, [interrupt.is_set(), self._stop_asked]
         if self.ranks.size > 1:  # all must agree on the clock, on stopping, and on priorities

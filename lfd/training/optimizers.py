@@ -74,35 +74,31 @@ class AdamW(Optimizer):
 class Muon(Optimizer):
     """Nesterov momentum, with each matrix's update made nearly orthogonal (Jordan et al. 2024)."""
 
+    in_bfloat16 = False
+
     def first_state(self, weights: Tensor) -> dict[str, Tensor]:
         return {"momentum": torch.zeros_like(weights)}
 
     def move(self, moving: list[Tensor], gradients: list[Tensor], rate: float | Tensor) -> None:
-        for weights, gradient in zip(moving, gradients, strict=True):
-            momentum = self.state[weights]["momentum"].lerp_(gradient, 1 - MOMENTUM)
-            update = orthogonal(gradient.lerp(momentum, MOMENTUM).flatten(1))
+        momenta = [self.state[weights]["momentum"] for weights in moving]
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        steps = torch._foreach_lerp(gradients, momenta, MOMENTUM)
+        precision = torch.bfloat16 if self.in_bfloat16 else torch.float32
+        for shape in {weights.shape for weights in moving}:  # an ensemble's go in one batch
+            alike = [index for index, weights in enumerate(moving) if weights.shape == shape]
+            updates = orthogonal(torch.stack([steps[i].flatten(1) for i in alike]).to(precision))
             # This size matches Adam's, so that one rate serves both (Liu et al. 2025).
-            size = 0.2 * max(update.shape) ** 0.5
-            weights.mul_(1 - rate * self.weight_decay)
-            weights.sub_(update.reshape(weights.shape) * (rate * size))
+            updates = updates.float() * (rate * 0.2 * max(updates.shape[1:]) ** 0.5)
+            for index, update in zip(alike, updates, strict=True):
+                moving[index].mul_(1 - rate * self.weight_decay).sub_(update.reshape(shape))
 
 
-def orthogonal(matrix: Tensor) -> Tensor:
-    """The same singular vectors, with singular values near 1, by Newton-Schulz steps."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonal(matrix.T).T
-    x = matrix / (matrix.norm() + 1e-7)
-    # Each step multiplies x by a polynomial of x xᵀ, so all can be taken on that smaller matrix.
-    gram = x @ x.T
-    product = factor = _polynomial(gram)
-    for _ in range(3):
-        gram = factor @ gram @ factor
-        factor = _polynomial(gram)
-        product = factor @ product
-    return product @ x
-
-
-def _polynomial(gram: Tensor) -> Tensor:
-    result = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-    result.diagonal().add_(3.4445)
-    return result
+def orthogonal(matrices: Tensor) -> Tensor:
+    """[B, M, N]: the same singular vectors, with singular values near 1, by Newton-Schulz steps."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonal(matrices.mT).mT
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    for _ in range(4):
+        gram = x @ x.mT
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x

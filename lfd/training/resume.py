@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lfd.agents import agent_name
 from lfd.agents.base import Agent
 from lfd.data.config import DataConfig
 from lfd.errors import LfdError
@@ -26,10 +25,10 @@ def check_resumable(run: Run, agent: str, dataset: Dataset) -> None:
 
 
 def resumed_settings(
-    run: Run, kind: type[Agent], dataset: Dataset, layers: Sequence[Mapping[str, Any]]
+    run: Run, kind: type[Agent], name: str, dataset: Dataset, layers: Sequence[Mapping[str, Any]]
 ) -> Settings:
     """The run's own settings. Only those that leave the steps made so far valid may change."""
-    check_resumable(run, agent_name(kind), dataset)
+    check_resumable(run, name, dataset)
     if "snapshot" in run.config:
         raise LfdError(
             f"{run.path}: is a snapshot, which has weights alone; give it as --init to a new run"
@@ -38,10 +37,10 @@ def resumed_settings(
     defaults = Settings(build(kind.Config, run.settings), DataConfig(), TrainConfig()).flat()
     stored = {name: x for name, x in (defaults | run.settings).items() if name != "tensorboard"}
     before, now = Settings.gather(kind, stored).flat(), Settings.gather(kind, stored, *layers)
-    for name, value in now.flat().items():
-        if value != before[name] and name not in FREE_ON_RESUME:
+    for setting, value in now.flat().items():
+        if value != before[setting] and setting not in FREE_ON_RESUME:
             raise LfdError(
-                f"{run.path}: was trained with {flag(name)} {before[name]}, not {value}; "
+                f"{run.path}: was trained with {flag(setting)} {before[setting]}, not {value}; "
                 "leave the flag out, or use --overwrite"
             )
     frames, used = now.flat().get("frames"), run.config["online_frames"]

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from lfd.play.protocol import MOST_EPISODES, MOST_SEED
 
-Purpose = Literal["race", "score checks", "rollouts"]
+Purpose = Literal["selection", "score checks", "rollouts"]
 
 
 def first_seed(purpose: Purpose, seed: int) -> int:

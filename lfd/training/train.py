@@ -7,21 +7,22 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
+from lfd.agents import AUTO, agent_name, is_built_in
 from lfd.agents.base import Agent
 from lfd.agents.online import OnPolicy
+from lfd.data.config import has_screens
 from lfd.data.transitions import Transitions
 from lfd.errors import LfdError, log
 from lfd.files import claim, remove
+from lfd.runs.migrate import migrate_agent
 from lfd.runs.run import CONFIG, METRICS, MODEL, TENSORBOARD, Run
 from lfd.store import splits
 from lfd.store.dataset import Dataset
 from lfd.threads import torch_threads
 from lfd.training import folder as folders
 from lfd.training.auxiliary import check_auxiliary
-from lfd.training.avatar import locators, teach_locators
 from lfd.training.callbacks.base import Callback
 from lfd.training.callbacks.checkpoints import Checkpoints, Snapshots
 from lfd.training.callbacks.crowding import Crowding
@@ -29,8 +30,9 @@ from lfd.training.callbacks.metrics import MetricsFile, TrainingFigures
 from lfd.training.callbacks.scores import ScoreChecks
 from lfd.training.callbacks.tensorboard import TensorBoard
 from lfd.training.callbacks.validation import VALIDATIONS, Validation
-from lfd.training.config import Settings
+from lfd.training.config import Settings, observation_for
 from lfd.training.description import describe, save_tape
+from lfd.training.fovea import teach_fovea
 from lfd.training.init import Init
 from lfd.training.loop import Diverged, Trainer
 from lfd.training.machine import cudnn_kernels, default_threads, seed_generators
@@ -53,15 +55,17 @@ def train_agent(
     layers: Layers,
     callbacks: Sequence[Callback] = (),
     quiet: bool = False,
+    auto: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """With `quiet`, the settings are lfd's own choice, and draw no warnings."""
+    """With `quiet`, the settings are lfd's own choice, and draw no warnings. With `auto`, which is
+    what the user asked of it, the run goes by that name."""
     started = time.monotonic()
     recordings = Dataset(dataset)
     with join_ranks() as ranks, ExitStack() as held:
         ranks.by_writer(lambda: held.enter_context(claim(out, CONFIG, "run")))
         folder, earlier = ranks.by_writer(lambda: folders.open_folder(out, resume, overwrite))
         held.enter_context(torch.random.fork_rng(devices=[]))
-        training = Training(kind, recordings, folder, earlier, layers, ranks)
+        training = Training(kind, recordings, folder, earlier, layers, ranks, auto)
         config = training.settings.training
         held.enter_context(torch_threads(config.threads or default_threads()))
         held.enter_context(cudnn_kernels(repeatable=config.minutes is None))
@@ -94,19 +98,23 @@ class Training:
         earlier: Run | None,
         layers: Layers,
         ranks: Ranks,
+        auto: Mapping[str, Any] | None = None,
     ) -> None:
         self.kind, self.dataset, self.folder, self.ranks = kind, dataset, folder, ranks
-        self.earlier, self.init = earlier, None
+        self.earlier, self.init, self.auto = earlier, None, auto
+        self.name = agent_name(kind) if auto is None else AUTO
         self.asked = {name: value for layer in layers for name, value in layer.items()}
         if earlier:
-            self.settings = resumed_settings(earlier, kind, dataset, layers)
+            self.settings = resumed_settings(earlier, kind, self.name, dataset, layers)
+            model = earlier.stats.sprite_model
         elif path := Settings.gather(kind, *layers).training.init:
             self.init = Init(path, kind, dataset)
-            gathered = Settings.gather(kind, self.init.layer(self.asked), *layers)
+            gathered = Settings.gather(kind, self.init.layer(self.asked), *layers, dataset=dataset)
             self.settings = self.init.unseen_split(gathered)
+            model = self.init.sprite_model(self.settings)
         else:
-            self.settings = Settings.gather(kind, *layers)
-        data = asdict(self.settings.data)
+            self.settings, model = Settings.gather(kind, *layers, dataset=dataset), None
+        data: dict[str, Any] = asdict(self.settings.data) | {"sprite_model": model}
         if issubclass(kind, OnPolicy):  # the emulator tells lives, even if the recordings do not
             data["life_terminal"] = False
         shared_cache = data["cache_mb"] // max(1, self.settings.training.workers)
@@ -115,7 +123,8 @@ class Training:
             raise LfdError(
                 f"{dataset.path}: no training step has a known action; use other recordings"
             )
-        self.validation = Validation(Transitions(dataset, "validation", **data | {"cache_mb": 0}))
+        held_out = Transitions(dataset, "validation", **data | {"cache_mb": 0})
+        self.validation = Validation(held_out, self.samples)
 
     def trainer(self, callbacks: Sequence[Callback], quiet: bool) -> Trainer:
         """Ready to run. The folder is touched last, so that bad input costs no earlier run."""
@@ -123,11 +132,12 @@ class Training:
         state = ranks.by_writer(lambda: checkpoint(self.folder, config)) if self.earlier else None
         seed_generators(torch.device("cpu"), config.seed)
         agent = self.kind(settings.agent, self.samples.stats())
+        if self.earlier and state:
+            migrate_agent(agent, self.earlier.config)
         check_auxiliary(agent, settings, self.samples, self.validation.data)
         _check_graph(settings, ranks)
         record = self._record(agent, resumed=state is not None)
         carried = config.online_frames + (record["init"] or {}).get("online_frames", 0)
-        carried += record.get("probe_frames", 0)
         source = make_source(agent, settings, self.dataset, self.samples, carried, ranks)
         trainer = Trainer(agent, source, self._callbacks(record, carried, callbacks), config, ranks)
         if state:
@@ -139,6 +149,7 @@ class Training:
             if config.init and "held_out" not in asked:
                 asked.discard("fold")  # `Init` has said so, if it named other episodes
             warn_of_unused(asked, settings, agent, self.dataset, self.samples)
+            self._warn_of_sight(agent)
             splits.warn_of_odd_split(self.dataset, settings.data.fold, settings.data.held_out)
         ranks.by_writer(lambda: self._prepare(trainer, resumed=state is not None))
         return trainer
@@ -146,13 +157,15 @@ class Training:
     def result(self, trainer: Trainer, run: Run) -> dict[str, Any]:
         data, episodes = self.settings.data, self.dataset.episodes
         train, held_out = data.split(episodes)
+        step_samples = trainer.config.batch_size * self.settings.agent.members
         checks = [row for row in run.metrics() if row["split"] == "play"]
         return {
             "agent": run.config["agent"],
             "game": self.dataset.game,
+            "observation": data.observation,
             "steps": trainer.step,
             "seconds": trainer.seconds,
-            "samples_per_second": trainer.step * trainer.config.batch_size / trainer.seconds,
+            "samples_per_second": trainer.step * step_samples / trainer.seconds,
             "players": list(trainer.agent.players()),
             "online_frames": run.config["online_frames"],
             "validation": {k: x for k, x in self.validation.latest.items() if isinstance(x, float)},
@@ -167,25 +180,31 @@ class Training:
     def _record(self, agent: Agent, resumed: bool) -> dict[str, Any]:
         """Start `agent` from `--init`, unless a checkpoint holds its weights, and describe it."""
         config, before = self.settings.training, self.earlier.config if self.earlier else {}
-        init, start = before.get("init"), None
+        init = before.get("init")
         if config.init and not resumed:
             start = self.init or Init(config.init, self.kind, self.dataset)
             init = start.start(agent, config.online_frames)
         asked = before.get("asked") if self.earlier else self.asked
-        record = describe(agent, self.settings, self.dataset, init, asked)
-        if locators(agent):
-            record["probe_frames"] = (
-                before["probe_frames"] if resumed else self._probe(agent, start)
-            )
-        return record
+        if not resumed:
+            teach_fovea(agent, self.samples)
+        record = describe(agent, self.name, self.settings, self.dataset, init, asked)
+        if resumed and "tilt" in before:
+            record["tilt"] = before["tilt"]
+        return record if self.auto is None else record | {"auto": dict(self.auto)}
 
-    def _probe(self, agent: Agent, start: Init | None) -> int:
-        """Teach the fovea, unless `--init` has. Gives the frames played."""
-        if start and start.gave_locator(agent):
-            return 0
-        episodes = np.unique(self.samples.column("episode")).tolist()
-        config = self.settings.training
-        return teach_locators(agent, self.dataset, episodes, config.probes, config.seed)
+    def _warn_of_sight(self, agent: Agent) -> None:
+        """Say so where the data keeps an agent from seeing as well as it could."""
+        if (model := agent.stats.sprite_model) and not model.avatar:
+            log.warning(
+                "no sprite follows the joystick, so all are measured from the screen's middle"
+            )
+        lacking = int((~has_screens(self.dataset.episodes)).sum())
+        if lacking and is_built_in(self.kind) and observation_for([self.asked], None) == "sprites":
+            log.warning(
+                "%s: %d episode(s) have no full screens, so this run sees grey pictures, which "
+                "teach far less than sprites",
+                *(self.dataset.path, lacking),
+            )
 
     def _callbacks(
         self, record: dict[str, Any], carried_frames: int, own: Sequence[Callback]

@@ -10,7 +10,7 @@ from lfd.agents.base import Agent, AgentConfig
 from lfd.agents.bc import CloningConfig
 from lfd.agents.online import OnPolicy, ReplayConfig
 from lfd.agents.parts.steering import SteeringConfig
-from lfd.batch import Batch
+from lfd.batch import SOFT_LABELS, Batch
 from lfd.data.transitions import Transitions
 from lfd.data.weights import sample_weights
 from lfd.errors import LfdError, log
@@ -78,21 +78,21 @@ def _without_effect(settings: Settings, dataset: Dataset) -> Iterator[tuple[str,
         yield " ".join(sorted(names)), "add --frames N"
     if isinstance(config := settings.agent, SteeringConfig):
         if not config.steering:
-            yield "steering_strength frozen_clone", "add --steering"
+            yield "frozen_clone", "add --steering"
         elif not training.init:
             yield "frozen_clone", "add --init RUN"
-        if config.steering and not held_out and config.steering_strength is None:
-            log.warning("nothing is held out to set the steering by, so the player is the clone")
     if not settings.agent.auxiliary:
         yield "auxiliary_weight", "add --auxiliary"
     if isinstance(settings.agent, CloningConfig) and settings.agent.memory == "none":
         yield "context burn_in last_action", "add --memory gru"
     if data.observation == "ram":
-        yield "encoder random_shift probes", "RAM is no picture"
-    elif settings.agent.encoder != "fovea":
-        yield "probes", "add --encoder fovea"
-    elif training.random_shift:
+        yield "encoder random_shift", "RAM is no picture"
+    elif data.observation == "sprites":
+        yield "encoder norm frame_differences random_shift input_dropout", "sprites are no picture"
+    elif settings.agent.encoder == "fovea" and training.random_shift:
         yield "random_shift", "the fovea follows the avatar"
+    if training.mirror and (data.observation != "sprites" or settings.agent.auxiliary):
+        yield "mirror", "only sprites without --auxiliary labels are mirrored"
     if training.cuda_graph and not can_replay(find_device(training.device)):
         yield "cuda_graph", "this run is on no CUDA device"
     if training.sampler != "weighted":
@@ -144,7 +144,8 @@ def _reads(agent: Agent, samples: Transitions, change: Callable[[Agent, Batch], 
 def _other_labels(agent: Agent, batch: Batch) -> Batch:
     count = agent.stats.num_actions
     windows = tuple(replace(each, labels=(each.labels + 1) % count) for each in batch.windows)
-    return replace(batch, labels=(batch.labels + 1) % count, windows=windows)
+    extras = {name: x for name, x in batch.extras.items() if name != SOFT_LABELS}
+    return replace(batch, labels=(batch.labels + 1) % count, windows=windows, extras=extras)
 
 
 def _other_rewards(agent: Agent, batch: Batch) -> Batch:

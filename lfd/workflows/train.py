@@ -10,6 +10,7 @@ from lfd.errors import LfdError
 from lfd.settings import read_toml
 from lfd.training.callbacks.base import Callback, RowFunction
 from lfd.training.train import train_agent
+from lfd.workflows.auto import train_auto
 
 
 def train(
@@ -39,8 +40,6 @@ def train(
     layers = [read_toml(config) if config else {}, settings]
     followers = [each if isinstance(each, Callback) else RowFunction(each) for each in callbacks]
     if agent == AUTO:
-        from lfd.workflows.auto.train import train_auto  # brings SciPy, which others do without
-
         return train_auto(dataset, Path(out), resume, overwrite, layers[0] | settings, followers)
     kind = agent_class(agent) if isinstance(agent, str) else agent
     return train_agent(kind, dataset, Path(out), resume, overwrite, layers, followers)

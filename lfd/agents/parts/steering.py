@@ -1,8 +1,7 @@
 """Turn a critic's small, noisy advantages into a player that is better than the clone.
 
-A policy that clones the better actions more differs little from the clone. So that difference, the
-tilt, is learnt as a head of its own, and the player adds a multiple of it to the clone's logits.
-Held-out episodes set the multiple, which is 0 where the tilt foretells nothing.
+The player adds the advantages, in units of their usual size, to the logits of a clone. That is the
+best policy near the clone under a KL penalty (Peng et al. 2019, eq. 7).
 """
 
 from collections.abc import Iterable
@@ -13,114 +12,68 @@ from torch import Tensor, nn
 
 from lfd.agents.base import Agent, AgentConfig
 from lfd.batch import Batch
-from lfd.losses.actor import advantage_weighted, standardised
 from lfd.losses.policy import cross_entropy
-from lfd.losses.value import expected, take
 from lfd.nets.encoders import Encoder
 from lfd.settings import check_range
-
-STANDARD_ERRORS = 2
-"""The correlation counts only as far as it exceeds this many of its standard errors."""
-GAIN, MOST_SHIFT = 16.0, 4.0
-"""A typical logit moves by GAIN times that excess, and by MOST_SHIFT at most."""
 
 
 @dataclass(frozen=True)
 class SteeringConfig(AgentConfig):
     steering: bool = False
-    """Learn which actions do better than expected, and make the default player favour them."""
-    steering_strength: float | None = None
-    """How far that player departs from the clone. By default, held-out episodes decide."""
+    """Train a clone too, and let the default player steer it by the agent's values."""
     frozen_clone: bool = True
-    """Under --init, steer from that run's clone as it is, not from one that trains further."""
+    """Under --init, steer that run's clone as it is, not one that trains further."""
+    shrinkage: float = 0.0
+    """The weight of the squared advantages, which keeps those of untried actions near 0."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_range(self, "steering_strength", 0)
-
-
-class InitialClone(nn.Module):
-    """The policy that --init gave. No loss runs it, and without --init its head stays 0."""
-
-    def __init__(self, encoder: Encoder, actions: int) -> None:
-        super().__init__()
-        self.encoder, self.head, self.given = encoder, _zeros(encoder.features, actions), False
-        self.head.register_load_state_dict_post_hook(self._loaded)
-
-    def _loaded(self, head: nn.Linear, _: object) -> None:
-        self.given = bool(head.weight.any())
-
-    def forward(self, observations: Tensor) -> Tensor:
-        return self.head(self.encoder(observations))
+        check_range(self, "shrinkage", 0)
 
 
 class Steering(nn.Module):
-    strength: Tensor
+    """The clone has a network of its own, since unlike a critic it must not see the avatar move."""
 
-    def __init__(self, agent: Agent, config: SteeringConfig, features: int) -> None:
+    frequencies: Tensor
+    gain: Tensor
+    """1 over the usual size of an advantage; 0 until `calibrate`."""
+
+    def __init__(self, agent: Agent) -> None:
         super().__init__()
-        actions, self.config = agent.stats.num_actions, config
-        self.behavior = nn.Linear(features, actions)
-        """The chances of what was really done, with no label rule and no class weights."""
-        self.tilt = _zeros(features, actions)
-        self.clone = InitialClone(agent.make_encoder(), actions) if config.frozen_clone else None
-        self.register_buffer("strength", torch.zeros(()))
+        self.encoder = agent.make_encoder()
+        self.head = nn.Linear(self.encoder.features, agent.stats.num_actions)
+        self.frozen = False
+        frequencies = torch.tensor(agent.stats.action_frequencies)
+        self.register_buffer("frequencies", frequencies, persistent=False)
+        self.register_buffer("gain", torch.zeros(()))
 
-    def losses(self, features: Tensor, actions: Tensor, advantages: Tensor) -> dict[str, Tensor]:
-        """`advantages` [B] are those of `actions`, and 0 where they are unknown."""
-        behavior = self.behavior(features)
-        tilted = behavior.detach() + self.tilt(features)
-        return {
-            "behavior": cross_entropy(behavior, actions),
-            "tilt": advantage_weighted(tilted, actions, standardised(advantages)),
-        }
+    def beta(self, observations: Tensor, past_actions: Tensor | None = None) -> Tensor:
+        """The clone's logits."""
+        return self.head(self.encoder(observations))
 
-    def forward(self, observations: Tensor, features: Tensor, beta: Tensor) -> Tensor:
-        """The steered logits [B, A], from the frozen clone's or else from the agent's `beta`."""
-        if self.clone and self.clone.given:
-            beta = self.clone(observations)
-        return beta + self.playing_strength * self.tilt(features)
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        if self.frozen:
+            return {}
+        return {"clone": cross_entropy(self.beta(batch.observations), batch.targets)}
 
-    @property
-    def playing_strength(self) -> Tensor | float:
-        asked = self.config.steering_strength
-        return self.strength if asked is None else asked
+    def forward(self, observations: Tensor, q: Tensor, strength: float) -> Tensor:
+        """The steered logits [B, A], from action values or advantages [B, A]."""
+        return self.beta(observations) + strength * self.gain * self._centred(q)
 
-    def policy_heads(self) -> list[nn.Linear]:
-        return [self.behavior, self.clone.head] if self.clone else [self.behavior]
+    def calibrate(self, qs: Iterable[Tensor]) -> dict[str, float]:
+        """From action values [B, A] in states of the training episodes."""
+        size = float((self._centred(torch.cat([*qs])).square() @ self.frequencies).mean().sqrt())
+        self.gain.fill_(1 / size if size > 1e-6 else 0)
+        return {"advantage_size": size}
 
-    @torch.no_grad()
-    def calibrate(self, held_out: Iterable[tuple[Tensor, Batch, Tensor]]) -> dict[str, float]:
-        """Set the strength from stretches of held-out play, each with its features and its V."""
-        stretches = []
-        for features, batch, v in held_out:
-            tilt = self.tilt(features)
-            foretold = take(tilt, batch.actions) - expected(self.behavior(features), tilt)
-            surprises = batch.known["discounted"] * (batch.returns["discounted"] - v)
-            stretches.append(torch.stack([foretold, surprises]))
-        correlation, error = clustered_correlation(stretches)
-        shift = min(MOST_SHIFT, GAIN * max(0.0, correlation - STANDARD_ERRORS * error))
-        size = torch.cat(stretches, dim=1)[0].square().mean().sqrt()
-        self.strength.fill_(shift / size if shift else 0)
-        return {"advantage_correlation": correlation, "steering": float(self.playing_strength)}
+    def clone_parts(self) -> tuple[Encoder, nn.Linear]:
+        return self.encoder, self.head
 
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.frozen)
 
-def _zeros(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
-    for weights in layer.parameters():
-        nn.init.zeros_(weights)
-    return layer
+    def set_extra_state(self, state: Tensor) -> None:
+        self.frozen = bool(state)
 
-
-def clustered_correlation(stretches: list[Tensor]) -> tuple[float, float]:
-    """Pearson's r of the two rows of stretches [2, n], and its standard error.
-
-    Neighbouring steps share their returns, so only whole stretches count as independent (Liang and
-    Zeger 1986). Too few of them prove nothing.
-    """
-    joined = torch.cat(stretches, dim=1)
-    scores = (joined - joined.mean(1, keepdim=True)) / joined.std(1, correction=0, keepdim=True)
-    products = scores.prod(0).nan_to_num(0, 0, 0)
-    gaps = (products - products.mean()).split([stretch.shape[1] for stretch in stretches])
-    error = torch.stack([gap.sum() for gap in gaps]).norm() / len(products)
-    return float(products.mean()), float(error) if len(stretches) >= 8 else 1.0
+    def _centred(self, q: Tensor) -> Tensor:
+        return q - (q * self.frequencies).sum(-1, keepdim=True)

@@ -23,6 +23,10 @@ class WindowConfig(AgentConfig):
         super().__post_init__()
         check_range(self, "context", 2, 1024)
 
+    @property
+    def remembers(self) -> bool:
+        return True
+
     def window_needs(self, burn_in: int = 0) -> Needs:
         past_actions = max(1, self.stall_steps) * self.last_action
         return Needs(window=burn_in + self.context, past_actions=past_actions)

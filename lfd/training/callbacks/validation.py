@@ -22,16 +22,17 @@ from lfd.training.loop import Trainer
 BATCH_SIZE = 64
 LEVELS = torch.linspace(0.1, 0.9, 9)
 VALIDATIONS = 10
-CALIBRATION_SAMPLES, LAST_CALIBRATION_SAMPLES = 2048, 32_768
+CALIBRATION_SAMPLES, LAST_CALIBRATION_SAMPLES = 256, 2048
 
 
 class Validation(Stateful):
-    """Makes the rows of the split `validation`, and lets the agent calibrate its players."""
+    """Makes the rows of the split `validation`. The agent calibrates its players at the same
+    moments, on training samples."""
 
     saved = ("validations", "latest")
 
-    def __init__(self, data: Transitions) -> None:
-        self.data, self.validations = data, 0
+    def __init__(self, data: Transitions, training: Transitions) -> None:
+        self.data, self.training, self.validations = data, training, 0
         self.latest: dict[str, Any] = {}
 
     def on_start(self, trainer: Trainer) -> None:
@@ -39,7 +40,7 @@ class Validation(Stateful):
 
     def on_step(self, trainer: Trainer) -> None:
         due = trainer.at_interval and self._reached(trainer) > self.validations
-        if len(self.data) and (due or trainer.finished):
+        if due or trainer.finished:
             self.validations = self._reached(trainer)
             trainer.ranks.by_writer(partial(self._validate, trainer))
 
@@ -47,15 +48,17 @@ class Validation(Stateful):
         return int(trainer.progress * VALIDATIONS)
 
     def _validate(self, trainer: Trainer) -> None:
-        # At most a few percent of the time that training takes.
-        share = trainer.step * trainer.config.batch_size // (16 * max(1, self.validations))
-        samples, progress = min(4096, max(256, share)), trainer.progress
-        self.latest = validate(trainer.agent, self.data, progress, samples, trainer.device)
         samples = LAST_CALIBRATION_SAMPLES if trainer.finished else CALIBRATION_SAMPLES
-        needs = replace(trainer.agent.needs(progress), n_steps=())
+        needs = replace(trainer.agent.needs(progress := trainer.progress), n_steps=())
         with torch.no_grad(), trainer.learner.playing() as agent:
             # A generator, so that an agent that does not calibrate reads nothing.
-            figures = agent.calibrate(_batches(self.data, needs, samples, trainer.device))
+            figures = agent.calibrate(_batches(self.training, needs, samples, trainer.device))
+        if not len(self.data):
+            return
+        # At most a few percent of the time that training takes.
+        share = trainer.step * trainer.config.batch_size // (16 * max(1, self.validations))
+        samples = min(4096, max(256, share))
+        self.latest = validate(trainer.agent, self.data, progress, samples, trainer.device)
         self.latest |= {name: float(value) for name, value in figures.items()}
         trainer.log("validation", self.latest)
 

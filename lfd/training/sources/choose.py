@@ -1,5 +1,7 @@
 """Each agent's source."""
 
+from dataclasses import replace
+
 from lfd.agents.base import Agent
 from lfd.agents.online import OnlineConfig, OnPolicy, ReplayConfig
 from lfd.data.transitions import Transitions
@@ -25,6 +27,8 @@ def make_source(
 ) -> Source:
     """`earlier_frames` went into the run before it began, and count against `--frames`."""
     online, training = settings.agent, settings.training
+    if not isinstance(agent, OnPolicy):  # whose members all learn from every sample, as they play
+        training = replace(training, batch_size=training.batch_size * online.members)
     if training.detours:
         return DetourSource(agent, samples, training, ranks)
     shards = ShardSource(samples, training, ranks)

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfd.agents.auto import ManyLabels
 from lfd.agents.base import Agent
 from lfd.agents.bc import Cloning
 from lfd.batch import Batch, Needs, joined
@@ -108,7 +107,7 @@ class Detours:
         chances = random.random((*labels.shape, 2))
         turned = torch.from_numpy(way_back(labels, debts, np.array(self.view.actions), chances))
         seen = self.pictures[numbers[:, None], steps[:, None] + np.arange(self.view.history)]
-        batch = replace(batch, labels=turned[:, 0], other_labels=turned[:, 1:])
+        batch = replace(batch, labels=turned[:, 0], other_labels=turned[:, 1:], extras={})
         return replace(batch, observations=torch.from_numpy(seen))
 
 
@@ -125,7 +124,7 @@ def _samples(data: Transitions, episode: int) -> dict[int, int]:
 
 
 def _check(agent: Agent, data: Transitions, config: TrainConfig, ranks: Ranks) -> None:
-    if not isinstance(agent, Cloning | ManyLabels) or agent.needs(0).window:
+    if not isinstance(agent, Cloning) or agent.needs(0).window:
         raise LfdError(
             "--detours have labels, but no rewards and no past; use bc without --memory, and "
             "give that run as --init to another agent"

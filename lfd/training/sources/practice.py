@@ -146,7 +146,7 @@ class Practice:
         points = self._games.step({place: keys})[place].reward
         self._played -= len(keys) - (game.frames - before)
 
-        data, scale = self.data, max(1.0, abs(self.agent.stats.mean_score))
+        data, scale = self.data, self.agent.stats.reward_scale
         terminal = game.terminated or (data.life_terminal and game.life_lost)
         reward = float(transformed(np.array(points), data.reward, scale))
         reward += data.terminal_bonus * terminal - data.life_cost * game.life_lost

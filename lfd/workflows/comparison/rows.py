@@ -18,7 +18,7 @@ from lfd.evaluation.scored import UNNAMED, Scored
 from lfd.files import json_checksum
 from lfd.runs.run import Run
 from lfd.training.config import BUDGETS, MACHINE_SETTINGS, TrainConfig
-from lfd.workflows.auto.config import AutoConfig
+from lfd.workflows.auto import AutoConfig
 from lfd.workflows.comparison.datasets import Datasets
 from lfd.workflows.comparison.entries import Entry
 from lfd.workflows.comparison.scales import SCALES, Anchors, Scale, distinct

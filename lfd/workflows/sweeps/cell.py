@@ -50,7 +50,8 @@ class Cell:
             if read_record(self.folder / TRAINED, "cell", 1)["digest"] == self._digest():
                 return False
         remove(self.folder / TRAINED)
-        names = self.asked | self._asked_before() | set(BUDGETS)
+        names = self.asked | self._asked_before()
+        names |= set() if self.agent == AUTO else set(BUDGETS)
         settings = {name: x for name, x in self.settings.items() if name in names}
         settings["threads"] = cores
         lfd.train(self.agent, self.dataset, out=self.folder, resume=True, **settings)
@@ -59,9 +60,11 @@ class Cell:
 
     def _asked_before(self) -> set[str]:
         """A line that is taken out of the file counts as a change, but a new default does not."""
-        if self.agent == AUTO or not (self.folder / CONFIG).exists():
+        if not (self.folder / CONFIG).exists():
             return set()
         run = Run(self.folder)
+        if self.agent == AUTO:
+            return set(run.config["auto"]["asked"])
         if run.config.get("asked") is None:  # an older lfd did not record which it was
             for name in sorted(run.settings.keys() - self.asked - FREE_ON_RESUME):
                 if json_checksum(run.settings[name]) != json_checksum(self.settings.get(name)):

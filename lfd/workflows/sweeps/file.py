@@ -20,7 +20,7 @@ from lfd.runs.run import Run
 from lfd.settings import build, field_names, read_toml, underscored
 from lfd.store.dataset import Dataset
 from lfd.training.config import Settings
-from lfd.workflows.auto.config import AutoConfig
+from lfd.workflows.auto import plan
 from lfd.workflows.sweeps.cell import Cell, Evaluation
 
 KEYS = ("agents", "datasets", "seeds", "train", "grid", "evaluate")
@@ -103,20 +103,19 @@ class _Sweep:
             if "init" in table:
                 layers[-1]["init"] = str(self._path(table["init"]))
         layers.append({"seed": seed})
+        asked, own = frozenset(name for layer in layers for name in layer), {}
         if agent == AUTO:
             merged = {name: value for layer in layers for name, value in layer.items()}
-            for name in merged.keys() - set(known := field_names(AutoConfig)):
-                raise LfdError(f"takes no {name}, only {', '.join(known)}; use [train.AGENT]")
-            auto = build(AutoConfig, merged)
-            asked, layers = asdict(auto), [auto.shared()]
-        settings = Settings.gather(agent_class(agent), *layers)
+            config, kind, shared = plan(dataset, merged)
+            own, layers = asdict(config), [shared]
+        else:
+            kind = agent_class(agent)
+        settings = Settings.gather(kind, *layers, dataset=dataset)
         settings.data.rate(dataset.episodes, dataset.path)
         settings.data.split(dataset.episodes)
-        if agent == AUTO:
-            return asked, frozenset(asked)
         if settings.training.init:
             Run(settings.training.init)
-        return settings.flat(), frozenset(name for layer in layers for name in layer)
+        return settings.flat() | own, asked
 
     def _evaluation(self, table: dict[str, Any]) -> Evaluation:
         for name in table.keys() - {*(known := [*field_names(Protocol), "player"])}:

@@ -1,0 +1,140 @@
+"""What the shards do not hold and can be made again, kept in files that may be deleted.
+
+A file of arrays serves one shard, and is laid out as that shard's pictures are.
+"""
+
+import io
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import h5py
+import hdf5plugin
+import numpy as np
+import pooch
+import zstandard
+
+from lfd.atari.emulator import Emulator
+from lfd.atari.observations import prepare, read
+from lfd.atari.palette import to_rgb
+from lfd.atari.replay import diverged
+from lfd.atari.screen import shrink
+from lfd.episode import CHUNK_SCREENS, Observation, Pooling
+from lfd.files import atomic, file_checksum, json_checksum
+from lfd.parallel import progress_bar
+from lfd.store.dataset import Dataset
+
+CACHE = "cache"
+
+
+def cached(dataset: Dataset, shard: int, name: str, make: Callable[[], bytes]) -> Path:
+    """The file of this name for a shard, made now if there is no whole one.
+
+    It lies in the dataset or, if that is read-only, in the user's cache.
+    """
+    stem = f"{name}-{shard_key(dataset, shard)}"
+    homes = dataset.path / CACHE, pooch.os_cache("lfd"), Path(tempfile.gettempdir())
+    for path in (path for home in homes for path in home.glob(f"{stem}-*")):
+        with suppress(OSError):
+            if path.name == f"{stem}-{file_checksum(path)[:16]}":
+                return path
+    content = make()
+    home = next((home for home in homes if _writable(home)), homes[0])
+    if home == homes[0]:
+        _drop_stale(dataset)
+    with tempfile.TemporaryDirectory(dir=home, prefix=".") as work:
+        with atomic(made := Path(work) / "made") as temporary:
+            temporary.write_bytes(content)
+        return made.replace(home / f"{stem}-{file_checksum(made)[:16]}")
+
+
+def cached_arrays(
+    dataset: Dataset, shard: int, name: str, arrays: Callable[[int], Iterator[np.ndarray]]
+) -> Path:
+    """An HDF5 file of `arrays(episode)`: one for the reset and one for each step, or none."""
+
+    def make() -> bytes:
+        episodes = dataset.episodes.query(f"shard == {shard}")["steps"]
+        content = io.BytesIO()  # in memory, since HDF5 does not fail cleanly on a full disk
+        with h5py.File(content, "w") as file:
+            for episode, steps in progress_bar([*episodes.items()], desc=name.partition("_")[0]):
+                _write(file, str(episode), steps + 1, arrays(episode))
+        return content.getvalue()
+
+    return cached(dataset, shard, name, make)
+
+
+def pictures_file(dataset: Dataset, observation: Observation, pooling: Pooling, shard: int) -> Path:
+    """Single pictures, or rows of RAM. The pooling `max` is taken of them as they are read."""
+    pooling = pooling if pooling == "max-raw" else "none"
+    if (observation, pooling) == ("grey", "none"):
+        return dataset.frames_file(shard)
+
+    def arrays(episode: int) -> Iterator[np.ndarray]:
+        before = None
+        for after in _raw_frames(dataset, episode, observation):
+            yield prepare(before, after, observation, pooling)
+            before = after
+
+    return cached_arrays(dataset, shard, f"{observation}_{pooling}", arrays)
+
+
+def replayed(dataset: Dataset, episode: int, observation: Observation) -> Iterator[np.ndarray]:
+    """The raw frames of an episode, or none if it does not replay. The rewards and the last
+    picture must be the stored ones."""
+    if not dataset.episodes.at[episode, "replayable"]:
+        return
+    switches = {"mode": dataset.mode, "difficulty": dataset.difficulty}
+    emulator = Emulator(dataset.game, dataset.ram_write(episode), **switches)
+    keys, rewards = dataset.keys(episode).tolist(), dataset.steps(episode)["reward"].tolist()
+    (last,) = dataset.screens(episode, slice(len(keys), None))
+    yield read(emulator, observation)
+    for frame, (key, reward) in enumerate(zip(keys, rewards, strict=True), start=1):
+        earned = emulator.act(key)
+        if earned != reward or (frame == len(keys) and (shrink(emulator.grey()) != last).any()):
+            name, advice = f"{dataset.path} episode {episode}", "preprocess it again"
+            raise diverged(name, f"it differs at frame {frame}", advice)
+        yield read(emulator, observation)
+
+
+def shard_key(dataset: Dataset, shard: int) -> str:
+    """Changes with anything that could change what a shard's episodes show."""
+    rows = dataset.episodes.query(f"shard == {shard}")
+    starts = rows[["replayable", "ram_write_frame", "ram_write"]].to_csv()
+    setup = dataset.game, dataset.mode, dataset.difficulty
+    return json_checksum([dataset.manifest["shards"][shard], starts, setup])[:16]
+
+
+def _raw_frames(dataset: Dataset, episode: int, observation: Observation) -> Iterator[np.ndarray]:
+    if observation == "color" and dataset.episodes.at[episode, "full_screens"]:
+        return map(to_rgb, dataset.full_screens(episode))
+    return replayed(dataset, episode, observation)
+
+
+def _write(file: h5py.File, name: str, count: int, arrays: Iterator[np.ndarray]) -> None:
+    compressor, first = zstandard.ZstdCompressor(), 0
+    while some := [*islice(arrays, CHUNK_SCREENS)]:
+        chunk = np.zeros((CHUNK_SCREENS, *(shape := some[0].shape)), np.uint8)
+        chunk[: len(some)] = some
+        if not first:
+            layout = {"maxshape": (None, *shape), "chunks": chunk.shape, **hdf5plugin.Zstd()}
+            stored = file.create_dataset(name, (count, *shape), "u1", **layout)
+        stored.id.write_direct_chunk((first, *[0] * len(shape)), compressor.compress(chunk.data))
+        first += CHUNK_SCREENS
+
+
+def _writable(folder: Path) -> bool:
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return os.access(folder, os.W_OK)
+
+
+def _drop_stale(dataset: Dataset) -> None:
+    """Files of shards that an --overwrite has replaced."""
+    keys = {shard_key(dataset, shard) for shard in range(len(dataset.manifest["shards"]))}
+    for path in (dataset.path / CACHE).glob(f"*-{'[0-9a-f]' * 16}-{'[0-9a-f]' * 16}*"):
+        if path.name.split("-")[-2] not in keys:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,5 @@
+"""Screens as sprites, measured from the avatar: the sprite that the joystick moves.
+
+`blobs` finds the sprites of a screen, `tokens` picks those that a network sees, and `fit` learns
+from recordings what `model` holds. The idea is old (Liang et al. 2016; Agnew and Domingos 2020).
+"""

@@ -1,0 +1,157 @@
+"""Find the avatar from recordings alone: it is the sprite whose moves best tell the joystick."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from lfd.sprites.model import (
+    COLOR,
+    COLUMNS,
+    EMPTY,
+    KIND,
+    LEFT,
+    MOVE_X,
+    MOVE_Y,
+    NEW,
+    PIECE,
+    STILL,
+    TOP,
+)
+from lfd.sprites.tokens import TRAIT_SIZES, TRAIT_STARTS, traits
+
+DIRECTIONS = 9
+MAX_CANDIDATES = 256
+MIN_MOVING = 0.02
+"""A colour can be the avatar's if a sprite of it moves on this share of the screens."""
+MIN_GAIN = 0.03
+"""In nats: how much better than their frequencies an avatar's moves must tell the directions."""
+RULED_OUT = -50.0
+BATCH_SIZE, STEPS, LEARNING_RATE = 256, 250, 0.1
+PATH_CANDIDATES, JUMP_PIXELS, JUMP_COST = 12, 8, 100.0
+SIZES, PLACES = slice(TRAIT_STARTS[1], TRAIT_STARTS[4]), slice(TRAIT_STARTS[4], None)
+
+
+def fit_avatar(screens: Sequence[np.ndarray], directions: np.ndarray) -> tuple[float, ...]:
+    """`SpriteModel.avatar`, from the sprites of consecutive screens and, for each, the shares
+    [DIRECTIONS] of the joystick's directions just before."""
+    moving = sum(np.bincount(s[moves(s).any(1), COLOR], minlength=128) for s in screens)
+    mobile = np.asarray(moving) > MIN_MOVING * len(screens)
+    found = [s[(s[:, KIND] != PIECE) & mobile[s[:, COLOR]]][:MAX_CANDIDATES] for s in screens]
+    if not (shown := [index for index, sprites in enumerate(found) if len(sprites)]):
+        return ()
+    candidates = _Candidates([found[index] for index in shown])
+    scores, gain = _by_joystick(candidates, torch.tensor(directions[shown], dtype=torch.float32))
+    if gain < MIN_GAIN:
+        return ()
+    # An avatar does not jump about, so learn again from the likeliest unbroken path.
+    scores = _by_labels(candidates, torch.tensor(_steadiest_path(candidates, scores)))
+    scores[: len(mobile)][torch.from_numpy(~mobile)] = RULED_OUT
+    return tuple(round(score, 3) for score in scores.tolist())
+
+
+def moves(sprites: np.ndarray) -> np.ndarray:
+    """[N, 2] in half pixels. A move of one is only a change of shape, and counts as 0."""
+    moved = sprites[..., [MOVE_X, MOVE_Y]].astype(np.int16) - STILL
+    return moved * (np.abs(moved) > 1)
+
+
+class _Candidates:
+    """The sprites that might be the avatar, padded to [screens, K]."""
+
+    def __init__(self, screens: Sequence[np.ndarray]) -> None:
+        self.sprites = np.zeros((len(screens), max(map(len, screens)), COLUMNS), np.uint8)
+        for row, sprites in zip(self.sprites, screens, strict=True):
+            row[: len(sprites)] = sprites
+        self.traits = torch.from_numpy(_all_traits(self.sprites))
+        self.absent = torch.from_numpy(self.sprites[..., KIND] == EMPTY)
+        directions = (np.sign(moves(self.sprites)) + 1) @ np.array([3, 1], np.int16)
+        self.moves = torch.from_numpy(
+            np.where(self.sprites[..., KIND] == NEW, DIRECTIONS, directions)
+        )
+
+    def __len__(self) -> int:
+        return len(self.sprites)
+
+    def logits(self, scores: Tensor, rows: Tensor) -> Tensor:
+        """[rows, K]: of being the avatar."""
+        own = self.traits[rows]
+        sums = scores.index_select(0, own.flatten().int()).view(own.shape).sum(-1)
+        return sums.masked_fill(self.absent[rows], -1e4)
+
+
+def _by_joystick(candidates: _Candidates, directions: Tensor) -> tuple[Tensor, float]:
+    """Maximise the likelihood of the directions, with the avatar as a hidden variable. Gives the
+    scores, and the gain in that likelihood over the directions' frequencies."""
+    scores = torch.zeros(TRAIT_STARTS[-1], requires_grad=True)
+    given_move = torch.zeros(DIRECTIONS + 1, DIRECTIONS, requires_grad=True)
+    prior = (directions.mean(0) + 1e-3).log().log_softmax(0)
+
+    def gain(rows: Tensor) -> Tensor:
+        by_move = directions[rows] @ ((given_move + prior).log_softmax(1) - prior).T
+        told = by_move.gather(1, candidates.moves[rows].long())
+        return (candidates.logits(scores, rows).log_softmax(1) + told).logsumexp(1).mean()
+
+    def loss(rows: Tensor, progress: float) -> Tensor:
+        # Places come in late, or they would fit what passes through the avatar's usual ones.
+        places = scores[PLACES].square().sum() * (1.2e-3 if progress < 0.6 else 2e-4)
+        return places + 2e-4 * scores[SIZES].square().sum() - gain(rows)
+
+    _minimise(loss, [scores, given_move], len(candidates))
+    with torch.no_grad():
+        return scores.detach(), float(gain(torch.arange(0, len(candidates), 3)))
+
+
+def _steadiest_path(candidates: _Candidates, scores: Tensor) -> np.ndarray:
+    """A candidate for each screen, by Viterbi's algorithm. A jump or a new colour costs."""
+    parts = torch.arange(len(candidates)).split(1024)
+    logits = torch.cat([candidates.logits(scores, rows) for rows in parts]).numpy()
+    best = np.argsort(-logits, axis=1, kind="stable")[:, :PATH_CANDIDATES]
+    logits = np.take_along_axis(logits, best, 1)
+    worth = np.where(logits < -1e3, -np.inf, np.maximum(logits - logits[:, :1], -3))
+    sprites = np.take_along_axis(candidates.sprites, best[..., None], 1).astype(np.int16)
+    now, before = sprites[1:, :, None], sprites[:-1, None]
+    jumps = abs(now[..., LEFT] - before[..., LEFT]) + abs(now[..., TOP] - before[..., TOP])
+    costs = (4 * (jumps - JUMP_PIXELS)).clip(0, int(JUMP_COST))
+    costs[now[..., COLOR] != before[..., COLOR]] = JUMP_COST
+    totals, came_from = worth[0], []
+    for cost, own in zip(costs, worth[1:], strict=True):
+        came_from.append((totals - cost).argmax(1))
+        totals = (totals - cost).max(1) + own
+    path = [totals.argmax()]
+    for choices in reversed(came_from):
+        path.append(choices[path[-1]])
+    return best[np.arange(len(best)), path[::-1]]
+
+
+def _by_labels(candidates: _Candidates, labels: Tensor) -> Tensor:
+    scores = torch.zeros(TRAIT_STARTS[-1], requires_grad=True)
+
+    def loss(rows: Tensor, progress: float) -> Tensor:
+        logits = candidates.logits(scores, rows)
+        return cross_entropy(logits, labels[rows]) + 1e-4 * scores.square().sum()
+
+    _minimise(loss, [scores], len(candidates))
+    return scores.detach()
+
+
+@torch.enable_grad()
+def _minimise(loss: Callable[[Tensor, float], Tensor], weights: list[Tensor], size: int) -> None:
+    """With a seed of its own, so that every run on the same episodes shares one fit."""
+    optimizer, generator = torch.optim.Adam(weights, LEARNING_RATE), torch.Generator()
+    for step in range(STEPS):
+        optimizer.zero_grad()
+        loss(torch.randint(size, (BATCH_SIZE,), generator=generator), step / STEPS).backward()
+        optimizer.step()
+
+
+@njit(cache=True)
+def _all_traits(sprites: np.ndarray) -> np.ndarray:
+    found = np.empty((*sprites.shape[:2], len(TRAIT_SIZES)), np.int16)
+    for screen, index in np.ndindex(sprites.shape[:2]):
+        for place, trait in enumerate(traits(sprites[screen, index])):
+            found[screen, index, place] = trait
+    return found

@@ -1,0 +1,158 @@
+"""From screens to the sprites that a network sees, alike in training and in play."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numba import njit
+
+from lfd.sprites.blobs import find, follow, height, middle_x, middle_y, width
+from lfd.sprites.model import (
+    BOTTOM,
+    COLOR,
+    COLUMNS,
+    FILL,
+    KIND,
+    LEFT,
+    MAX_HEIGHT,
+    MAX_WIDTH,
+    MOVE_X,
+    MOVE_Y,
+    PIECE,
+    RIGHT,
+    SCREEN_WIDTH,
+    STILL,
+    TOKENS,
+    TOP,
+    TRACKED,
+    USUAL_HEIGHT,
+    SpriteModel,
+)
+
+TRAIT_SIZES = (128, MAX_WIDTH + 1, MAX_HEIGHT + 1, 16, 64, 21)
+"""How many values each of `traits` takes."""
+TRAIT_STARTS = np.cumsum([0, *TRAIT_SIZES])
+TURN_COST = 48
+"""What a sprite's distance, in pixels, counts more for each nearer one of its kind."""
+SLOTS = 4096
+"""More than there are sprites, so that one integer can hold a rank and an index."""
+
+
+def step(
+    before: np.ndarray | None, after: np.ndarray, earlier: np.ndarray | None, backdrop: int
+) -> np.ndarray:
+    """All of a step's sprites, from its last screen, the one before, and the last step's result."""
+    now = find(after, backdrop)
+    flickered = now[:0] if before is None else find(before, backdrop)
+    return follow(now, flickered, now if earlier is None else earlier)
+
+
+def steps(
+    screens: Iterable[np.ndarray], stride: int, flicker: bool, backdrop: int
+) -> Iterator[np.ndarray]:
+    """What `step` gives at each of a recording's screens, of which a step spans `stride`."""
+    past: deque[np.ndarray] = deque(maxlen=stride)
+    before = None
+    for screen in screens:
+        now = find(screen, backdrop)
+        flickered = before if flicker and before is not None else now[:0]
+        past.append(follow(now, flickered, past[0] if past else now))
+        yield past[-1]
+        before = now
+
+
+def tokens(sprites: np.ndarray, model: SpriteModel) -> np.ndarray:
+    """uint8 [TOKENS, COLUMNS]: the avatar, then by turns the nearest sprite of each kind."""
+    return _nearest(sprites, model.avatar_scores)
+
+
+@njit(cache=True, inline="always")
+def traits(sprite: np.ndarray) -> tuple[np.int64, ...]:
+    """Indices into `SpriteModel.avatar`, for its colour, width, height, area, row and column."""
+    area = width(sprite) * height(sprite) * sprite[FILL] / 255
+    return (
+        np.int64(sprite[COLOR]),
+        TRAIT_STARTS[1] + width(sprite),
+        TRAIT_STARTS[2] + height(sprite),
+        TRAIT_STARTS[3] + min(15, np.int64(np.sqrt(area + 0.5))),
+        TRAIT_STARTS[4] + middle_y(sprite) // 8,
+        TRAIT_STARTS[5] + middle_x(sprite) // 16,
+    )
+
+
+@njit(cache=True)
+def _avatar(sprites: np.ndarray, scores: np.ndarray) -> int:
+    """Its index, or -1."""
+    best, highest = -1, -np.inf
+    for index in range(len(sprites) if len(scores) else 0):
+        if sprites[index, KIND] != PIECE:
+            score = 0.0
+            for trait in traits(sprites[index]):
+                score += scores[trait]
+            if score > highest:
+                best, highest = index, score
+    return best
+
+
+@njit(cache=True)
+def _nearest(sprites: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    chosen, avatar = np.zeros((TOKENS, COLUMNS), np.uint8), _avatar(sprites, scores)
+    first = chosen[0]
+    if avatar < 0:
+        first[KIND], first[MOVE_X], first[MOVE_Y] = TRACKED, STILL, STILL
+        first[LEFT] = first[RIGHT] = SCREEN_WIDTH // 2
+        first[TOP] = first[BOTTOM] = USUAL_HEIGHT // 2
+    else:
+        for column in range(COLUMNS):
+            first[column] = sprites[avatar, column]
+    ranks, count = np.empty(len(sprites), np.int32), 0
+    for index, sprite in enumerate(sprites):
+        if index != avatar:
+            gap_x = abs(middle_x(sprite) - middle_x(first)) - width(sprite)
+            gap_y = abs(middle_y(sprite) - middle_y(first)) - height(sprite)
+            ranks[count], count = (
+                (gap_x * (gap_x > 0) + gap_y * (gap_y > 0)) * SLOTS + index,
+                count + 1,
+            )
+    ranks, turns = _sorted(ranks[:count]), np.zeros(128 * 32, np.int16)
+    for place, rank in enumerate(ranks):
+        half_pixels, index = int(rank) // SLOTS, int(rank) % SLOTS
+        sprite = sprites[index]
+        # What moves matters from twice as far.
+        distance, kind = half_pixels // (4 if _moves(sprite) else 2), _kind(sprite)
+        ranks[place] = min(SLOTS - 1, turns[kind] * TURN_COST + distance) * SLOTS + index
+        turns[kind] += 1
+    for place, rank in enumerate(_sorted(ranks)[: TOKENS - 1]):
+        for column in range(COLUMNS):
+            chosen[1 + place, column] = sprites[rank % SLOTS, column]
+    return chosen
+
+
+@njit(cache=True)
+def _sorted(ranks: np.ndarray) -> np.ndarray:
+    """A radix sort on the part above the index: several times faster than numba's own sort."""
+    for shift in (12, 18):
+        starts, result = np.zeros(65, np.int32), np.empty_like(ranks)
+        for rank in ranks:
+            starts[(rank >> shift & 63) + 1] += 1
+        for digit in range(64):
+            starts[digit + 1] += starts[digit]
+        for rank in ranks:
+            result[starts[rank >> shift & 63]] = rank
+            starts[rank >> shift & 63] += 1
+        ranks = result
+    return ranks
+
+
+@njit(cache=True, inline="always")
+def _moves(sprite: np.ndarray) -> bool:
+    return sprite[MOVE_X] != STILL or sprite[MOVE_Y] != STILL
+
+
+@njit(cache=True, inline="always")
+def _kind(sprite: np.ndarray) -> np.int64:
+    """Colour, size and motion. Without the size, doors would crowd out a key of their colour."""
+    if sprite[KIND] == PIECE:
+        return np.int64(sprite[COLOR]) * 32 + 16
+    tallness = np.int64(height(sprite) > 2) + (height(sprite) > 6) + (height(sprite) > 11)
+    return np.int64(sprite[COLOR]) * 32 + 4 * tallness + 2 * (width(sprite) > 4) + _moves(sprite)

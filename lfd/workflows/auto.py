@@ -1,0 +1,233 @@
+"""`lfd train auto`: the agent that suits the data best, as an ordinary run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import tomli_w
+
+from lfd.agents import AUTO, agent_class
+from lfd.agents.base import Agent, AgentConfig
+from lfd.data.config import DataConfig
+from lfd.errors import LfdError
+from lfd.files import PARTIAL, atomic, claim, remove
+from lfd.parallel import cores
+from lfd.play.policies import AgentPolicy
+from lfd.play.protocol import Protocol
+from lfd.play.rollouts import play_all
+from lfd.play.settings import with_play_settings
+from lfd.play.starts import Starts
+from lfd.runs.run import CONFIG, RECIPE, SNAPSHOTS, Run, own_player, write_config
+from lfd.settings import build, check_names, check_range, field_names, flag
+from lfd.store.dataset import Dataset
+from lfd.training.callbacks.base import Callback
+from lfd.training.config import FREE_ON_RESUME, TrainConfig, observation_for
+from lfd.training.folder import open_folder
+from lfd.training.machine import find_device
+from lfd.training.ranks import launched, on_local_ranks
+from lfd.training.resume import check_resumable
+from lfd.training.seeds import first_seed
+from lfd.training.train import train_agent
+
+STEERED, CLONE, ONLINE = "lfd-dqn", "bc", "ppo"
+SELECTION_ROUNDS = ((8, 2), (16, 1))
+"""For `--rollouts`: the games that each candidate plays in a round, and how many then stay."""
+CLONING_SHARE = 0.25
+"""Of --minutes, under --frames."""
+FRAMES_PER_CHECK, MAX_CHECKS, MAX_RANKS = 500_000, 10, 8
+
+
+@dataclass(frozen=True)
+class AutoConfig:
+    """What `auto` may play. By default, nothing."""
+
+    rollouts: bool = False
+    """Choose a few play settings by whole games. Those are online experience, and are counted."""
+    frames: int | None = None
+    """Then improve a clone by PPO in the emulator, until this many frames are used in all."""
+
+    def __post_init__(self) -> None:
+        check_range(self, "frames", 1)
+
+
+def shared_config(config: AgentConfig) -> AgentConfig:
+    """The part of an agent's settings that every agent has, and so `auto` too."""
+    return build(AgentConfig, asdict(config))
+
+
+def plan(
+    dataset: Dataset, asked: Mapping[str, Any]
+) -> tuple[AutoConfig, type[Agent], dict[str, Any]]:
+    """`auto`'s own settings, the agent that learns offline, and that agent's settings."""
+    check_names(asked, AutoConfig, AgentConfig, DataConfig, TrainConfig)
+    config = build(AutoConfig, asked)
+    settings = {name: x for name, x in asked.items() if name not in field_names(config)}
+    seen = [{"observation": Run(init).stats.observation}] if (init := asked.get("init")) else []
+    # Values help on sprites, given rewards. PPO takes only the clone, and detours only teach one.
+    steers = observation_for([*seen, settings], dataset) == "sprites"
+    steers &= bool(dataset.episodes["score"].any()) and not (config.frames or asked.get("detours"))
+    return config, agent_class(STEERED if steers else CLONE), settings
+
+
+def train_auto(
+    dataset: str | Path,
+    out: Path,
+    resume: bool,
+    overwrite: bool,
+    asked: dict[str, Any],
+    callbacks: Sequence[Callback] = (),
+) -> dict[str, Any]:
+    source, asked = Dataset(dataset), {name: x for name, x in asked.items() if x is not None}
+    if "init" in asked:
+        asked["init"] = str(Path(asked["init"]).resolve())
+    if launched():
+        raise LfdError("auto runs on one machine; run it without torchrun, or name another agent")
+    with claim(out, CONFIG, "run"):
+        _, earlier = open_folder(out, resume, overwrite)
+    if earlier:
+        check_resumable(earlier, AUTO, source)
+        if result := _stored_result(earlier, asked):
+            return result | {"path": str(out)}
+        asked = _resumed(earlier, asked)
+    config, kind, settings = plan(source, asked)
+    train = partial(train_agent, dataset=source.path, auto={"asked": asked})
+    if config.frames is None:
+        kind = earlier.agent_class() if earlier else kind
+        result = train(
+            kind,
+            out=out,
+            resume=resume,
+            overwrite=overwrite,
+            layers=[settings],
+            callbacks=callbacks,
+        )
+        return _finish(out, result, config)
+
+    clone = out / SNAPSHOTS / "clone"
+    if not (earlier and clone.exists()):  # it moves there once the run is finished
+        clone = out / PARTIAL / "clone"
+    cloned = _clone(train, kind, clone, resume, config, settings)
+    online, ranks = _online_settings(config, settings, cloned["seconds"], bool(callbacks))
+    if not earlier:
+        # Checks take a small part of the time, whatever the budget.
+        check_frames = min(18_000, max(100, config.frames // 100))
+        online |= {"init": clone, "games": min(16, 32 // ranks), "evaluation_frames": check_frames}
+    tune = partial(train, agent_class(ONLINE), out=out, resume=resume, overwrite=overwrite)
+    result = on_local_ranks(partial(tune, layers=[online], callbacks=callbacks, quiet=True), ranks)
+    (out / SNAPSHOTS).mkdir(exist_ok=True)
+    clone.rename(out / SNAPSHOTS / "clone")
+    result |= {"seconds": result["seconds"] + cloned["seconds"], "init": None, "fresh": None}
+    return _finish(out, result, replace(config, rollouts=False))
+
+
+def _stored_result(run: Run, asked: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Format 1 kept what a finished `auto` gave, since it could not be extended."""
+    if "result" not in (record := run.config["auto"]):
+        return None
+    for name in asked.keys() - {"device", "threads"}:
+        _check_same(run, name, record["asked"].get(name), asked[name])
+    return record["result"]
+
+
+def _resumed(run: Run, asked: Mapping[str, Any]) -> dict[str, Any]:
+    """What was asked before, with the new budget."""
+    before = dict(run.config["auto"]["asked"])
+    if "rollouts" in asked:
+        _check_same(run, "rollouts", before.get("rollouts", False), asked["rollouts"])
+    if "frames" in asked and "frames" not in before:
+        raise LfdError(f"{run.path}: was trained without --frames; give it as --init to a new run")
+    if asked.keys() & {"steps", "minutes"}:
+        before = {name: x for name, x in before.items() if name not in ("steps", "minutes")}
+    return before | dict(asked)
+
+
+def _check_same(run: Run, name: str, before: object, now: object) -> None:
+    if before != (list(now) if isinstance(now, tuple) else now):
+        raise LfdError(
+            f"{run.path}: was begun with {flag(name)} {before}, not {now}; "
+            "leave the flag out, or use --overwrite"
+        )
+
+
+def _finish(folder: Path, result: dict[str, Any], config: AutoConfig) -> dict[str, Any]:
+    """Choose the play settings if asked to, and write the recipe."""
+    with claim(folder, CONFIG, "run"):
+        if config.rollouts and Run(folder).config.get("selected_at_step") != result["steps"]:
+            _select(Run(folder), result["steps"])
+        run = Run(folder)
+        names = "observation", "temperature", "prior_correction", "stall_steps", "hold_fire"
+        recipe = {name: run.settings[name] for name in names}
+        frames = {"online_frames": run.config["online_frames"]}
+        with atomic(folder / RECIPE) as temporary:
+            temporary.write_text(tomli_w.dumps(recipe | frames))
+    return result | frames | {"recipe": recipe, "played_by": run.config["played_by"]}
+
+
+def _select(run: Run, step: int) -> None:
+    """Successive halving (Jamieson and Talwalkar 2016), on seeds that no evaluation can use."""
+    agent, asked = run.agent(), run.config["auto"]["asked"]
+    second = "steering_strength" if run.settings.get("steering") else "prior_correction"
+    choices = {"temperature": (0.2, 0.4), second: (0.25, 0.5, 1.0)}
+    choices = {name: values for name, values in choices.items() if name not in asked}
+    candidates = [dict(zip(choices, x, strict=True)) for x in product(*choices.values())]
+    scores: dict[int, list[float]] = {index: [] for index in range(len(candidates))}
+    protocol, player, frames = Protocol(), own_player(agent), 0
+    seed = first_seed("selection", run.settings["seed"])
+    for games, staying in SELECTION_ROUNDS if choices else ():
+        starts = [Starts(protocol).make(seed + game) for game in range(games)]
+        for index, own in scores.items():
+            policy = AgentPolicy(with_play_settings(agent, [player], candidates[index])[0], player)
+            played = play_all(policy, protocol, starts, run.settings["threads"], "choose")
+            own += [game["score"] for game in played]
+            frames += sum(game["frames"] for game in played) + sum(len(s.keys) for s in starts)
+        scores = dict(sorted(scores.items(), key=lambda item: -fmean(item[1]))[:staying])
+        seed += games
+    settings = run.settings | candidates[next(iter(scores))]
+    settings["online_frames"] += frames
+    facts = {"online_frames": run.config["online_frames"] + frames, "selected_at_step": step}
+    write_config(run.path, run.config | facts | {"settings": settings})
+
+
+def _clone(
+    train: partial[dict[str, Any]],
+    kind: type[Agent],
+    folder: Path,
+    resume: bool,
+    config: AutoConfig,
+    settings: Mapping[str, Any],
+) -> dict[str, Any]:
+    """The offline start of `--frames`."""
+    if not resume:
+        remove(folder)
+    offline = {name: x for name, x in settings.items() if name != "evaluations"}
+    if (folder / CONFIG).exists():  # a new budget is the online part's
+        offline = {name: x for name, x in offline.items() if name not in FREE_ON_RESUME}
+    elif "minutes" in offline:
+        offline["minutes"] *= CLONING_SHARE
+    try:
+        result = train(kind, out=folder, resume=True, overwrite=False, layers=[offline])
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("interrupted; go on with the same flags and --resume") from None
+    return _finish(folder, result, config)
+
+
+def _online_settings(
+    config: AutoConfig, settings: Mapping[str, Any], seconds_spent: float, has_callbacks: bool
+) -> tuple[dict[str, Any], int]:
+    """PPO's settings, and its ranks: a small network uses a core better than it shares several."""
+    frames, threads = config.frames or 0, settings.get("threads") or cores()
+    apart = find_device(settings.get("device", "auto")).type == "cpu" and not has_callbacks
+    ranks = min(MAX_RANKS, 2 ** (threads.bit_length() - 1)) if apart else 1
+    minutes = settings.get("minutes")
+    online = {
+        "frames": frames,
+        "minutes": minutes and max(minutes - seconds_spent / 60, 1e-4),
+        "evaluations": min(MAX_CHECKS, max(2, frames // FRAMES_PER_CHECK)),
+        "threads": threads if ranks == 1 else 1,
+    }
+    kept = "evaluations", "seed", "device", "tensorboard"
+    return online | {name: settings[name] for name in kept if name in settings}, ranks

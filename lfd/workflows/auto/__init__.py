@@ -1,1 +1,0 @@
-"""`lfd train auto`: train a few networks, then choose one, and how it plays."""
