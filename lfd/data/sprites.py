@@ -21,7 +21,7 @@ from lfd.store import splits
 from lfd.store.dataset import Dataset, streamed
 from lfd.threads import torch_threads
 
-VERSION = 1
+VERSION = 4
 """Raise it with any change to what is fitted, or the caches would keep the old."""
 CLIPS, CLIP_FRAMES, MAX_DEATHS = 120, 100, 48
 """What the fit reads, however large the data is."""
@@ -51,7 +51,7 @@ class DatasetSprites:
 
     def file(self, shard: int) -> Path:
         """The tokens of a shard's episodes."""
-        name = self._name("sprites", self.model.backdrop, self.model.avatar)
+        name = self._name("sprites", self.model.backdrop, self.model.max_size, self.model.avatar)
         return cached_arrays(self.dataset, shard, name, self._tokens)
 
     def screens(self, episode: int, rows: slice = slice(None)) -> Iterator[np.ndarray]:
@@ -76,7 +76,7 @@ class DatasetSprites:
         from lfd.sprites.tokens import steps, tokens  # brings numba
 
         stride = self.frame_skip // self._row_frames(episode)
-        for sprites in steps(self.screens(episode), stride, self.flicker, self.model.backdrop):
+        for sprites in steps(self.screens(episode), stride, self.flicker, self.model):
             yield tokens(sprites, self.model)
 
     def _fit(self, spans: Sequence[splits.Span]) -> bytes:

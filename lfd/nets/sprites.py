@@ -34,6 +34,8 @@ GRID = (15, 19)
 SHAPE_FEATURES, AVATAR_FEATURES = 40, sum(GRID) + 4
 JITTER, PLACE_DROPOUT = 2, 0.3
 """In training, the avatar moves by up to so many half pixels, and so often its place is hidden."""
+COLOR_DROPOUT = 0.1
+"""So often a colour passes for an unknown one, as a later level's will be."""
 
 
 class SpriteEncoder(Encoder):
@@ -87,7 +89,7 @@ class SpriteEncoder(Encoder):
         precision = torch.bfloat16 if self.in_bfloat16 else torch.float32
         shapes = self._of_each(*((x * shown).to(precision) for x in lengths))
         each = torch.cat([*shapes, shapes[0].new_zeros((PALETTE_SIZE, *shown.shape))]).flatten(1)
-        slots = SHAPE_FEATURES + self.slots[columns[COLOR].long()].flatten()
+        slots = SHAPE_FEATURES + self._color_slots(columns[COLOR].long()).flatten()
         sprites = torch.arange(slots.shape[0], device=slots.device)
         each[slots, sprites] = 2 * columns[KIND].sign().flatten().to(precision)
         own = self._of_avatar(avatar[..., 0], signs[..., 0], moves[..., 0])
@@ -99,6 +101,13 @@ class SpriteEncoder(Encoder):
         # As a picture with its channels last, whose maximum and gradient are the fastest.
         peaks = max_pool2d(hidden.movedim(3, 1), (1, self.tokens)).movedim(1, 3).relu()
         return self.top(torch.cat([peaks.reshape(-1, own.shape[1], WIDTH), own], dim=2).flatten(1))
+
+    def _color_slots(self, colors: Tensor) -> Tensor:
+        slots = self.slots[colors]
+        if not self.training:
+            return slots
+        hidden = torch.rand(len(slots), PALETTE_SIZE, device=slots.device) < COLOR_DROPOUT
+        return slots.masked_fill(hidden.gather(1, slots), PALETTE_SIZE - 1)
 
     def _of_each(self, offsets: Tensor, sizes: Tensor, moves: Tensor, rest: Tensor) -> list[Tensor]:
         """`offsets`, of a sprite's middle from the avatar's, and `moves` are in half pixels."""

@@ -119,7 +119,7 @@ class Screen:
             return prepare(before, after, view.observation, view.pooling)
         from lfd.sprites.tokens import step, tokens  # brings numba
 
-        self.sprites = step(before, after, self.sprites, view.sprite_model.backdrop)
+        self.sprites = step(before, after, self.sprites, view.sprite_model)
         return tokens(self.sprites, view.sprite_model)
 
 

@@ -27,30 +27,38 @@ DIRECTIONS = 9
 MAX_CANDIDATES = 256
 MIN_MOVING = 0.02
 """A colour can be the avatar's if a sprite of it moves on this share of the screens."""
-MIN_GAIN = 0.03
-"""In nats: how much better than their frequencies an avatar's moves must tell the directions."""
+MIN_SHARE = 0.1
+"""Of the evidence for the likeliest colour, for another to be the avatar's too."""
 RULED_OUT = -50.0
 BATCH_SIZE, STEPS, LEARNING_RATE = 256, 250, 0.1
 PATH_CANDIDATES, JUMP_PIXELS, JUMP_COST = 12, 8, 100.0
+EVIDENCE_WEIGHT = 3.0
 SIZES, PLACES = slice(TRAIT_STARTS[1], TRAIT_STARTS[4]), slice(TRAIT_STARTS[4], None)
 
 
-def fit_avatar(screens: Sequence[np.ndarray], directions: np.ndarray) -> tuple[float, ...]:
+def fit_avatar(screens: Sequence[np.ndarray], directions: np.ndarray) -> tuple[tuple[float, ...], float]:
     """`SpriteModel.avatar`, from the sprites of consecutive screens and, for each, the shares
-    [DIRECTIONS] of the joystick's directions just before."""
+    [DIRECTIONS] of the joystick's directions just before.
+
+    Also gives the gain, in nats, with which the avatar's moves tell those directions.
+    """
     moving = sum(np.bincount(s[moves(s).any(1), COLOR], minlength=128) for s in screens)
     mobile = np.asarray(moving) > MIN_MOVING * len(screens)
     found = [s[(s[:, KIND] != PIECE) & mobile[s[:, COLOR]]][:MAX_CANDIDATES] for s in screens]
     if not (shown := [index for index, sprites in enumerate(found) if len(sprites)]):
-        return ()
+        return (), 0.0
     candidates = _Candidates([found[index] for index in shown])
-    scores, gain = _by_joystick(candidates, torch.tensor(directions[shown], dtype=torch.float32))
-    if gain < MIN_GAIN:
-        return ()
+    scores, evidence = _by_joystick(candidates, torch.tensor(directions[shown], dtype=torch.float32))
     # An avatar does not jump about, so learn again from the likeliest unbroken path.
-    scores = _by_labels(candidates, torch.tensor(_steadiest_path(candidates, scores)))
+    path = _steadiest_path(candidates, scores, evidence)
+    # While the avatar is hidden or frozen, the path rests on sprites that tell nothing.
+    colors = candidates.sprites[np.arange(len(path)), path, COLOR]
+    by_color = np.bincount(colors, evidence.numpy()[np.arange(len(path)), path])
+    (telling,) = (by_color[colors] >= min(by_color[colors].max(), MIN_SHARE * by_color.max())).nonzero()
+    scores = _by_labels(candidates, torch.tensor(path), torch.tensor(telling))
+    gain = evidence.gather(1, candidates.all_logits(scores).argmax(1, keepdim=True)).sum()
     scores[: len(mobile)][torch.from_numpy(~mobile)] = RULED_OUT
-    return tuple(round(score, 3) for score in scores.tolist())
+    return tuple(round(score, 3) for score in scores.tolist()), float(gain) / len(screens)
 
 
 def moves(sprites: np.ndarray) -> np.ndarray:
@@ -82,36 +90,39 @@ class _Candidates:
         sums = scores.index_select(0, own.flatten().int()).view(own.shape).sum(-1)
         return sums.masked_fill(self.absent[rows], -1e4)
 
+    def all_logits(self, scores: Tensor) -> Tensor:
+        return torch.cat([self.logits(scores, rows) for rows in torch.arange(len(self)).split(1024)])
 
-def _by_joystick(candidates: _Candidates, directions: Tensor) -> tuple[Tensor, float]:
+
+def _by_joystick(candidates: _Candidates, directions: Tensor) -> tuple[Tensor, Tensor]:
     """Maximise the likelihood of the directions, with the avatar as a hidden variable. Gives the
-    scores, and the gain in that likelihood over the directions' frequencies."""
+    scores, and each candidate's evidence [screens, K]: the log of a likelihood ratio."""
     scores = torch.zeros(TRAIT_STARTS[-1], requires_grad=True)
     given_move = torch.zeros(DIRECTIONS + 1, DIRECTIONS, requires_grad=True)
     prior = (directions.mean(0) + 1e-3).log().log_softmax(0)
 
-    def gain(rows: Tensor) -> Tensor:
+    def evidence(rows: Tensor) -> Tensor:
         by_move = directions[rows] @ ((given_move + prior).log_softmax(1) - prior).T
-        told = by_move.gather(1, candidates.moves[rows].long())
-        return (candidates.logits(scores, rows).log_softmax(1) + told).logsumexp(1).mean()
+        return by_move.gather(1, candidates.moves[rows].long())
 
     def loss(rows: Tensor, progress: float) -> Tensor:
+        joint = candidates.logits(scores, rows).log_softmax(1) + evidence(rows)
         # Places come in late, or they would fit what passes through the avatar's usual ones.
         places = scores[PLACES].square().sum() * (1.2e-3 if progress < 0.6 else 2e-4)
-        return places + 2e-4 * scores[SIZES].square().sum() - gain(rows)
+        return places + 2e-4 * scores[SIZES].square().sum() - joint.logsumexp(1).mean()
 
     _minimise(loss, [scores, given_move], len(candidates))
     with torch.no_grad():
-        return scores.detach(), float(gain(torch.arange(0, len(candidates), 3)))
+        return scores.detach(), evidence(torch.arange(len(candidates)))
 
 
-def _steadiest_path(candidates: _Candidates, scores: Tensor) -> np.ndarray:
+def _steadiest_path(candidates: _Candidates, scores: Tensor, evidence: Tensor) -> np.ndarray:
     """A candidate for each screen, by Viterbi's algorithm. A jump or a new colour costs."""
-    parts = torch.arange(len(candidates)).split(1024)
-    logits = torch.cat([candidates.logits(scores, rows) for rows in parts]).numpy()
+    logits = candidates.all_logits(scores).numpy()
     best = np.argsort(-logits, axis=1, kind="stable")[:, :PATH_CANDIDATES]
     logits = np.take_along_axis(logits, best, 1)
     worth = np.where(logits < -1e3, -np.inf, np.maximum(logits - logits[:, :1], -3))
+    worth += EVIDENCE_WEIGHT * np.take_along_axis(evidence.numpy(), best, 1)
     sprites = np.take_along_axis(candidates.sprites, best[..., None], 1).astype(np.int16)
     now, before = sprites[1:, :, None], sprites[:-1, None]
     jumps = abs(now[..., LEFT] - before[..., LEFT]) + abs(now[..., TOP] - before[..., TOP])
@@ -127,14 +138,19 @@ def _steadiest_path(candidates: _Candidates, scores: Tensor) -> np.ndarray:
     return best[np.arange(len(best)), path[::-1]]
 
 
-def _by_labels(candidates: _Candidates, labels: Tensor) -> Tensor:
+def _by_labels(candidates: _Candidates, labels: Tensor, screens: Tensor) -> Tensor:
     scores = torch.zeros(TRAIT_STARTS[-1], requires_grad=True)
+    sizeless = torch.ones(len(scores))
+    sizeless[SIZES] = 0
 
-    def loss(rows: Tensor, progress: float) -> Tensor:
-        logits = candidates.logits(scores, rows)
+    def loss(indices: Tensor, progress: float) -> Tensor:
+        rows = screens[indices]
+        # Half of the screens go without sizes, since an avatar may look otherwise in a later level.
+        halves = zip((scores, scores * sizeless), rows.chunk(2), strict=True)
+        logits = torch.cat([candidates.logits(*half) for half in halves])
         return cross_entropy(logits, labels[rows]) + 1e-4 * scores.square().sum()
 
-    _minimise(loss, [scores], len(candidates))
+    _minimise(loss, [scores], len(screens))
     return scores.detach()
 
 

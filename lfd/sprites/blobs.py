@@ -10,8 +10,6 @@ from lfd.sprites.model import (
     FILL,
     KIND,
     LEFT,
-    MAX_HEIGHT,
-    MAX_WIDTH,
     MOVE_X,
     MOVE_Y,
     NEW,
@@ -31,7 +29,7 @@ MAX_MISMATCH = 60
 
 
 @njit(cache=True)
-def find(screen: np.ndarray, backdrop: int) -> np.ndarray:
+def find(screen: np.ndarray, backdrop: int, max_size: tuple[int, int]) -> np.ndarray:
     """The shapes of one colour in ALE's palette values [H, W], from the top down."""
     rectangles, parents = _rectangles(screen)
     boxes, areas = rectangles.copy(), np.zeros(len(rectangles), np.int32)
@@ -44,7 +42,7 @@ def find(screen: np.ndarray, backdrop: int) -> np.ndarray:
     count = 0
     for index, root in enumerate(parents):
         box = boxes[root]
-        if width(box) > MAX_WIDTH or height(box) > MAX_HEIGHT:
+        if width(box) > max_size[0] or height(box) > max_size[1]:
             if box[COLOR] != backdrop:
                 _copy(rectangles[index], rectangles[count])
                 count += 1

@@ -8,11 +8,14 @@ import numpy as np
 
 from lfd.atari.actions import AXES
 from lfd.sprites.avatar import DIRECTIONS, fit_avatar, moves
-from lfd.sprites.model import COLOR, EMPTY, KIND, PALETTE_SIZE, TOKENS, SpriteModel
+from lfd.sprites.model import COLOR, EMPTY, KIND, LARGE_SIZE, PALETTE_SIZE, TOKENS, SpriteModel
 from lfd.sprites.tokens import steps, tokens
 
 REACTION_FRAMES = range(2, 7)
 """A key that was down so many frames ago shows in the avatar's last move."""
+MIN_GAIN, CLEAR_GAIN = 0.03, 0.2
+"""In nats: how much better than their frequencies an avatar's moves must tell the joystick's
+directions; and how much, for larger sprites not to be tried."""
 MIN_CORRELATION = 0.25
 """Between an axis of the joystick and one of the screen, for the first to count as moving it."""
 MAX_LAG_FRAMES, MIN_LAG_FRAMES = 240, 20
@@ -32,8 +35,8 @@ class Clip:
     stride: int
     """Rows in an agent's step."""
 
-    def sprites(self, flicker: bool, backdrop: int) -> list[np.ndarray]:
-        return list(steps(self.screens(), self.stride, flicker, backdrop))
+    def sprites(self, flicker: bool, model: SpriteModel) -> list[np.ndarray]:
+        return list(steps(self.screens(), self.stride, flicker, model))
 
     def earlier_keys(self, frames: int) -> np.ndarray:
         rows = max(1, round(frames / self.row_frames))
@@ -46,35 +49,46 @@ def fit(
     """`clips` sample the play evenly, and each of `deaths` ends where a life is taken."""
     firsts = (screen for clip in clips for screen in islice(clip.screens(), 1))
     pixels = sum(np.bincount(screen.ravel() >> 1, minlength=128) for screen in firsts)
-    backdrop = int(np.argmax(pixels))
-    screens = [sprites for clip in clips for sprites in clip.sprites(flicker, backdrop)]
     keys = [np.concatenate([clip.earlier_keys(lag) for clip in clips]) for lag in REACTION_FRAMES]
     joystick = JOYSTICK[np.stack(keys, axis=1)]
     directions = np.eye(DIRECTIONS)[(joystick + 1) @ (3, 1)].mean(1)
-    model = SpriteModel(backdrop, fit_avatar(screens, directions))
 
+    def with_avatar(model: SpriteModel) -> tuple[float, SpriteModel, list[np.ndarray]]:
+        screens = [sprites for clip in clips for sprites in clip.sprites(flicker, model)]
+        avatar, gain = fit_avatar(screens, directions)
+        return gain, replace(model, avatar=avatar), screens
+
+    gain, model, screens = with_avatar(SpriteModel(backdrop=int(np.argmax(pixels))))
+    if gain < CLEAR_GAIN:
+        large = with_avatar(replace(model, max_size=LARGE_SIZE))
+        if large[0] > max(MIN_GAIN, 1.5 * gain):
+            gain, model, screens = large
     seen = np.array([tokens(sprites, model) for sprites in screens])
+    with np.errstate(all="ignore"):  # an axis may never move
+        both = np.corrcoef(moves(seen[:, 0]).clip(-8, 8).T, joystick.mean(1).T)
+    correlations = np.nan_to_num(both[:2, 2:])  # of x and y, with up and right
+    # What goes left when the joystick goes right is the scenery of a first-person view.
+    if gain < MIN_GAIN or correlations[0, 1] < -MIN_CORRELATION:
+        model, correlations = replace(model, avatar=()), np.zeros((2, 2))
+        seen = np.array([tokens(sprites, model) for sprites in screens])
+
     present = seen[..., KIND] != EMPTY
     counts = np.bincount(seen[..., COLOR][present])
-    commonest = np.argsort(-counts, kind="stable")[
-        : min(PALETTE_SIZE - 1, np.count_nonzero(counts))
-    ]
+    commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     return replace(
         model,
-        palette=tuple(commonest.tolist()),
+        palette=tuple(commonest[: PALETTE_SIZE - 1].tolist()),
         tokens=min(TOKENS, (int(present.sum(1).max()) + 11) // 8 * 8),
-        mirrors=_mirrors(moves(seen[:, 0]), joystick.mean(1), actions),
+        mirrors=_mirrors(np.abs(correlations), actions),
         life_lag=_life_lag(deaths, model, flicker) if model.avatar else 0,
     )
 
 
 def _mirrors(
-    moved: np.ndarray, joystick: np.ndarray, actions: Sequence[int]
+    tied: np.ndarray, actions: Sequence[int]
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Which keys swap is read from the recordings, since in some games RIGHT moves up."""
-    with np.errstate(all="ignore"):  # an axis may never move
-        correlations = np.corrcoef(moved.clip(-8, 8).T, joystick.T)[:2, 2:]
-    tied, axes = np.abs(np.nan_to_num(correlations)), [AXES[action] for action in actions]
+    axes = [AXES[action] for action in actions]
 
     def mirror(side: int) -> tuple[int, ...]:
         moves_it = tied[side] > MIN_CORRELATION
@@ -91,7 +105,7 @@ def _life_lag(deaths: Sequence[Clip], model: SpriteModel, flicker: bool) -> int:
     """For how long the joystick has stopped moving the avatar, when the game takes a life."""
     lags = []
     for clip in deaths:
-        avatars = np.array([tokens(s, model)[0] for s in clip.sprites(flicker, model.backdrop)])
+        avatars = np.array([tokens(s, model)[0] for s in clip.sprites(flicker, model)])
         steered = moves(avatars).any(1) & JOYSTICK[clip.keys].any(1)
         # Three rows on end, since a dying avatar twitches.
         (rows,) = (steered[2:] & steered[1:-1] & steered[:-2]).nonzero()

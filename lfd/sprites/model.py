@@ -20,8 +20,7 @@ TOKENS, COLUMNS = SHAPES["sprites"]
 """Of one step of an observation. The first row is the avatar."""
 PALETTE_SIZE = 32
 """The last stands for every colour that is not among the commonest."""
-MAX_WIDTH, MAX_HEIGHT = 24, 32
-"""A shape that is larger, such as a wall, is kept as its rectangles."""
+USUAL_SIZE, LARGE_SIZE = (24, 32), (32, 50)
 SCREEN_WIDTH, USUAL_HEIGHT = 160, 210
 
 
@@ -31,6 +30,8 @@ class SpriteModel:
 
     backdrop: int
     """The commonest colour. Large shapes of it are left out."""
+    max_size: tuple[int, int] = USUAL_SIZE
+    """Of a sprite, across and down. A larger shape, such as a wall, is kept as its rectangles."""
     avatar: tuple[float, ...] = ()
     """A score for each of `tokens.traits`; the sprite with the highest sum is the avatar. It is
     empty where no sprite follows the joystick, and the middle of the screen stands in."""
@@ -47,7 +48,7 @@ class SpriteModel:
     @classmethod
     def read(cls, record: dict[str, Any]) -> Self:
         """From its fields as JSON holds them."""
-        lists: dict[str, Any] = {name: tuple(record[name]) for name in ("avatar", "palette")}
+        lists: dict[str, Any] = {name: tuple(record[name]) for name in ("max_size", "avatar", "palette")}
         lists["mirrors"] = tuple(map(tuple, record["mirrors"]))
         return cls(**record | lists)
 

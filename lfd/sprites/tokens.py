@@ -14,8 +14,7 @@ from lfd.sprites.model import (
     FILL,
     KIND,
     LEFT,
-    MAX_HEIGHT,
-    MAX_WIDTH,
+    LARGE_SIZE,
     MOVE_X,
     MOVE_Y,
     PIECE,
@@ -29,7 +28,7 @@ from lfd.sprites.model import (
     SpriteModel,
 )
 
-TRAIT_SIZES = (128, MAX_WIDTH + 1, MAX_HEIGHT + 1, 16, 64, 21)
+TRAIT_SIZES = (128, LARGE_SIZE[0] + 1, LARGE_SIZE[1] + 1, 16, 64, 21)
 """How many values each of `traits` takes."""
 TRAIT_STARTS = np.cumsum([0, *TRAIT_SIZES])
 TURN_COST = 48
@@ -39,22 +38,22 @@ SLOTS = 4096
 
 
 def step(
-    before: np.ndarray | None, after: np.ndarray, earlier: np.ndarray | None, backdrop: int
+    before: np.ndarray | None, after: np.ndarray, earlier: np.ndarray | None, model: SpriteModel
 ) -> np.ndarray:
     """All of a step's sprites, from its last screen, the one before, and the last step's result."""
-    now = find(after, backdrop)
-    flickered = now[:0] if before is None else find(before, backdrop)
+    now = find(after, model.backdrop, model.max_size)
+    flickered = now[:0] if before is None else find(before, model.backdrop, model.max_size)
     return follow(now, flickered, now if earlier is None else earlier)
 
 
 def steps(
-    screens: Iterable[np.ndarray], stride: int, flicker: bool, backdrop: int
+    screens: Iterable[np.ndarray], stride: int, flicker: bool, model: SpriteModel
 ) -> Iterator[np.ndarray]:
     """What `step` gives at each of a recording's screens, of which a step spans `stride`."""
     past: deque[np.ndarray] = deque(maxlen=stride)
     before = None
     for screen in screens:
-        now = find(screen, backdrop)
+        now = find(screen, model.backdrop, model.max_size)
         flickered = before if flicker and before is not None else now[:0]
         past.append(follow(now, flickered, past[0] if past else now))
         yield past[-1]

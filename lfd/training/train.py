@@ -123,7 +123,8 @@ class Training:
             raise LfdError(
                 f"{dataset.path}: no training step has a known action; use other recordings"
             )
-        held_out = Transitions(dataset, "validation", **data | {"cache_mb": 0})
+        data["cache_mb"] = 0
+        held_out = Transitions(dataset, "validation", **data)
         self.validation = Validation(held_out, self.samples)
 
     def trainer(self, callbacks: Sequence[Callback], quiet: bool) -> Trainer:
@@ -180,12 +181,13 @@ class Training:
     def _record(self, agent: Agent, resumed: bool) -> dict[str, Any]:
         """Start `agent` from `--init`, unless a checkpoint holds its weights, and describe it."""
         config, before = self.settings.training, self.earlier.config if self.earlier else {}
-        init = before.get("init")
+        init, has_locator = before.get("init"), resumed
         if config.init and not resumed:
             start = self.init or Init(config.init, self.kind, self.dataset)
             init = start.start(agent, config.online_frames)
+            has_locator = start.gave_locator(agent)
         asked = before.get("asked") if self.earlier else self.asked
-        if not resumed:
+        if not has_locator:
             teach_fovea(agent, self.samples)
         record = describe(agent, self.name, self.settings, self.dataset, init, asked)
         if resumed and "tilt" in before:
