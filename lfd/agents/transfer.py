@@ -41,18 +41,20 @@ def transfer(source: Agent, target: Agent) -> list[str]:
         for trained in encoders[:1]:
             copied |= _copy(trained, encoder)
     steered = [part for part in target.children() if isinstance(part, Steering)]
+    heads = []
     if same_game and copied:
         for head in [*target._policy_heads(), *(part.head for part in steered)]:
             for clone in clones[:1]:
                 copied |= (done := _copy(clone, head))
-                if done:  # the two divide by other frequencies, and should still play alike
-                    gap = log_prior(target._frequencies) - log_prior(source._frequencies)
-                    head.bias.add_(gap, alpha=target.config.prior_correction)
+                heads += [head] if done else []
     if same_game and type(source) is type(target):
         theirs = dict(source.named_modules())
         for name, part in _parts(target).items():
             if name in theirs and not name.startswith("steering."):  # that is set above
                 copied |= _copy(theirs[name], part)
+    for head in heads:  # the two divide by other frequencies, and should still play alike
+        gap = log_prior(target._frequencies) - log_prior(source._frequencies)
+        head.bias.add_(gap, alpha=target.config.prior_correction)
     for part in steered:
         part.frozen = target.config.frozen_clone and part.head.weight in copied  # type: ignore[attr-defined]
     for module in target.modules():

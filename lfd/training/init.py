@@ -9,6 +9,7 @@ from lfd.agents.base import Agent
 from lfd.agents.transfer import inherited, transfer
 from lfd.data.config import DataConfig
 from lfd.errors import LfdError, log
+from lfd.nets.fovea import Locator
 from lfd.runs.run import Run
 from lfd.settings import field_names, flag
 from lfd.sprites.model import SpriteModel
@@ -33,6 +34,8 @@ class Init:
         known = set(field_names(self.kind.Config)) - set(BUDGETS)
         layer = {k: x for k, x in inherited(self.agent, self.kind).items() if k in known}
         layer["label"] = self.run.settings["label"]
+        if "tilt" in self.run.config:  # its strength is in another unit
+            del layer["steering_strength"]
         if self.same_data and not asked.keys() & {"fold", "held_out"}:
             layer |= {name: self.run.settings.get(name) for name in ("fold", "held_out")}
         layer["observation"] = theirs = self.run.stats.observation
@@ -81,6 +84,15 @@ class Init:
             "online_frames": 0 if frames == own_frames else frames,
             "seen": self.run.seen(self.dataset).record(),
         }
+
+    def gave_locator(self, agent: Agent) -> bool:
+        """Whether `start` has given a fovea this game's avatar."""
+        ours, theirs = (
+            [part.usual for part in each.modules() if isinstance(part, Locator)]
+            for each in (agent, self.agent)
+        )
+        same_game = agent.stats.game == self.run.stats.game
+        return same_game and any(own.any() and own.equal(x) for own in ours[:1] for x in theirs)
 
     def _rate(self) -> dict[str, Any]:
         """The frame skip and the pooling, each if the dataset can give it."""
