@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from lfd.batch import DataStats as DataStats
     from lfd.batch import Needs as Needs
     from lfd.envs import HybridEnv as HybridEnv
+    from lfd.envs import PolicyWrapper as PolicyWrapper
     from lfd.errors import LfdError as LfdError
     from lfd.inference import TrainedPolicy as TrainedPolicy
     from lfd.inference import load as load
@@ -50,6 +51,7 @@ _HOMES = {
     "LfdError": "lfd.errors",
     "LossOutput": "lfd.agents.base",
     "Needs": "lfd.batch",
+    "PolicyWrapper": "lfd.envs",
     "RecurrentPlayer": "lfd.players",
     "TrainedPolicy": "lfd.inference",
     "Value": "lfd.agents.base",

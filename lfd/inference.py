@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import gymnasium
 import numpy as np
 import torch
 from torch import Tensor
 
 from lfd.agents.base import Agent
 from lfd.data import Transitions
-from lfd.envs import HybridEnv
+from lfd.envs import HybridEnv, PolicyWrapper
 from lfd.errors import LfdError
 from lfd.nets.auxiliary import AuxiliaryHeads
 from lfd.play.adjusted import Adjust, Adjusted, first_encoder
@@ -185,6 +186,10 @@ class TrainedPolicy:
         shown = "game", "mode", "difficulty", *SHOWN
         return HybridEnv(dataset, **{name: getattr(self._view, name) for name in shown} | settings)
 
+    def wrap(self, env: gymnasium.Env) -> PolicyWrapper:
+        """A stock ALE environment with `frameskip=1`, as this policy sees and plays it."""
+        return PolicyWrapper(env, self)
+
     def make_data(
         self,
         dataset: str | Path,
@@ -237,6 +242,6 @@ class TrainedPolicy:
         if array.shape[1:] != shape or array.dtype != np.uint8 or len(array) > most:
             raise LfdError(
                 f"the observation is {given.dtype} {list(given.shape)}; this policy takes "
-                f"uint8 {list(shape)}, not scaled, as its make_env() gives them"
+                f"uint8 {list(shape)}, not scaled, as its make_env() and wrap() give them"
             )
         return np.ascontiguousarray(array)

@@ -12,6 +12,9 @@ from lfd.play.protocol import Protocol
 from lfd.play.rollouts import play_group
 from lfd.play.starts import Start
 
+PLAIN = {"temperature": 0.5, "prior_correction": 0, "stall_steps": 0, "hold_fire": False}
+"""The probabilities are then the softmax of twice the logits."""
+
 
 class Pressing(AgentPolicy):
     def result(self, game):
@@ -39,7 +42,7 @@ def test_a_loaded_policy_presses_the_keys_of_an_evaluation(agent, settings, scri
 
 
 def test_it_serves_stable_baselines_and_evaluate(run):
-    policy = lfd.load(run, temperature=0.5)
+    policy = lfd.load(run, **PLAIN)
     env = Monitor(policy.make_env(starts="human", max_frames=20))
     assert evaluate_policy(policy, env, 2, return_episode_rewards=True)[1] == [5, 5]
     assert {env.reset(seed=seed)[1]["demonstration"] for seed in range(12)} == {1, 2, 3}
@@ -52,7 +55,7 @@ def test_it_serves_stable_baselines_and_evaluate(run):
         policy(observation / np.float32(255))
 
     rules = {"episodes": 2, "max_frames": 300, "workers": 1}
-    assert lfd.evaluate(policy, **rules) == lfd.evaluate(run, temperature=0.5, **rules)
+    assert lfd.evaluate(policy, **rules) == lfd.evaluate(run, **PLAIN, **rules)
 
 
 def test_an_adjusted_policy_is_given_the_features_and_plays_what_it_returns(run, scripted):
@@ -62,7 +65,7 @@ def test_an_adjusted_policy_is_given_the_features_and_plays_what_it_returns(run,
         given.append((features, chances))
         return torch.eye(4)[[0] * len(chances)]
 
-    clone = lfd.load(run, temperature=0.5)
+    clone = lfd.load(run, **PLAIN)
     policy = clone.adjusted(stand_still, online_frames=7)
     observations = clone.make_data(scripted).gather(range(300), lfd.Needs()).observations
     assert policy.predict(observations[-2:])[0].tolist() == [0, 0]
@@ -75,8 +78,8 @@ def test_an_adjusted_policy_is_given_the_features_and_plays_what_it_returns(run,
     assert (result["player"], result["online_frames"]) == ("beta-adjusted", 7)
     assert result["episodes"] == lfd.evaluate(run, player="noop", **rules)["episodes"]
     same = lfd.evaluate(clone.adjusted(lambda _, chances: chances), temperature=2, **rules)
-    assert same["play_settings"] == {"temperature": 2}
-    assert same["episodes"] == lfd.evaluate(run, temperature=2, **rules)["episodes"]
+    assert same["play_settings"] == (warm := PLAIN | {"temperature": 2})
+    assert same["episodes"] == lfd.evaluate(run, **warm, **rules)["episodes"]
     with pytest.raises(lfd.LfdError, match=r"as a tensor \[1, 4\]"):
         clone.adjusted(lambda features, _: features)(observations[0])
     with pytest.raises(lfd.LfdError, match="train it with --auxiliary"):

@@ -3,5 +3,6 @@
 import gymnasium
 
 from lfd.envs.hybrid import HybridEnv as HybridEnv
+from lfd.envs.wrapper import PolicyWrapper as PolicyWrapper
 
 gymnasium.register("lfd/Hybrid-v0", "lfd.envs.hybrid:HybridEnv", kwargs={"split": "train"})

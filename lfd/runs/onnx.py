@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ from torch import Tensor, nn
 from lfd.agents.base import Agent
 from lfd.atari.actions import ACTION_NAMES
 from lfd.batch import DataStats
-from lfd.errors import LfdError, import_extra, short_of_memory
+from lfd.errors import LfdError, import_extra, reading, short_of_memory
 from lfd.files import atomic
 from lfd.players import RecurrentPlayer
 from lfd.runs.run import Run, own_player
+from lfd.sprites.model import SpriteModel
 
 FORMAT_VERSION = 1
 RESIZE = "resize to 84x84 by area averaging (OpenCV's INTER_AREA)"
@@ -26,6 +28,11 @@ PICTURES = {
     "max-raw": f"take the maximum of the step's last two frames in ALE's grey, then {RESIZE}, "
     "as Gymnasium's AtariPreprocessing does",
 }
+SPRITES = (
+    "let lfd.PolicyWrapper(env, this file) find the sprites on ALE's screen, by `sprite_model`. A "
+    "row is a sprite's kind, colour, left, right, top, bottom, fill, move across, move down, and "
+    "0. The first row is the avatar, and a row of zeros is empty"
+)
 
 
 class _Playing(nn.Module):
@@ -50,7 +57,7 @@ class _Playing(nn.Module):
 def export_onnx(
     run: Path, out: Path, player: str | None = None, agent: type | None = None
 ) -> dict[str, Any]:
-    """Write one of the run's players, by default its first. Gives the model's metadata."""
+    """Write one of the run's players, by default its first. Gives what the model says of itself."""
     import_extra("onnxscript", "onnx")
     trained = Run(run).agent(agent)
     player = own_player(trained, player)
@@ -74,12 +81,32 @@ def export_onnx(
         raise LfdError(
             f"{run}: torch cannot trace the player {player} ({cause}); choose another --player"
         ) from error
-    program.model.metadata_props["lfd"] = json.dumps({"format_version": FORMAT_VERSION, **facts})
+    fitted = trained.stats.sprite_model
+    program.model.metadata_props["lfd"] = json.dumps(
+        {"format_version": FORMAT_VERSION, **facts, "sprite_model": fitted and asdict(fitted)}
+    )
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this computer
     with atomic(out) as temporary:
         temporary.write_bytes(program.model_proto.SerializeToString())
     return {"path": str(out), "format": "onnx", **facts}
+
+
+def read_metadata(path: Path) -> dict[str, Any]:
+    """What `export_onnx` stored, with `actions` and `sprite_model` as a run's stats hold them."""
+    onnx, advice = import_extra("onnx", "onnx"), "write one with lfd export RUN --to onnx"
+    with reading(path, advice):
+        stored = onnx.load_model_from_string(path.read_bytes()).metadata_props
+        if not (text := next((each.value for each in stored if each.key == "lfd"), None)):
+            raise LfdError(f"{path}: is no model that lfd exported; {advice}")
+        facts = json.loads(text)
+        if (version := facts["format_version"]) > FORMAT_VERSION:
+            raise LfdError(
+                f"{path}: has format version {version}, and this lfd reads up to "
+                f"{FORMAT_VERSION}; upgrade lfd"
+            )
+        fitted = facts.get("sprite_model") and SpriteModel.read(facts["sprite_model"])
+        return facts | {"actions": tuple(facts["actions"]), "sprite_model": fitted}
 
 
 def _trace(model: nn.Module, example: list[Tensor], facts: dict[str, Any]) -> Any:
@@ -107,6 +134,8 @@ def _observations(stats: DataStats) -> str:
         how = how.replace("ALE's grey", "ALE's RGB") + "; put the colours before the rows"
     if stats.observation == "ram":
         thing, how = "row", "take ALE's RAM after the step's last frame"
+    if stats.observation == "sprites":
+        thing, how = "table", SPRITES
     return (
         f"uint8 [batch, {', '.join(map(str, stats.observation_shape))}], not scaled: a {thing} for "
         f"each step of {stats.frame_skip} frames, the oldest first. For each, {how}. "

@@ -2,6 +2,7 @@ import json
 import os
 
 import cv2
+import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
@@ -13,6 +14,7 @@ from lfd.data import Transitions
 from lfd.runs.onnx import export_onnx
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
+from tests.envs.runs import seeing
 
 
 def test_the_model_and_its_metadata_alone_give_torchs_probabilities(run, scripted, tmp_path):
@@ -30,12 +32,41 @@ def test_the_model_and_its_metadata_alone_give_torchs_probabilities(run, scripte
         emulator.act(key)
     ends = np.array(frames)[:, None] - np.arange(facts["history"])[::-1] * facts["frame_skip"]
     observations = np.maximum(np.array(pictures)[ends], np.array(pictures)[ends - 1])
-    (probabilities,) = session.run(None, {"observations": observations})
+    past = np.arange(3 * 64).reshape(3, 64) % 4
+    (probabilities,) = session.run(None, {"observations": observations, "past_actions": past})
 
     batch = Transitions(scripted).gather(frames, lfd.Needs())
-    expected = Run(run).agent().players()["beta"](batch.observations, batch.past_actions)
+    expected = Run(run).agent().players()["beta"](batch.observations, torch.tensor(past))
     assert probabilities == pytest.approx(expected.numpy(), abs=1e-6)
     assert np.ptp(probabilities, axis=0).max() > 1e-5  # or any input would pass
+
+
+@pytest.mark.parametrize(("agent", "members"), [("bc", 1), ("lfd-dqn", 5)])
+def test_a_model_of_sprites_plays_in_gymnasium_without_its_run(
+    agent, members, once, scripted, tmp_path
+):
+    run = seeing(once, scripted, agent=agent, members=members)
+    facts, policy = export_onnx(run, path := tmp_path / "it.onnx"), lfd.load(run)
+    assert facts["player"] == ("beta" if agent == "bc" else "steered")
+    assert "[batch, 1, 64, 10]" in (described := facts["inputs"]["observations"])
+    assert "avatar" in described and "grey" not in described
+
+    stock = gymnasium.make("ale_py:ALE/Breakout-v5", frameskip=1, repeat_action_probability=0)
+    env, truth = lfd.PolicyWrapper(stock, path), policy.make_env(starts="reset", sticky=0)
+    env.reset(seed=0), truth.reset()
+    actions = [1, 2, 2, 3] * 8
+    seen = np.array([env.step(action)[0] for action in actions])
+    assert np.array_equal(seen, [truth.step(action)[0] for action in actions])
+
+    past, session = np.arange(32 * 64).reshape(32, 64) % 3, onnxruntime.InferenceSession(path)
+    tensors = torch.tensor(seen), torch.tensor(past)
+    expected = [policy.module.players()[policy.player](*tensors)]
+    expected += [value.mean for value in policy.module.values(*tensors).values()][:1]
+    assert np.ptp(expected[0].numpy(), axis=0).max() > 1e-3  # or any input would pass
+    for size in (1, 3, 32):
+        found = session.run(None, {"observations": seen[-size:], "past_actions": past[-size:]})
+        for ours, theirs in zip(found, expected, strict=True):
+            assert ours == pytest.approx(theirs[-size:].numpy(), abs=1e-4)
 
 
 def test_an_unknown_player_writes_nothing(run, tmp_path):
@@ -64,7 +95,9 @@ def test_a_crash_of_the_tracer_is_one_line(run, tmp_path, cli, monkeypatch):
 
 
 def test_a_model_minds_its_past_actions_as_the_player_does(scripted, tmp_path):
-    lfd.train("bc", scripted, out=tmp_path, steps=1, encoder="strips", stall_steps=4)
+    lfd.train(
+        "bc", scripted, out=tmp_path, steps=1, encoder="strips", stall_steps=4, hold_fire=False
+    )
     export_onnx(tmp_path, tmp_path / "bc.onnx")
     batch = Transitions(scripted).gather([100, 100], lfd.Needs())
     past = torch.tensor([[0, 0, 0, 0], [0, 1, 2, 3]])
