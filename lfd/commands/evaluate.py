@@ -3,7 +3,7 @@ from typing import Any
 
 import lfd
 from lfd.commands.flags import parse
-from lfd.evaluation.results import saw_ram
+from lfd.evaluation.results import REFERENCES, saw_ram
 from lfd.play.protocol import Protocol, in_words
 from lfd.players import PlaySettings
 from lfd.reporting.text import number, table
@@ -34,6 +34,8 @@ def show(result: dict[str, Any]) -> str:
         lines.append(f"looked ahead, over {frames:,} simulated frames: this is no policy's score")
     if any(map(saw_ram, players)):
         lines.append("played from the console's RAM: this is no score from pictures")
+    elif any(player["player"] not in REFERENCES for player in players):
+        lines.append(f"observation: {result['observation']}")
     if "videos" in result:
         lines.append(f"videos: {len(result['videos'])} in {Path(result['videos'][0]).parent}")
     if "path" in result:

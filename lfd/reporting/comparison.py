@@ -45,6 +45,7 @@ def _differences(runs: Sequence[Studied]) -> Table:
         "run": [studied.name for studied in runs],
         "agent": [studied.run.config["agent"] for studied in runs],
         "game": [studied.run.stats.game for studied in runs],
+        "observation": [studied.run.stats.observation for studied in runs],
         "settings that differ": [
             ", ".join(f"{name}={value}" for name, value in row.dropna().items()) or "none"
             for _, row in differing.iterrows()

@@ -113,7 +113,7 @@ def _screens(data: Dataset) -> Plot:
     steps = np.unique(((np.arange(SCREENS) + 0.5) / SCREENS * data.episodes.at[best, "steps"]) // 1)
     numbers = pd.DataFrame({"episode": best, "step": steps.astype(int)})
     pictures = [data.screens(best, slice(step, step + 1))[0] for step in numbers["step"]]
-    caption = f"From the best episode, number {best}, as stored: 84 by 84 and grey."
+    caption = f"From the best episode, number {best}, as the observation grey shows them."
     draw = partial(plots.screens, pictures=pictures)
     return Plot("Sample frames", caption, numbers, draw, (FULL, 1.7))
 

@@ -12,7 +12,6 @@ from lfd.reporting import plots
 from lfd.reporting.parts import FULL, Plot
 from lfd.reporting.studied import Studied
 
-EXPLAINS_LITTLE, CORRELATES_LITTLE = 0.05, 0.05
 LABELS = {
     "delayed": "the keys of {} frames later",
     "next": "where no key is down, the next one within {} frames",
@@ -45,36 +44,16 @@ def on_labels(studied: Studied) -> Iterator[str]:
 
 
 def on_values(figures: dict[str, Any]) -> Iterator[str]:
-    """Whether values can help, from held-out figures. Nothing if none was logged."""
+    """What held-out figures say of an agent's values. Nothing if none was logged."""
     known = {name: value for name, value in figures.items() if isinstance(value, int | float)}
-    shares = [value for name, value in known.items() if name.endswith("_explained_variance")]
-    correlation, steering = known.get("advantage_correlation"), known.get("steering")
-    evidence, hopeful = [], []
-    if shares:
-        hopeful.append(max(shares) > EXPLAINS_LITTLE)
+    if shares := [value for name, value in known.items() if name.endswith("_explained_variance")]:
         share = f"{max(shares):.0%}" if max(shares) > 0 else "none"
-        evidence.append(f"they explain {share} of the variance of held-out returns")
-    if correlation is not None:
-        hopeful.append(correlation > CORRELATES_LITTLE)
-        does = "foretells" if hopeful[-1] else "does not foretell"
-        evidence.append(
-            f"a positive advantage {does} a better return (correlation {correlation:z.2f})"
+        yield f"Its values explain {share} of the variance of held-out returns."
+    if (size := known.get("advantage_size")) is not None:
+        yield (
+            f"A usual advantage is {size:.2g}. Whether steering by advantages helps shows only in "
+            "play: compare the players steered and beta."
         )
-    if steering is not None:
-        evidence.append(
-            f"the player is steered away from the clone, with strength {steering:.2g}"
-            if steering
-            else "the steering chosen is 0, so the player is the clone"
-        )
-    if not evidence:
-        return
-    if steering == 0 or (hopeful and not any(hopeful)):
-        verdict = "Values cannot help here"
-    elif all(hopeful) and (correlation is not None or steering):
-        verdict = "Values can help here"
-    else:
-        verdict = "It is unclear whether values can help here"
-    yield f"{verdict}: {'; '.join(evidence)}."
 
 
 def score_curve(studied: Studied) -> Iterator[Plot]:

@@ -11,7 +11,9 @@ from lfd.episode import SCREEN_SHAPE
 from lfd.play.policies import AgentPolicy
 from lfd.play.view import Situation
 from lfd.players import Player
+from lfd.reporting.boxes import Sprites
 from lfd.reporting.panel import Insight
+from lfd.sprites.model import EMPTY, KIND
 
 GRID = 12
 BLUR_SIGMA, SPOT_SIGMA = 3.0, 5.0
@@ -35,12 +37,45 @@ def inspect(policy: AgentPolicy, situation: Situation, saliency: bool = False) -
     gaze = None
     if "gaze" in agent.config.auxiliary:
         gaze = agent._auxiliary.gaze_maps(observation)[0].numpy(force=True)
+    heat = sprites = None
+    if model := policy.view.sprite_model:
+        # The sprites of the newest step, which come before its empty rows.
+        rows = situation.observation[-1, : model.tokens]
+        rows = rows[rows[:, KIND] != EMPTY]
+        sway = np.zeros(len(rows))
+        if saliency and len(rows) > 1:
+            sway[1:] = _sway(player, observation, len(rows), model.tokens, past, chances)
+        sprites = Sprites(rows, sway)
+    elif saliency:
+        heat = _saliency(player, situation.observation, past, chances)
     return Insight(
         dict(zip(policy.view.actions, shares.tolist(), strict=True)),
         None if value is None else float(value.mean[0]),
-        _saliency(player, situation.observation, past, chances) if saliency else None,
+        heat,
         None if gaze is None else gaze / gaze.max(),
+        sprites,
     )
+
+
+def _sway(
+    player: Player, observation: Tensor, count: int, tokens: int, past: Tensor, chances: Tensor
+) -> np.ndarray:
+    """[count - 1]: how far removing each sprite moves the player's probabilities.
+
+    The avatar stays, since all the others are measured from it.
+    """
+    batch, others = observation.repeat(count - 1, 1, 1, 1), torch.arange(1, count)
+    # An empty row has features too. Where the network reads none, one would add a sway of its own
+    # to every sprite's, so a neighbour's copy fills the gap: that changes no maximum.
+    filler = observation[0, -1, others.roll(1)] if count == tokens else 0
+    batch[others - 1, -1, others] = filler
+    return _moved(player, batch, past, chances)
+
+
+def _moved(player: Player, batch: Tensor, past: Tensor, chances: Tensor) -> np.ndarray:
+    """[B]: the total variation between `chances` and the probabilities for each observation."""
+    answers = player(batch, past.expand(len(batch), -1))
+    return (answers - chances).abs().sum(-1).numpy(force=True) / 2
 
 
 def _saliency(player: Player, observation: np.ndarray, past: Tensor, chances: Tensor) -> np.ndarray:
@@ -54,8 +89,7 @@ def _saliency(player: Player, observation: np.ndarray, past: Tensor, chances: Te
     changed = planes + _spots() * (blurred.astype(np.float32) - planes)
     changed = changed.reshape(-1, *observation.shape)
     batch = torch.from_numpy(changed.round().astype(np.uint8)).to(past.device)
-    answers = player(batch, past.expand(len(batch), -1))
-    moved = (answers - chances).abs().sum(-1).numpy(force=True) / 2
+    moved = _moved(player, batch, past, chances)
     return moved.reshape(GRID, GRID) / max(moved.max(), FAINT)
 
 

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from lfd.atari.actions import ACTION_NAMES
+from lfd.reporting.boxes import Sprites, boxed
 
 Colour = tuple[int, int, int]
 GAME_WIDTH, PANEL_WIDTH, MARGIN = 480, 240, 14
@@ -25,6 +26,7 @@ class Insight:
     """0 to 1, on a coarse grid over the screen."""
     gaze: np.ndarray | None = None
     """Likewise: where the agent expects that the demonstrator would look."""
+    sprites: Sprites | None = None
 
 
 def draw(
@@ -34,8 +36,12 @@ def draw(
     key: int,
     insight: Insight | None = None,
     footer: Sequence[str] = (),
+    age: float = 0.0,
 ) -> np.ndarray:
-    """RGB [2H, 720, 3] from a raw screen [H, 160, 3], and taller by the footer's lines."""
+    """RGB [2H, 720, 3] from a raw screen [H, 160, 3], and taller by the footer's lines.
+
+    `age` is how many of the agent's steps the screen is newer than the insight.
+    """
     height = 2 * len(screen)
     picture = np.empty((height + 22 * len(footer), GAME_WIDTH + PANEL_WIDTH, 3), np.uint8)
     cv2.rectangle(picture, (0, 0), picture.shape[1::-1], DARK, cv2.FILLED)
@@ -43,6 +49,8 @@ def draw(
         screen = _tinted(_tinted(screen, insight.gaze, GAZE), insight.saliency, HEAT)
     # The console's pixels are wider than tall.
     game = cv2.resize(screen, (GAME_WIDTH, height), interpolation=cv2.INTER_NEAREST)
+    if insight and insight.sprites:
+        game = boxed(screen, insight.sprites, age)
     picture[:height, :GAME_WIDTH] = game
 
     cv2.rectangle(picture, (GAME_WIDTH, 0), (picture.shape[1], 36), banner[1], cv2.FILLED)

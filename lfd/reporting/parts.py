@@ -33,6 +33,8 @@ class Table:
     left: int = 1
     """How many columns hold words; the others hold numbers."""
     folded: bool = False
+    half: bool = False
+    """Keep it to half of the page, where a table of words would take all."""
 
 
 @dataclass(frozen=True)

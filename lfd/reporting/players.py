@@ -10,8 +10,7 @@ from lfd.reporting.parts import Table
 
 MEANINGS = {
     "beta": "The clone: it draws actions as it expects the demonstrator to.",
-    "steered": "The clone, pushed towards actions that did better than expected, as far as "
-    "held-out play bears that out.",
+    "steered": "The clone, pushed towards actions that the learnt values rate above the others.",
     "pi": "The improved policy: it favours actions that the learnt values rate highly.",
     "greedy": "Takes the action that the agent rates highest.",
     "softmax": "Draws actions, the more often the higher the agent rates them.",
@@ -32,6 +31,11 @@ MEANINGS = {
     "tape": "Repeats the keys of the best training recording, and never looks at the screen. "
     "A policy has learnt something only where it beats this.",
 }
+
+
+def observation_of(result: Mapping[str, Any]) -> str:
+    """What a result's player saw. The references see nothing."""
+    return "none" if result["player"] in REFERENCES else result.get("observation") or "grey"
 
 
 def players_table(results: Iterable[Mapping[str, Any]]) -> Iterator[Table]:

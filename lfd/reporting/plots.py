@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from lfd.reporting.boxes import FULL_SWAY, MIN_SWAY, SWAY_COLOURS
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
@@ -48,6 +50,21 @@ def screens(figure: "Figure", numbers: pd.DataFrame, pictures: list[np.ndarray])
         axes.imshow(picture, cmap="gray", vmin=0, interpolation="none")
         axes.set_title(f"step {step:,}", fontsize=9)
         axes.set_axis_off()
+
+
+def stills(figure: "Figure", numbers: pd.DataFrame, pictures: list[tuple[str, np.ndarray]]) -> None:
+    """Titled pictures from `boxed`, and the scale of their colours."""
+    from matplotlib import cm, colors  # an optional dependency
+
+    panels = figure.subplots(1, len(pictures), squeeze=False)[0]
+    for axes, (title, picture) in zip(panels, pictures, strict=True):
+        axes.imshow(picture)
+        axes.set_title(title)
+        axes.set_axis_off()
+    shades = colors.LinearSegmentedColormap.from_list("sway", SWAY_COLOURS / 255)
+    scale = cm.ScalarMappable(colors.Normalize(MIN_SWAY, FULL_SWAY), shades)
+    bar = figure.colorbar(scale, ax=panels, shrink=0.8, pad=0.015, extend="max", format="{x:.0%}")
+    bar.set_label("sway")
 
 
 def gaze(figure: "Figure", numbers: pd.DataFrame, screen: np.ndarray) -> None:
@@ -167,8 +184,9 @@ def _broken_axis(
 
     It would then squeeze the others into one spot, so it gets a scale of its own.
     """
-    columns = ["mean", "low", "high", "score", "demonstrator"]
-    best, rest = theirs.filter(columns).max().max(), ours.filter(columns).stack().dropna()
+    columns = ["mean", "score", "demonstrator"]
+    best = theirs.filter(columns).max().max()
+    rest = ours.filter([*columns, "low", "high"]).stack().dropna()
     if not best - rest.max() > FAR * (rest.max() - rest.min()):
         axes = figure.subplots()
         return axes, axes

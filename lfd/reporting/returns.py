@@ -31,8 +31,8 @@ UNITS = {
 def return_plots(run: Run, agent: Agent, dataset: Dataset) -> list[Plot]:
     """One for each of the agent's values."""
     settings = asdict(build(DataConfig, run.settings))
-    settings["sprite_model"] = run.stats.sprite_model
-    data = Transitions(dataset, "validation", **settings | {"cache_mb": 0})
+    settings.update(sprite_model=run.stats.sprite_model, cache_mb=0)
+    data = Transitions(dataset, "validation", **settings)
     if not len(data):
         return []
     episodes, steps = data.column("episode"), data.column("step")

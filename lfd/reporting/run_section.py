@@ -4,6 +4,7 @@ import math
 import shlex
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from lfd.reporting.findings import on_accuracy, on_labels, score_curve
 from lfd.reporting.parts import FULL, HALF, Clip, Note, Part, Plot, Section, Table
 from lfd.reporting.returns import return_plots
 from lfd.reporting.scores import boards, score_parts
+from lfd.reporting.seeing import Still, fitted, what_it_sees
 from lfd.reporting.studied import Studied
 from lfd.reporting.text import number
 from lfd.reporting.video import Studio
@@ -35,9 +37,11 @@ CLIP_FRAMES = 1200
 def run_section(studied: Studied, scored: Scored, own: type[Agent] | None) -> Section:
     run = studied.run
     last = (studied.metrics or [{"step": 0, "seconds": 0}])[-1]
+    played_by = run.config.get("played_by")
     facts = {
-        "agent": run.config["agent"],
+        "agent": run.config["agent"] + (f", played by {played_by}" if played_by else ""),
         "game": run.stats.game,
+        "observation": run.stats.observation,
         "trained": f"{last['step']:,} steps in {last['seconds'] / 60:,.1f} minutes",
         "online frames": f"{run.config['online_frames']:,}",
         "dataset": Path(run.config["dataset"]["path"]).name,
@@ -93,7 +97,7 @@ def _from_the_agent(studied: Studied, own: type[Agent] | None) -> Iterator[Part]
     """What needs the weights. The logs are worth showing even without them."""
     try:
         agent = studied.run.agent(own)
-        yield _clip(agent)
+        yield from _clip(agent)
         if type(agent).values is Agent.values:
             return
         if studied.dataset:
@@ -107,12 +111,18 @@ def _from_the_agent(studied: Studied, own: type[Agent] | None) -> Iterator[Part]
         yield Note(f"Some parts are missing. {error}.")
 
 
-def _clip(agent: Agent) -> Clip:
+def _clip(agent: Agent) -> Iterator[Part]:
+    """A clip and, of an agent that sees sprites, what was fitted and stills of the same game."""
+    model, stills = agent.stats.sprite_model, []
     policy = AgentPolicy(agent, own_player(agent), width=1)
     protocol = Protocol(episodes=1, max_frames=CLIP_FRAMES)
     (start,) = Starts(protocol).all()
     with tempfile.TemporaryDirectory() as folder:
         studio = Studio(Path(folder), policy.player)
+        if model:
+            studio = replace(
+                studio, saliency=True, on_decision=lambda *seen: stills.append(Still.of(*seen))
+            )
         (result,) = play_group(policy, protocol, [start], studio)
         video = studio.path(start).read_bytes()
         with import_extra("av", "report").open(studio.path(start)) as file:
@@ -122,4 +132,9 @@ def _clip(agent: Agent) -> Clip:
         f"The first {result['frames'] / 60:.0f} seconds of one game by {policy.player}, from a "
         f"no-op start with sticky actions at {protocol.sticky}: {number(result['score'])} points."
     )
-    return Clip("A clip", caption, video, poster.tobytes())
+    yield from what_it_sees(stills)
+    yield Clip("A clip", caption, video, poster.tobytes())
+    if model:
+        yield Table(
+            "What was fitted", "To the training episodes.", fitted(model), left=2, half=True
+        )

@@ -17,6 +17,7 @@ from lfd.files import json_checksum
 from lfd.play.protocol import in_words
 from lfd.reporting import plots
 from lfd.reporting.parts import HALF, Part, Plot, Table
+from lfd.reporting.players import observation_of
 from lfd.reporting.studied import Studied
 from lfd.reporting.text import number
 
@@ -144,6 +145,7 @@ def _row(label: str, result: dict[str, Any]) -> dict[str, Any]:
         "episodes": len(episodes),
         "cut_short": sum(bool(episode.get("truncated")) for episode in episodes),
         "online_frames": result["online_frames"],
+        "observation": observation_of(result),
     }
 
 
@@ -168,9 +170,11 @@ def _table(title: str, rules: str, rows: pd.DataFrame) -> Table:
         absent = np.where(rows["cut_short"].isna(), "–", "unknown")  # the demonstrator has none
         return rows[column].astype(float).map("{:,.0f}".format).where(rows[column].notna(), absent)
 
+    seen = rows["observation"].fillna("")  # RAM is in the label already
     interval = rows["low"].map(number) + " to " + rows["high"].map(number)
     cells = {
-        "player": rows["label"],
+        "player": rows["label"]
+        + (" (" + seen + ")").where(seen.isin(("sprites", "grey", "color")), ""),
         "score": rows["mean"].map(number),
         "95% interval": interval.where(rows["low"].notna(), "–"),
         "episodes": counts("episodes"),

@@ -1,6 +1,7 @@
 """Film episodes as they are played."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,10 @@ from lfd.store.dataset import Dataset
 
 FRAMES_PER_SECOND = 30
 """Half the console's rate: a picture is the maximum of two frames, so flickering sprites show."""
+LEGEND = (
+    "Boxes: the sprites that the network reads.    Cyan ring: the avatar.",
+    "Yellow to red: the share of the probabilities that moves when that sprite is removed.",
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Studio:
     dataset: Dataset | None = None
     """Where the openings come from."""
     saliency: bool = False
+    on_decision: Callable[[int, np.ndarray, panel.Insight], None] | None = None
+    """Is given each decision's frame number, screen and insight."""
 
     def path(self, start: Start) -> Path:
         return self.folder / "{}-{:03d}.mp4".format(re.sub(r"\W", "_", self.player), start.seed)
@@ -87,23 +94,31 @@ class Camera:
         self.policy = policy.policy if isinstance(policy, Lookahead) else policy
         self.kind = "agent" if isinstance(policy, AgentPolicy) else "player"
         self.kind = "look-ahead" if isinstance(policy, Lookahead) else self.kind
+        sees_sprites = isinstance(self.policy, AgentPolicy) and self.policy.view.sprite_model
         self.insight: panel.Insight | None = None
-        self.screens: list[np.ndarray] = []
+        self.screens: deque[np.ndarray] = deque(maxlen=2)
+        self.legend = LEGEND[: 1 + studio.saliency] if sees_sprites else ()
+        self.written = self.decided = 0
+        """The frames of the last picture and of the last decision."""
         self.frames = self.key = self.score = self.opening_score = 0
 
     def deciding(self, situation: Situation) -> None:
         if isinstance(self.policy, AgentPolicy):
             self.insight = inspect(self.policy, situation, self.studio.saliency)
+            self.decided = self.frames
+            if self.studio.on_decision and self.screens:
+                self.studio.on_decision(self.frames, self._screen(), self.insight)
 
     def played(self, emulator: Emulator, key: int, reward: int) -> None:
+        # A picture waits for the next frame, so that it can show the decision made on it.
+        if self.frames - self.written == 2:
+            self.flush()
         self.frames, self.key, self.score = self.frames + 1, key, self.score + reward
         self.opening_score += reward * (self.frames <= len(self.openers))
         self.screens.append(emulator.rgb())
-        if len(self.screens) == 2:
-            self.flush()
 
     def flush(self) -> None:
-        if not self.screens:
+        if self.frames == self.written:
             return
         facts = {"frame": f"{self.frames:,}", "score": f"{self.score:,}"}
         if self.frames <= len(self.openers):
@@ -112,5 +127,10 @@ class Camera:
             banner = f"{self.kind}: {self.studio.player}", panel.AGENT
             if self.opening_score:
                 facts["since the handover"] = f"{self.score - self.opening_score:,}"
-        screen, self.screens = np.maximum(self.screens[0], self.screens[-1]), []
-        self.write(panel.draw(screen, banner, facts, self.key, self.insight))
+        age = (self.frames - self.decided) / self.policy.view.frame_skip
+        shown = self._screen(), banner, facts, self.key, self.insight, self.legend, age
+        self.write(panel.draw(*shown))
+        self.written = self.frames
+
+    def _screen(self) -> np.ndarray:
+        return np.maximum(self.screens[0], self.screens[-1])

@@ -52,7 +52,8 @@ def evaluate(
         out: Also save the result as this .json file, or in this folder, for compare and report.
         name: What tables call the result in --out or --json; by default the name of its agent.
         video: A folder for a video of each episode, PLAYER-SEED.mp4.
-        saliency: In the videos, colour what the agent's choice depends on. It is slow.
+        saliency: In the videos, colour the sprites or spots that sway the agent's choice. It is
+            slow.
         overwrite: Replace videos and an --out of the same names.
         workers: Processes; one for each core by default. They change no score.
         ray: The address of a Ray cluster to play on.

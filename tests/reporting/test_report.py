@@ -23,9 +23,12 @@ from lfd.reporting.dataset_section import dataset_section
 from lfd.reporting.findings import on_values
 from lfd.reporting.parts import Plot
 from lfd.reporting.returns import return_plots
+from lfd.reporting.seeing import fitted
 from lfd.reporting.studied import Studied
-from lfd.runs.run import Run
+from lfd.runs.run import Run, write_config
+from lfd.sprites.model import SpriteModel
 from lfd.store.dataset import Dataset
+from tests.envs.runs import seeing
 from tests.helpers import contents, dataset, episode
 from tests.sources.made_up import write_minari_hdf5
 
@@ -252,26 +255,38 @@ def test_baseline_labels_and_score_curve_of_a_run_inside_its_dataset(tmp_path, p
 
 
 def test_held_out_figures_are_those_of_the_weights_that_play():
-    rows = [{"split": "validation", "step": step, "steering": step / 2} for step in (2, 4, 6)]
-    for config, steering in [({}, 3), ({"kept_step": 4}, 2), ({"kept_step": 3}, 1)]:
-        studied = Studied("run", SimpleNamespace(config=config), None, rows)
-        assert studied.held_out["steering"] == steering
+    rows = [{"split": "validation", "step": step, "loss": step / 2} for step in (2, 4, 6)]
+    for config, loss in [({}, 3), ({"kept_step": 4}, 2), ({"kept_step": 3}, 1)]:
+        assert Studied("run", SimpleNamespace(config=config), None, rows).held_out["loss"] == loss
 
 
-@pytest.mark.parametrize(
-    ("explained", "correlation", "steering", "verdict"),
-    [
-        (0.6, 0.3, 2.0, "Values can help here: they explain 60%"),
-        (0.6, 0.01, 0.0, "Values cannot help here"),
-        (-0.2, None, None, "Values cannot help here: they explain none"),
-        (0.6, None, None, "It is unclear"),
-    ],
-)
-def test_values_get_a_verdict(explained, correlation, steering, verdict):
-    figures = {"v_explained_variance": explained, "advantage_correlation": correlation}
-    (text,) = on_values(figures | {"steering": steering})
-    assert text.startswith(verdict)
+def test_values_are_described_and_play_is_left_to_judge_them():
+    explained, size = on_values({"v_explained_variance": 0.6, "advantage_size": 0.25})
+    assert "explain 60%" in explained and "0.25" in size and "steered and beta" in size
+    assert "explain none" in next(on_values({"v_explained_variance": -0.2}))
     assert not list(on_values({"loss": 1.0}))
+
+
+def test_a_run_of_sprites_shows_what_it_sees(scripted, once, tmp_path, page, monkeypatch):
+    monkeypatch.setattr(run_section, "CLIP_FRAMES", 40)
+    run = shutil.copytree(seeing(once, scripted), tmp_path / "run")
+    lfd.evaluate(run, episodes=1, max_frames=8, workers=1)
+    write_config(run, Run(run).config | {"agent": "auto", "played_by": "bc"})
+    text, numbers = page(run)
+    for words in ("beta (sprites)", "<dd>sprites</dd>", "auto, played by bc", "What was fitted"):
+        assert words in text
+    stills = numbers["What it sees"].groupby("frame")
+    assert len(stills) == 3 and (stills["sway"].max() > 0).all()
+    plots.stills(figure := Figure(), numbers, [("title", np.zeros((4, 4, 3), np.uint8))])
+    assert [axes.get_ylabel() for axes in figure.axes] == ["", "sway"]
+
+
+def test_the_fitted_facts_are_stated():
+    found = dict(fitted(SpriteModel(0, avatar=(1.0,), mirrors=((), (0, 2, 1)), life_lag=90)).values)
+    assert found["avatar"].startswith("Found") and "90 frames (1.5 s)" in found["lost lives"]
+    assert found["mirrors"].endswith("moves upside down.")
+    nothing = dict(fitted(SpriteModel(0)).values)
+    assert all(nothing[name].startswith("No") for name in ("avatar", "mirrors", "lost lives"))
 
 
 @pytest.mark.parametrize(("demonstrator", "widest"), [(25, 30), (400, 25), (90_000, 25)])

@@ -175,6 +175,18 @@ def test_random_is_played_where_it_is_missing(run, cli):
     )
 
 
+def test_every_table_names_the_observation(scored):
+    grey, sprites = scored(20), scored(40, agent="other")
+    (saved,) = [result for result in saved_results(Run(sprites)) if result["player"] == "beta"]
+    Run(sprites).save_evaluation(saved | {"observation": "sprites"})
+    result = lfd.compare([grey, sprites], against=grey)
+    assert [row["observation"] for row in result["rows"]] == ["grey", "sprites", "none"]
+    for table in result["text"].split("\n\n")[:-1]:  # the notes come last
+        assert "observation" in table and re.search(r"(?m)^other .* sprites", table)
+    lines = csv.DictReader(lfd.compare(sprites, format="csv")["text"].splitlines())
+    assert next(lines)["observation"] == "sprites"
+
+
 def test_names_are_safe_in_csv_and_latex(scored, cli):
     run = scored(-40, "ms_pacman", agent="=SUM(A1)&_")
     lines = list(csv.DictReader(cli("compare", run, "--format", "csv").splitlines()))
@@ -182,7 +194,7 @@ def test_names_are_safe_in_csv_and_latex(scored, cli):
     assert [lines[1][key] for key in ("scale", "value")] == ["normalized", "-0.5"]
     assert "resamples episodes" in cli.stderr
     latex = cli("compare", run, "--format", "latex")
-    assert r"=SUM(A1)\&\_ & beta & -40.0 (-40.0 to -40.0) & 1 & 0 \\" in latex
+    assert r"=SUM(A1)\&\_ & beta & -40.0 (-40.0 to -40.0) & grey & 1 & 0 \\" in latex
     assert r"ms\_pacman" in latex and r"95\%" in latex
     assert lfd.compare(run, format="latex")["text"] == latex.rstrip("\n")
     assert "-0.50 (-0.50 to -0.50)" in cli("compare", run)
@@ -366,4 +378,4 @@ def test_latex_is_one_captioned_table(scored):
         r"\end{table}",
     ]
     assert r"{[}a\_b\&c\%]\textless{}U+6E38\textgreater{}\textless{}" in text
-    assert {line.count(" & ") for line in text.splitlines() if line.endswith(r"\\")} == {4}
+    assert {line.count(" & ") for line in text.splitlines() if line.endswith(r"\\")} == {5}

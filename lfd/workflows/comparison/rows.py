@@ -16,6 +16,7 @@ from lfd.evaluation.aggregates import aggregate, stratum
 from lfd.evaluation.results import REFERENCES, looked_ahead, play_settings, saw_ram
 from lfd.evaluation.scored import UNNAMED, Scored
 from lfd.files import json_checksum
+from lfd.reporting.players import observation_of
 from lfd.runs.run import Run
 from lfd.training.config import BUDGETS, MACHINE_SETTINGS, TrainConfig
 from lfd.workflows.auto import AutoConfig
@@ -53,6 +54,7 @@ class Row:
             "player": first["player"],
             "play_settings": play_settings(first),
             "lookahead": looked_ahead(first),
+            "observation": "/".join(sorted({*map(observation_of, self.results())})),
             "from_ram": saw_ram(first),
             "label": [self.name, self.label],
         }

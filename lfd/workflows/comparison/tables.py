@@ -33,18 +33,20 @@ def raw_blocks(result: Result) -> Iterator[Block]:
     rules, games = result["protocol"], result["games"]
     plain = [_scores(row, "online_frames") for row in result["rows"] if not _apart(row)]
     means = [anchors["demonstrators"] for anchors in games.values()]
-    plain.append(["demonstrators", "", *("-" if x is None else number(x) for x in means), "", ""])
+    plain.append(
+        ["demonstrators", "", *("-" if x is None else number(x) for x in means), *[""] * 3]
+    )
     title = f"Raw scores with 95% intervals: {rules['episodes']} episodes, {in_words(rules)}."
-    header = ["agent", "player", *games, "runs", "online frames"]
-    yield Block(title, [header, *plain], 2)
+    header = ["agent", "player", *games, "observation", "runs", "online frames"]
+    yield Block(title, [header, *plain], 3)
     if lines := [_scores(row, "online_frames") for row in result["rows"] if _apart(row) == "RAM"]:
         title = "From the console's RAM, so these are no scores from pictures."
-        yield Block(title, [header, *lines], 2)
+        yield Block(title, [header, *lines], 3)
     if ahead := [row for row in result["rows"] if row["lookahead"]]:
         header = [*header, "simulated frames"]
         lines = [_scores(row, "online_frames", "simulated_frames") for row in ahead]
         title = "With look-ahead in copies of the emulator, so these are no policy's scores."
-        yield Block(title, [header, *lines], 3)
+        yield Block(title, [header, *lines], 4)
     for kind in ("", "RAM", "look-ahead"):
         if found := [each for each in result["differences"] if _apart(each) == kind]:
             title = (
@@ -52,7 +54,8 @@ def raw_blocks(result: Result) -> Iterator[Block]:
                 f"{' '.join(result['against']['label'])}, paired by start. P is the probability "
                 "of improvement: of scoring more from the same start."
             )
-            yield Block(title, [["agent", "player", *games], *_differences(found, games)])
+            header = ["agent", "player", *games, "observation"]
+            yield Block(title, [header, *_differences(found, games)], 1)
 
 
 def scaled_block(result: Result, scale: str) -> Block | None:
@@ -60,13 +63,13 @@ def scaled_block(result: Result, scale: str) -> Block | None:
     rows = [row for row in result["rows"] if not _apart(row)]
     if not any(row[scale] for row in rows):
         return None
-    lines = [["agent", "player", "mean", "IQM"]]
+    lines = [["agent", "player", "mean", "IQM", "observation"]]
     for row in rows:
         cells = [
             _spread(x["value"], x["ci95"], "{:z.2f}".format) for x in (row[scale] or {}).values()
         ]
-        lines.append([*row["label"], *(cells or "--")])
-    return Block(f"{scale.capitalize()} scale: {SCALES[scale]}", lines)
+        lines.append([*row["label"], *(cells or "--"), row["observation"]])
+    return Block(f"{scale.capitalize()} scale: {SCALES[scale]}", lines, 1)
 
 
 def _apart(row: Result) -> str:
@@ -80,7 +83,7 @@ def _scores(row: Result, *frames: str) -> list[str]:
     counts = [len(s["runs"]) if s else 0 for s in scores]
     runs = str(counts[0]) if len(set(counts)) == 1 else "/".join(map(str, counts))
     facts = ["", ""] if row["reference"] else [runs, *(count(row[name]) for name in frames)]
-    return [*row["label"], *cells, *facts]
+    return [*row["label"], *cells, row["observation"], *facts]
 
 
 def _differences(found: list[Result], games: Mapping[str, Any]) -> list[list[str]]:
@@ -88,8 +91,11 @@ def _differences(found: list[Result], games: Mapping[str, Any]) -> list[list[str
     for each in found:
         spread = _spread(each["mean"], each["ci95"], signed)
         text = f"{spread}, P {each['probability_of_improvement']:.2f}"
-        cells.setdefault(tuple(each["label"]), {})[each["game"]] = text
-    return [[*label, *(row.get(game, "-") for game in games)] for label, row in cells.items()]
+        cells.setdefault((*each["label"], each["observation"]), {})[each["game"]] = text
+    return [
+        [*label, *(row.get(game, "-") for game in games), observation]
+        for (*label, observation), row in cells.items()
+    ]
 
 
 def _spread(value: float, interval: list[float], text: Callable[[float], str]) -> str:
@@ -101,6 +107,7 @@ def as_csv(result: Result) -> str:
     for note in result["notes"]:
         log.warning("%s", note)
     header = "agent,player,game,scale,statistic,value,low,high,runs,resampled,online_frames"
+    header += ",observation"
     lines = [line for row in result["rows"] for line in _csv_lines(row)]
     for game, anchors in result["games"].items():
         lines.append(["demonstrators", "", game, "raw", "mean", anchors["demonstrators"]])
@@ -115,14 +122,14 @@ def as_csv(result: Result) -> str:
 
 
 def _csv_lines(row: Result) -> Iterator[list[Any]]:
-    name, frames = row["label"], row["online_frames"]
+    name, rest = row["label"], (row["online_frames"], row["observation"])
     played = {game: scores for game, scores in row["games"].items() if scores}
     for game, scores in played.items():
-        facts = [len(scores["runs"]), scores["resampled"], frames]
+        facts = [len(scores["runs"]), scores["resampled"], *rest]
         yield [*name, game, "raw", "mean", scores["mean"], *scores["ci95"], *facts]
         yield from ([*name, game, x, "mean", scores[x], None, None, *facts] for x in SCALES)
     resampled = " and ".join(sorted({scores["resampled"] for scores in played.values()}))
-    facts = [sum(len(scores["runs"]) for scores in played.values()), resampled, frames]
+    facts = [sum(len(scores["runs"]) for scores in played.values()), resampled, *rest]
     for scale in SCALES:
         for statistic, x in (row[scale] or {}).items():
             yield [*name, "all", scale, statistic, x["value"], *x["ci95"], *facts]
