@@ -1,6 +1,7 @@
 """A run's player at the recorder's controls."""
 
 from collections import deque
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,10 @@ import numpy as np
 
 from lfd.agents.base import Agent
 from lfd.atari.actions import fold_table
-from lfd.atari.screen import pool
 from lfd.episode import switches_of
 from lfd.errors import LfdError
 from lfd.play.policies import AgentPolicy
-from lfd.play.view import Moment
+from lfd.play.view import Moment, Screen
 from lfd.recorder.take import Take
 from lfd.reporting.insight import inspect
 from lfd.reporting.panel import Insight
@@ -30,18 +30,20 @@ class Pilot:
         agent = Run(run).agent(own)
         if agent.stats.game != game:
             raise LfdError(f"{run}: plays {agent.stats.game}, not {game}; record that game instead")
-        if (seen := agent.stats.observation) != "grey":
-            raise LfdError(f"{run}: sees {seen}, and the recorder shows it grey; use another run")
-        self.switches = switches_of(vars(agent.stats))
         self.policy = AgentPolicy(agent, own_player(agent, player), width=1)
         self.view = self.policy.view
-        self.memory = (self.view.history - 1) * self.view.frame_skip + 2
+        self.memory = (self.view.steps_seen - 1) * self.view.frame_skip + 2
         """How many screens an observation spans."""
         self._fold = fold_table(self.view.actions).tolist()
         self._random = np.random.default_rng()
         self._plan: deque[int] = deque()
         self._states: list[tuple[int, Any]] = []
         """A recurrent player's, each with its frame, so that a rewind takes its memory back too."""
+
+    def begin(self, folder: Path) -> Take:
+        """A new game, which keeps the frames that this player needs."""
+        view = self.view
+        return Take(view.game, folder, self.memory, view.observation, **switches_of(vars(view)))
 
     def key(self, take: Take) -> int:
         """The full-set action for the next frame."""
@@ -55,16 +57,17 @@ class Pilot:
 
     def insight(self, take: Take) -> Insight:
         with torch_threads(1):
-            return inspect(self.policy, self._read(take))
+            # Boxes round the sprites would be in a person's way.
+            return replace(inspect(self.policy, self._read(take)), sprites=None)
 
     def moment(self, take: Take) -> Moment:
         skip, screens, steps = self.view.frame_skip, take.screens, take.steps
-        ends = range(1, self.memory, skip)
-        pictures = [pool(screens[end - 1], screens[end], self.view.pooling) for end in ends]
+        screen = Screen(self.view)
+        seen = [screen.see(screens[end - 1], screens[end]) for end in range(1, self.memory, skip)]
         frames = range(len(steps) - self.view.past_actions * skip, len(steps), skip)
         past = [self._fold[steps[frame][0]] if frame >= 0 else 0 for frame in frames]
         state = next((s for f, s in reversed(self._states) if f <= len(steps) - skip), None)
-        return Moment.after(state, np.stack(pictures), past, self._random)
+        return Moment.after(state, np.stack(seen[-self.view.history :]), past, self._random)
 
     def _read(self, take: Take) -> Moment:
         """The window asks for an insight at each step, so a recurrent player misses none."""

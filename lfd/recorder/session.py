@@ -75,8 +75,7 @@ class Session:
         return panel.draw(take.screen(), self._banner(), facts, key, self._insight, footer)
 
     def _begin(self) -> None:
-        memory, switches = (self.pilot.memory, self.pilot.switches) if self.pilot else (2, {})
-        self.take = Take(self.game, self.folder, memory, **switches)
+        self.take = self.pilot.begin(self.folder) if self.pilot else Take(self.game, self.folder)
         self.actor = "agent" if self.pilot else "human"
         self.paused, self.rewinding = True, False
         self._looked_at = None

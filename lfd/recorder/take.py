@@ -9,6 +9,8 @@ import numpy as np
 from ale_py import ALEState
 
 from lfd.atari.emulator import Emulator
+from lfd.atari.observations import read
+from lfd.episode import Observation
 from lfd.sources.recording import RecordingWriter
 
 SNAPSHOT_FRAMES = 60
@@ -17,20 +19,27 @@ SNAPSHOT_FRAMES = 60
 class Take:
     """The file, a new one in `folder`, is made at the first frame.
 
-    `memory` is how many of the latest grey screens to keep, at least two. `switches` are
-    the game's mode and difficulty.
+    `memory` is how many of the latest raw frames to keep, at least two, as a player of that
+    `observation` reads them. `switches` are the game's mode and difficulty.
     """
 
     emulator: Emulator
 
-    def __init__(self, game: str, folder: Path, memory: int = 2, **switches: int) -> None:
+    def __init__(
+        self,
+        game: str,
+        folder: Path,
+        memory: int = 2,
+        observation: Observation = "grey",
+        **switches: int,
+    ) -> None:
         self.game, self.folder, self.switches = game, folder, switches
         self.path: Path | None = None
         self.steps: list[tuple[int, str, int]] = []
         """For each frame: the full-set action, the actor and the reward."""
         self.score = self.rewinds = 0
         self.screens: deque[np.ndarray] = deque(maxlen=memory)
-        self._memory = memory
+        self._memory, self._observation = memory, observation
         self._colour: deque[np.ndarray] = deque(maxlen=2)
         self._writer: RecordingWriter | None = None
         self._snapshots: dict[int, ALEState] = {}
@@ -81,7 +90,7 @@ class Take:
             self.emulator.ale.restoreState(self._snapshots[first])
         else:
             self.emulator = Emulator(self.game, None, **self.switches)
-            self.screens.extend([self.emulator.grey()] * self._memory)
+            self.screens.extend([read(self.emulator, self._observation)] * self._memory)
             self._colour.extend([self.emulator.rgb()] * 2)
         for frame, (action, *_) in enumerate(self.steps[first:], start=first):
             in_view = len(self.steps) - frame <= self._memory
@@ -89,7 +98,7 @@ class Take:
 
     def _act(self, action: int) -> int:
         reward = self.emulator.act(action)
-        self.screens.append(self.emulator.grey())
+        self.screens.append(read(self.emulator, self._observation))
         self._colour.append(self.emulator.rgb())
         if self.emulator.frame % SNAPSHOT_FRAMES == 1:
             self._snapshots[self.emulator.frame] = self.emulator.ale.cloneState(include_rng=True)

@@ -11,6 +11,7 @@ from lfd.recorder.session import Session
 from lfd.recorder.take import Take
 from lfd.recorder.window import Controls, open_window
 from lfd.sources import recording
+from tests.envs.runs import seeing
 
 
 def hold(session, *names, ticks=1):
@@ -61,9 +62,17 @@ def test_pausing_rewinding_a_lost_game_and_the_next_game(tmp_path):
     assert (tmp_path / "breakout-0001.lfd").read_text() == "an earlier game"
 
 
+@pytest.mark.parametrize(
+    ("observation", "settings"),
+    [
+        *((kind, {}) for kind in ("sprites", "grey", "color", "ram")),
+        ("sprites", {"history": 2, "frame_skip": 3}),
+    ],
+)
 def test_the_agent_sees_what_training_shows_and_only_the_person_is_cloned(
-    run, tmp_path, monkeypatch
+    observation, settings, once, scripted, tmp_path, monkeypatch
 ):
+    run = seeing(once, scripted, observation, **settings)
     monkeypatch.setattr("lfd.agents.bc.Cloning.needs", lambda *_: lfd.Needs(past_actions=3))
     pilot = Pilot(run, "breakout", None, None)
     session, seen = Session("breakout", tmp_path / "dump", pilot), {}
@@ -72,12 +81,15 @@ def test_the_agent_sees_what_training_shows_and_only_the_person_is_cloned(
         if name != "left":  # which is then rewound
             seen[len(session.take.steps)] = pilot.moment(session.take)
     hold(session, "right")
+    assert session.picture().shape == (464, 720, 3)
     session.close()
 
     lfd.preprocess(tmp_path / "dump", out=tmp_path / "data", workers=1)
     assert Transitions(tmp_path / "data").column("step").tolist() == [*range(6, 75), 95]
-    batch = Transitions(tmp_path / "data", include_agent_steps=True).gather(
-        [*seen], lfd.Needs(past_actions=3)
+    batch = (
+        lfd.load(run)
+        .make_data(tmp_path / "data", "all", include_agent_steps=True)
+        .gather([*seen], lfd.Needs(past_actions=3))
     )
     assert np.array_equal(batch.observations, [moment.observation for moment in seen.values()])
     assert batch.past_actions.tolist() == [moment.past_actions for moment in seen.values()]
