@@ -1,6 +1,6 @@
 """Score `evaluate --lookahead` beside the same run's plain player and the demonstrators.
 
-    python -m benchmarks.lookahead runs/auto-benchmark/5-minutes/*/seed-2
+    python -m benchmarks.lookahead runs/offline-benchmark/*/auto/seed-0
 
 A game of 30,000 frames takes about five minutes of one core. Run again, it keeps the games that it
 finished.
@@ -14,7 +14,7 @@ import numpy as np
 import tyro
 
 import lfd
-from benchmarks.auto import with_interval
+from benchmarks.offline import with_interval
 from lfd.files import file_checksum, json_checksum, read_record, write_record
 from lfd.parallel import run_jobs
 from lfd.play.lookahead import Lookahead

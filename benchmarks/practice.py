@@ -14,10 +14,9 @@ import numpy as np
 import tyro
 
 import lfd
-from benchmarks.auto import NOOP, scores, with_interval
+from benchmarks.offline import NOOP, scores, with_interval
 from lfd.reporting.text import number, table
 from lfd.store.dataset import Dataset
-from lfd.workflows.auto.improve import CLONE
 
 Method = Literal["auto", "gail", "dqfd"]
 OFFLINE_STEPS = 2500
@@ -51,7 +50,7 @@ def practise(
     shared = {"resume": True, "threads": threads}
     if method == "auto":
         result = lfd.train("auto", dataset, out=run, frames=frames, **shared)
-        return result, np.array(scores(run / CLONE, "beta", NOOP))
+        return result, np.array(scores(run / "snapshots/clone", "beta", NOOP))
     if method == "gail":
         reward = {"imitation_reward": "gail", "game_weight": 0.0}
         result = lfd.train("ppo", dataset, out=run, frames=frames, **reward, **shared)

@@ -10,7 +10,7 @@ SHARED: dict[str, Any] = {
     "weight_decay": 0.1,
     "aligned_steps": True,
     # A clone that moves.
-    "label_window": 10,
+    "label_window": 0,  # as long as a key press
     "success_weight": 5.0,
     "stall_steps": 64,
 }

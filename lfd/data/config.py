@@ -5,7 +5,7 @@ from typing import Literal
 
 import pandas as pd
 
-from lfd.data.labels import parse_rule
+from lfd.data.labels import MAX_WINDOW_FRAMES, parse_rule
 from lfd.episode import Observation, Pooling
 from lfd.errors import LfdError
 from lfd.settings import check_range, flag
@@ -34,7 +34,7 @@ class DataConfig:
     nearest key within N frames when none is down. Commas chain them."""
     label_window: int = 1
     """Policies clone the mean of the labels over so many frames, the nearer counting more: a key's
-    exact frame is mostly noise."""
+    exact frame is mostly noise. With 0, it is the median length of a key press in training."""
     success_weight: float = 1.0
     """In cloning, a step that leads to points before any loss counts so many times."""
     discount: float = 0.99
@@ -63,7 +63,8 @@ class DataConfig:
     bytes, needs a replay. Scores from RAM are marked, and shown apart."""
 
     def __post_init__(self) -> None:
-        check_range(self, "frame_skip history label_window", 1, 64)
+        check_range(self, "frame_skip history", 1, 64)
+        check_range(self, "label_window", 0, MAX_WINDOW_FRAMES)
         check_range(self, "success_weight", 1e-3, 1e3)
         check_range(self, "action_delay cache_mb", 0, 2**30)
         check_range(self, "discount", 0, 1)

@@ -1,10 +1,13 @@
 """Label rules. People press nothing on most frames, which hides the few presses that matter."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
 from lfd.errors import LfdError
+
+MAX_WINDOW_FRAMES = 32
 
 
 def parse_rule(rule: str) -> list[tuple[str, int]]:
@@ -25,6 +28,16 @@ def relabel(actions: np.ndarray, rule: str, row_frames: int) -> np.ndarray:
         apply = {"delayed": delayed, "next": _next_key, "last": _last_key}[kind]
         actions = apply(actions, round(frames / row_frames))
     return actions
+
+
+def press_frames(episodes: Iterable[np.ndarray]) -> int:
+    """How long a key is usually held, given each episode's keys for every frame."""
+    lengths = [np.zeros(0, int)]
+    for keys in episodes:
+        starts = np.flatnonzero(np.diff(keys, prepend=-1))
+        lengths.append(np.diff(starts, append=len(keys))[keys[starts] > 0])
+    held = np.concatenate(lengths)
+    return min(MAX_WINDOW_FRAMES, int(np.median(held))) if len(held) else 1
 
 
 def decisions(keys: np.ndarray, stride: int) -> np.ndarray:

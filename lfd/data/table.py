@@ -92,10 +92,11 @@ class StepTable:
                     labels[here, column] = relabel(self.actions[here], rule, row_frames)
         return self._labels[rules]
 
-    def soft_labels(self, rows: np.ndarray, segments: np.ndarray, actions: int) -> np.ndarray:
+    def soft_labels(self, rows: np.ndarray, window_frames: int, actions: int) -> np.ndarray:
         """[rows, actions]: the labels' shares over the window, times each step's weight."""
+        segments = self.segments_of(rows)
         config, row_frames = self.config, self.frame_skip // segments["stride"][:, None]
-        frames = np.arange(config.label_window)
+        frames = np.arange(window_frames)
         window = np.minimum(rows[:, None] + frames // row_frames, segments["last"][:, None])
         cells = self.labels_by((config.label,))[window, 0] + actions * np.arange(len(rows))[:, None]
         weights = np.where(self.success[rows], config.success_weight, 1) / self._mean_weight

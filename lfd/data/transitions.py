@@ -17,6 +17,7 @@ from lfd.data.cache import pictures_file
 from lfd.data.config import DataConfig
 from lfd.data.extras import gather_extras
 from lfd.data.frames import Frames
+from lfd.data.labels import press_frames
 from lfd.data.returns import reward_scale
 from lfd.data.sprites import DatasetSprites
 from lfd.data.table import StepTable
@@ -78,6 +79,8 @@ class Transitions(torch.utils.data.Dataset[Batch]):
             files = partial(pictures_file, source, config.observation, self._pooling)
         lag = self._sprite_model.life_lag if self._sprite_model else 0
         self._table = StepTable(source, spans, config, self.actions, self._frame_skip, *scales, lag)
+        keys = (_keys(source, span) for span in learnt)
+        self._window_frames = config.label_window or press_frames(keys)
         numbers = [span.episode for span in spans]
         self._frames = Frames(source, numbers, config.cache_mb, config.observation, files)
         self._first_picture = np.array([self._frames.first.get(e, 0) for e in episodes.index])
@@ -99,8 +102,10 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         segments = table.segments_of(rows)
         future = rows[:, None] + np.arange(needs.future_actions) * segments["stride"][:, None]
         extras = gather_extras(needs.extras, table, rows)
-        if self._config.label_window > 1 or self._config.success_weight != 1:
-            extras[SOFT_LABELS] = _floats(table.soft_labels(rows, segments, len(self.actions)))
+        if self._window_frames > 1 or self._config.success_weight != 1:
+            extras[SOFT_LABELS] = _floats(
+                table.soft_labels(rows, self._window_frames, len(self.actions))
+            )
         return Batch(
             indices=_longs(indices),
             observations=self._observations(rows, segments),
@@ -255,6 +260,12 @@ class Transitions(torch.utils.data.Dataset[Batch]):
 def collate(batch: Any) -> Batch:
     """The `collate_fn` for `Transitions`, which has already gathered the whole batch."""
     return batch
+
+
+def _keys(dataset: Dataset, span: splits.Span) -> np.ndarray:
+    """For each of its frames."""
+    frames = dataset.episodes.at[span.episode, "frame_skip"]
+    return dataset.keys(span.episode)[span.start * frames : span.stop * frames]
 
 
 def _longs(values: np.ndarray) -> Tensor:

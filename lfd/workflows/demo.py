@@ -2,13 +2,16 @@
 
 import shlex
 import sys
+from itertools import count
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from lfd.atari.actions import ACTION_NAMES, FIRE
-from lfd.atari.emulator import Emulator
+from lfd.atari.emulator import minimal_actions
+from lfd.atari.emulator_pool import borrowed
 from lfd.errors import LfdError
 from lfd.files import claim, remove, write_record
 from lfd.settings import as_flags
@@ -18,27 +21,16 @@ from lfd.workflows.evaluate import evaluate
 from lfd.workflows.train import train
 
 GAME = "breakout"
-EPISODES, FRAMES = 12, 2000
-RECIPE: dict[str, Any] = {
-    "steps": 2500,
-    "encoder": "local",
-    "norm": "batch",
-    "frame_differences": True,
-    "frame_skip": 2,
-    "history": 2,
-    "optimizer": "muon",
-    "learning_rate": 0.004,
-    "schedule": "cosine",
-    "temperature": 0.1,
-    "threads": 1,  # so that its weights do not depend on the number of cores
-}
-RULES: dict[str, Any] = {"episodes": 12, "max_frames": 3000, "player": "all"}
+RECORDED_FRAMES = 60_000
+RULES: dict[str, Any] = {"episodes": 12, "max_frames": 4000}
 RIGHT, LEFT = ACTION_NAMES.index("RIGHT"), ACTION_NAMES.index("LEFT")
 PADDLE_X, BALL_X, BALL_Y = 72, 99, 101  # Breakout's RAM addresses
+MIDDLE_X, SLIPS = 125, 0.1
+DECISION_FRAMES, SPELL_DECISIONS = 4, 8
 
 
 def demo(*, out: str | Path = "lfd-demo", overwrite: bool = False) -> dict[str, Any]:
-    """Record a scripted Breakout player, then preprocess, train and evaluate. Needs no download.
+    """Record a bad scripted Breakout player, and show values beating its clone. No download.
 
     Args:
         out: The folder for the recordings, the dataset and the run.
@@ -48,8 +40,9 @@ def demo(*, out: str | Path = "lfd-demo", overwrite: bool = False) -> dict[str, 
     dump, dataset, run = out / "scripted", out / "dataset", out / "run"
     commands = [
         _command("preprocess", dump, out=dataset),
-        _command("train", "bc", dataset, out=run, **RECIPE),
+        _command("train", "auto", dataset, out=run),
         _command("evaluate", run, **RULES),
+        _command("evaluate", run, **RULES, player="beta"),
     ]
     with claim(out, "demo.json", "demo"):
         if (out / "demo.json").exists() and not overwrite:
@@ -57,33 +50,51 @@ def demo(*, out: str | Path = "lfd-demo", overwrite: bool = False) -> dict[str, 
         for folder in (out / "demo.json", dump, dataset, run):
             remove(folder)
         _say(f"Recording a scripted {GAME} player into {dump}")
-        for episode in range(EPISODES):
-            record_scripted(dump / f"{episode:02d}.lfd", episode, FRAMES)
+        record_mixed_play(dump, RECORDED_FRAMES)
         _say(commands[0])
-        preprocess(dump, out=dataset)
+        scripted = fmean(preprocess(dump, out=dataset)["scores"])
         _say(commands[1])
         try:
-            train("bc", dataset, out=run, **RECIPE)
+            train("auto", dataset, out=run)
         except KeyboardInterrupt:
             raise KeyboardInterrupt from None  # its advice, --resume, is no flag of the demo's
         _say(commands[2])
         evaluation = evaluate(run, **RULES)
+        _say(commands[3])
+        players = {"steered": evaluation, "beta": evaluate(run, **RULES, player="beta")}
         write_record(out / "demo.json", "demo", 1, {"commands": commands})
-    return {"path": str(out), "commands": commands, "evaluation": evaluation}
+    scores = {"evaluation": evaluation | {"players": players}, "scripted_score": scripted}
+    return {"path": str(out), "commands": commands, **scores}
 
 
-def record_scripted(path: Path, seed: int, frames: int) -> None:
-    """Keep the paddle under the ball, reading both from the RAM; at rest, press FIRE to serve."""
-    emulator, writer = Emulator(GAME), RecordingWriter(path, GAME)
-    random = np.random.default_rng(seed)
-    while emulator.frame < frames and not emulator.game_over:
-        ram = emulator.ram()
-        gap = ram[BALL_X] - ram[PADDLE_X] - 2 if ram[BALL_Y] else 0
-        action = RIGHT if gap > 5 else LEFT if gap < -5 else FIRE
-        if random.random() < 0.1:  # slips, so that the clone sees how to recover
-            action = int(random.choice([RIGHT, LEFT]))
-        writer.write(emulator.frame, action, "scripted", emulator.act(action))
-    writer.close()
+def record_mixed_play(folder: Path, frames: int, seed: int = 0) -> None:
+    """Whole games in which spells of chasing the ball alternate with spells of fleeing it.
+
+    No choice of games helps a clone: an agent has to tell the good moves from the bad.
+    """
+    random, games = np.random.default_rng(seed), count()
+    with borrowed(GAME) as emulator:
+        while frames > 0:
+            emulator.restart()
+            writer, chasing = RecordingWriter(folder / f"{next(games):03d}.lfd", GAME), True
+            while not emulator.game_over:
+                if emulator.frame % DECISION_FRAMES == 0:
+                    chasing ^= random.random() < 1 / SPELL_DECISIONS
+                    action = _key(emulator.ram(), chasing)
+                    if random.random() < SLIPS:
+                        action = int(random.choice(minimal_actions(GAME)))
+                writer.write(emulator.frame, action, "scripted", emulator.act(action))
+            writer.close()
+            frames -= emulator.frame
+
+
+def _key(ram: bytes, chasing: bool) -> int:
+    if not ram[BALL_Y]:
+        return FIRE  # serves
+    if not chasing:
+        return RIGHT if ram[BALL_X] < MIDDLE_X else LEFT
+    gap = ram[BALL_X] - ram[PADDLE_X] - 2
+    return RIGHT if gap > 7 else LEFT if gap < -7 else FIRE
 
 
 def _command(*words: object, **options: object) -> str:
