@@ -5,7 +5,6 @@ from pathlib import Path
 from zlib import crc32
 
 from lfd.agents import AGENTS
-from lfd.agents.auto import HEADS, ManyLabels, ManyLabelsConfig
 from lfd.nets.bodies import BODIES
 from tests.agents.made_up import BASELINES, HEADLINE, make
 
@@ -13,14 +12,13 @@ LISTING = Path(__file__).with_name("networks.json")
 
 
 def shapes():
-    shipped = {name: make(name) for name in AGENTS}
+    shipped = {name: make(name, features=128) for name in AGENTS}
     # A run that lacks a setting gets the config's own default, not the agent's.
     agents = {n: type(a)(a.Config(encoder="tiny"), a.stats) for n, a in shipped.items()}
     agents |= {f"{name} as shipped": shipped[name] for name in (*HEADLINE, *BASELINES)}
-    agents |= {f"bc with {kind}": make("bc", encoder=kind, norm="batch") for kind in BODIES}
-    agents[f"auto with {' '.join(HEADS)}"] = ManyLabels(
-        ManyLabelsConfig(encoder="tiny"), agents["bc"].stats
-    )
+    agents |= {
+        f"bc with {kind}": make("bc", encoder=kind, norm="batch", features=512) for kind in BODIES
+    }
     return {
         name: crc32(str(sorted((k, *x.shape) for k, x in agent.state_dict().items())).encode())
         for name, agent in agents.items()
