@@ -32,7 +32,7 @@ def main(
     dataset: Path,
     /,
     device: str = "cuda",
-    agents: tuple[str, ...] = (*(name for name in AGENTS if name != AUTO), AUTO),
+    agents: tuple[str, ...] = (*AGENTS, AUTO),
     timed: tuple[str, ...] = ("bc", "cql"),
     batch_sizes: tuple[int, ...] = (32, 256),
     steps: int = 500,

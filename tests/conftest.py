@@ -8,8 +8,8 @@ import torch
 from filelock import FileLock
 
 import lfd
+from benchmarks.scripted import record_scripted
 from lfd.commands import main
-from lfd.workflows.demo import record_scripted
 from tests.sources.some_real import link_some
 
 # Tests run side by side, so each keeps to one thread, as do the processes that it starts.

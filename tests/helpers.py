@@ -1,11 +1,20 @@
 """Made-up data for tests."""
 
+import tomllib
+from pathlib import Path
+
 import numpy as np
 
 from lfd.episode import Episode, Screens
 from lfd.sources.base import Part
 from lfd.store.staging import Job
 from lfd.store.writer import publish, write_dataset
+
+PLAIN = tomllib.loads((Path(__file__).parents[1] / "benchmarks/plain.toml").read_text())
+"""Undoes the recipe, for a test whose arithmetic must not depend on it."""
+PLAIN |= {"encoder": "tiny", "tensorboard": False}
+SPRITES = {"members": 1, "features": 16, "batch_size": 8, "tensorboard": False}
+"""Makes a run on the default observation cheap."""
 
 
 def episode(rewards, actions=None, *, shades=None, terminated=True, game="pong", **fields):
@@ -30,6 +39,11 @@ def dataset(folder, *episodes):
 def contents(folder):
     """Every file's bytes, to show that nothing changed."""
     return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def without_cache(folder):
+    """The `contents` of a shared dataset, beside which other tests may have cached sprites."""
+    return {path: x for path, x in contents(folder).items() if path.parts[0] != "cache"}
 
 
 def flip_byte(path, share=0.5):

@@ -19,10 +19,10 @@ import tomli_w
 
 import lfd
 from benchmarks.faults.process import LOG_STEPS
+from benchmarks.scripted import record_scripted
 from lfd.recorder.window import Controls
 from lfd.runs.run import CONFIG, MODEL, Run
 from lfd.settings import flag
-from lfd.workflows.demo import record_scripted
 
 SETTINGS = {"steps": 20, "encoder": "tiny", "sampler": "prioritized", "threads": 1, "device": "cpu"}
 RULES = {"episodes": 1, "max_frames": 300}
@@ -144,7 +144,9 @@ def make_inputs(folder: Path) -> None:
 @contextmanager
 def surroundings(folder: Path) -> Iterator[str]:
     """A short demo, a scripted window, and a mirror on loopback. Gives its address."""
-    brief = {"EPISODES": 2, "FRAMES": 200, "RECIPE": SETTINGS, "RULES": RULES | {"workers": 1}}
+    small = {"steps": 20, "members": 1, "batch_size": 8, "threads": 1, "device": "cpu"}
+    brief = {"RECORDED_FRAMES": 1500, "RULES": RULES | {"workers": 1}}
+    brief["train"] = partial(lfd.train, **small)
     handler = partial(_QuietHandler, directory=folder / "hosted")
     with (
         patch.multiple("lfd.workflows.demo", **brief),

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import lfd
+from benchmarks.speed.timing import PLAIN
 
 
 def preprocess(dump: str, workers: int) -> list[float]:
@@ -18,7 +19,8 @@ def train(dataset: str, steps: int) -> list[float]:
     import torch
 
     torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports for seconds
-    return _cost(lfd.train, "bc", dataset, steps=steps, cache_mb=0, device="cpu", tensorboard=False)
+    settings = {"steps": steps, "cache_mb": 0, "device": "cpu", "tensorboard": False}
+    return _cost(lfd.train, "bc", dataset, config=PLAIN, **settings)
 
 
 def _cost(command: Callable[..., Any], *arguments: str, **options: Any) -> list[float]:

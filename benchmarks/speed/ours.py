@@ -15,19 +15,20 @@ from benchmarks.speed.timing import (
     GAME,
     ITEMS,
     MAX_FRAMES,
+    PLAIN,
     WARMUP_STEPS,
     calls_a_second,
 )
 from lfd.agents import agent_class
 from lfd.atari.emulator import Emulator, minimal_actions
 from lfd.data import PrioritizedBatchSampler, Transitions
+from lfd.data.config import DataConfig
 from lfd.parallel import cores, run_jobs
-from lfd.players import PlaySettings
 from lfd.runs.run import Run
-from lfd.settings import field_names
+from lfd.settings import read_toml
 from lfd.store.dataset import Dataset
 from lfd.threads import torch_threads
-from lfd.training.config import Settings
+from lfd.training.config import Settings, TrainConfig
 
 
 def write_arrays(dataset: str, path: str) -> None:
@@ -56,11 +57,10 @@ def train_for(settings: dict[str, Any], agent: str, dataset: str) -> float:
 
 def as_peer(agent: str) -> dict[str, Any]:
     """The paper's settings in place of those for small data, so that it does d3rlpy's work."""
-    shared = Settings.gather(agent_class("bc")).flat()
-    papers = vars(agent_class(agent).Config())
-    changed = agent_class(agent).defaults.keys() - field_names(PlaySettings)
-    own = {name: (shared | papers)[name] for name in changed}
-    return own | {"encoder": "nature", "batch_size": BATCH_SIZE}
+    kind = agent_class(agent)
+    papers = Settings(kind.Config(), DataConfig(), TrainConfig()).flat()
+    own = {name: papers[name] for name in kind.defaults}
+    return own | read_toml(PLAIN) | {"batch_size": BATCH_SIZE}
 
 
 def train_beside_busy_core(budget: dict[str, Any], agent: str, dataset: str) -> float:
@@ -75,6 +75,7 @@ def start_up(dataset: str) -> tuple[float, float]:
     """Seconds for a run of one step, and for a bare import of torch."""
     with TemporaryDirectory() as out:
         run = ["-m", "lfd", "train", "bc", dataset, "--out", out, "--steps", "1"]
+        run += ["--config", str(PLAIN)]
         return _seconds(*run), _seconds("-c", "import torch")
 
 
@@ -87,11 +88,12 @@ def _seconds(*words: str) -> float:
 def held_out_loss(dataset: str, steps: int, precision: str, seed: int) -> float:
     settings = {"steps": steps, "precision": precision, "seed": seed, "label": "next:16"}
     with TemporaryDirectory() as out:
-        return lfd.train("bc", dataset, out=out, device="cpu", **settings)["validation"]["loss"]
+        result = lfd.train("bc", dataset, out=out, config=PLAIN, device="cpu", **settings)
+    return result["validation"]["loss"]
 
 
 def write_run(dataset: str, out: str) -> None:
-    lfd.train("bc", dataset, out=out, steps=1, encoder="nature", device="cpu")
+    lfd.train("bc", dataset, out=out, steps=1, config=PLAIN, device="cpu")
 
 
 def evaluate(run: str, episodes: int) -> float:

@@ -10,6 +10,7 @@ import pytest
 import tyro
 
 import lfd
+from tests.helpers import SPRITES
 
 FOLDER = Path(__file__).parents[2] / "examples"
 NAMES = sorted(path.stem for path in FOLDER.glob("[!_]*.py"))
@@ -64,7 +65,7 @@ TINY = {
 }
 """For each example: its flags, and what must be true of the figures that `main` returns.
 
-In the flags, {data} is a dataset of real recordings and {run} a briefly trained clone of it.
+In the flags, {data} is a dataset of real recordings and {run} a brief run of `auto` on its sprites.
 """
 
 
@@ -77,8 +78,8 @@ def test_each_example_has_a_row_here_and_in_the_readme():
 @pytest.fixture
 def places(human, once):
     data = human("breakout")
-    settings = {"steps": 20, "encoder": "tiny", "auxiliary": ["life"], "tensorboard": False}
-    run = once("breakout-clone", lambda out: lfd.train("bc", data, out=out, **settings))
+    settings = SPRITES | {"steps": 20, "batch_size": 32, "auxiliary": ["life"]}
+    run = once("breakout-clone", lambda out: lfd.train("auto", data, out=out, **settings))
     return {"data": data, "run": run}
 
 

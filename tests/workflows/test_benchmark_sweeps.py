@@ -3,10 +3,16 @@
 import tomllib
 from pathlib import Path
 
+import pytest
 import tomli_w
 
 import lfd
-from lfd.agents.parts.defaults import SMALL_DATA
+from benchmarks.speed.ours import as_peer
+from lfd.agents import agent_class
+from lfd.agents.base import AgentConfig
+from lfd.data.config import DataConfig
+from lfd.store.dataset import Dataset
+from lfd.training.config import Settings, TrainConfig
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
@@ -15,11 +21,31 @@ def load(name, dataset):
     return tomllib.loads((BENCHMARKS / name).read_text()) | {"datasets": [str(dataset)]}
 
 
-def test_the_rbi_experiment_has_none_of_the_defaults_for_small_data():
-    sweep = load("rbi-2020.toml", "")
-    for agent in sweep["agents"]:
-        settings = sweep["train"][agent]
-        assert all(settings[name] != value for name, value in SMALL_DATA.items())
+def departures(agent, settings, dataset):
+    """The shared settings that differ from the plain defaults which their fields declare."""
+    plain = Settings(AgentConfig(), DataConfig(), TrainConfig()).flat()
+    gathered = Settings.gather(agent_class(agent), settings, dataset=Dataset(dataset)).flat()
+    return {name for name in plain if gathered[name] != plain[name]} - {"steps", "features"}
+
+
+def test_the_plain_settings_undo_the_whole_recipe(scripted):
+    plain = tomllib.loads((BENCHMARKS / "plain.toml").read_text())
+    assert departures("bc", {}, scripted)
+    assert departures("bc", plain, scripted) == set()
+
+
+@pytest.mark.parametrize("agent", ["bc", "cql"])
+def test_the_speed_benchmark_trains_the_peers_plain_network(agent, scripted):
+    assert departures(agent, as_peer(agent), scripted) == set()
+    config = Settings.gather(kind := agent_class(agent), as_peer(agent)).agent
+    assert config == kind.Config(features=512)
+
+
+def test_the_rbi_experiment_has_none_of_the_recipe(scripted):
+    tables = load("rbi-2020.toml", "")["train"]
+    assert departures("rbi", tables["rbi"], scripted) == set()
+    papers = {"learning_rate", "reward", "sampler", "priority_alpha", "priority_beta"}
+    assert departures("dqfd", tables["dqfd"], scripted) <= papers | {"priority_epsilon"}
 
 
 def test_the_rbi_experiment_runs_on_the_grand_challenge_sample(samples, tmp_path):
@@ -27,7 +53,12 @@ def test_the_rbi_experiment_runs_on_the_grand_challenge_sample(samples, tmp_path
     lfd.preprocess(samples / "agc/generated-v2.tar.gz", game="ms_pacman", out=dataset, workers=1)
     sweep = load("rbi-2020.toml", dataset)
     for agent in sweep["agents"]:
-        sweep["train"][agent] |= {"steps": 2, "encoder": "tiny", "tensorboard": False}
+        sweep["train"][agent] |= {
+            "steps": 2,
+            "encoder": "tiny",
+            "features": 16,
+            "tensorboard": False,
+        }
     sweep["evaluate"] |= {"episodes": 1, "max_frames": 20}
     (tmp_path / "sweep.toml").write_text(tomli_w.dumps(sweep))
     lfd.sweep(tmp_path / "sweep.toml", out=tmp_path / "runs", workers=1)
