@@ -190,8 +190,8 @@ class Training:
         if not has_locator:
             teach_fovea(agent, self.samples)
         record = describe(agent, self.name, self.settings, self.dataset, init, asked)
-        if resumed and "tilt" in before:
-            record["tilt"] = before["tilt"]
+        if resumed:
+            record |= {key: before[key] for key in ("tilt", "selected_at_step") if key in before}
         return record if self.auto is None else record | {"auto": dict(self.auto)}
 
     def _warn_of_sight(self, agent: Agent) -> None:

@@ -94,6 +94,8 @@ def train_auto(
             return result | {"path": str(out)}
         asked = _resumed(earlier, asked)
     config, kind, settings = plan(source, asked)
+    if earlier:  # the run's own count has since gained the frames of --rollouts
+        settings.pop("online_frames", None)
     train = partial(train_agent, dataset=source.path, auto={"asked": asked})
     if config.frames is None:
         kind = earlier.agent_class() if earlier else kind
@@ -138,6 +140,8 @@ def _resumed(run: Run, asked: Mapping[str, Any]) -> dict[str, Any]:
     before = dict(run.config["auto"]["asked"])
     if "rollouts" in asked:
         _check_same(run, "rollouts", before.get("rollouts", False), asked["rollouts"])
+    if "online_frames" in asked:
+        _check_same(run, "online_frames", before.get("online_frames", 0), asked["online_frames"])
     if "frames" in asked and "frames" not in before:
         raise LfdError(f"{run.path}: was trained without --frames; give it as --init to a new run")
     if asked.keys() & {"steps", "minutes"}:
@@ -159,7 +163,8 @@ def _finish(folder: Path, result: dict[str, Any], config: AutoConfig) -> dict[st
         if config.rollouts and Run(folder).config.get("selected_at_step") != result["steps"]:
             _select(Run(folder), result["steps"])
         run = Run(folder)
-        names = "observation", "temperature", "prior_correction", "stall_steps", "hold_fire"
+        names = ["observation", "temperature", "prior_correction", "stall_steps", "hold_fire"]
+        names += ["steering_strength"] if run.settings.get("steering") else []
         recipe = {name: run.settings[name] for name in names}
         frames = {"online_frames": run.config["online_frames"]}
         with atomic(folder / RECIPE) as temporary:
