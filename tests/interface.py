@@ -7,6 +7,7 @@ import typing
 from collections import defaultdict
 from contextlib import chdir, nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import fields, is_dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import Mock, patch
@@ -36,7 +37,7 @@ CALLS = [
     "info data",
     "verify data",
     "train bc demo/dataset --out run --steps 1 --encoder tiny --no-tensorboard",
-    "train auto demo/dataset --out auto --steps 1 --no-rollouts --threads 1",
+    "train auto demo/dataset --out auto --steps 1 --members 1 --batch-size 8 --threads 1",
     f"evaluate run {SHORT} --starts human --takeover 1 --video videos",
     f"collect run {SHORT} --out collected --append",
     "estimate run --samples 100",
@@ -149,9 +150,8 @@ def _results():
     window = Mock()
     window.controls.side_effect = [Controls(pressed=frozenset([x])) for x in ("go", "up", "quit")]
     brief_demo = {
-        "EPISODES": 2,
-        "FRAMES": 400,
-        "RECIPE": {"steps": 1, "encoder": "tiny"},
+        "RECORDED_FRAMES": 1500,
+        "train": partial(lfd.train, steps=1, members=1, batch_size=8),
         "RULES": {"episodes": 1, "max_frames": 8},
     }
     keys = defaultdict(set)
@@ -205,7 +205,7 @@ def _names():
         "step column": [f"{field.name} {field.type}" for field in STEP_SCHEMA],
         "episode column": [f"{field.name} {field.type}" for field in EPISODE_SCHEMA],
     }
-    for agent in (*AGENTS, AUTO):
+    for agent in AGENTS:
         kind = agent_class(agent)
         config = Settings.gather(kind, {"encoder": "tiny"}).agent
         names[f"{agent} player"] = kind(config, data.stats()).players()

@@ -1,5 +1,6 @@
 """Stored formats carry a version, and a newer one is refused."""
 
+import re
 import shutil
 
 import pytest
@@ -13,7 +14,7 @@ UPGRADE = "format version 99 is newer than this lfd reads"
 
 
 def raise_version(path):
-    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 99'))
+    path.write_text(re.sub(r'"format_version": \d+', '"format_version": 99', path.read_text()))
 
 
 def test_a_newer_dataset(scripted, scripted_dump, tmp_path, cli):

@@ -34,6 +34,7 @@ def runs(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("observations")
     for kind in ("color", "ram"):
         own = {"encoder": "tiny", "random_shift": 2, "frame_differences": True, "norm": "batch"}
+        own |= {"stall_steps": 0, "temperature": 1.0}
         lfd.train("bc", data, out=folder / kind, observation=kind, **QUICK, **own)
     return folder
 
@@ -124,14 +125,20 @@ def test_auto_passes_the_inputs_on(data, tmp_path):
     inputs = {"observation": "ram", "auxiliary": ["point"]}
     with pytest.raises(lfd.LfdError, match="does not record gaze"):
         lfd.train("auto", data, out=tmp_path, steps=1, auxiliary=["gaze"])
-    result = lfd.train("auto", data, out=tmp_path, steps=1, rollouts=False, threads=1, **inputs)
-    assert {name: result["recipe"][name] for name in inputs} == inputs
+    result = lfd.train("auto", data, out=tmp_path, steps=1, threads=1, **inputs)
+    assert result["recipe"]["observation"] == "ram"
     assert "point" in lfd.load(tmp_path).module._auxiliary
     assert lfd.load(tmp_path).observation == "ram"
 
 
-@pytest.mark.parametrize("kind", ["color", "ram"])
-def test_recordings_that_do_not_replay_are_refused(kind, tmp_path, cli):
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [
+        ("color", "needs full screens, and 1 of its 1 episodes neither store them nor replay"),
+        ("ram", "made by replay, and 1 of its 1 episodes do not replay"),
+    ],
+)
+def test_recordings_that_do_not_replay_are_refused(kind, cause, tmp_path, cli):
     data = dataset(tmp_path / "data", episode([0] * 9))
     error = cli.fails("train", "bc", data, "--out", tmp_path / "run", "--observation", kind)
-    assert "made by replay, and 1 of its 1 episodes do not replay" in error
+    assert cause in error

@@ -16,7 +16,7 @@ from lfd.play.policies import AgentPolicy
 from lfd.runs.run import Run
 from lfd.workflows import demo
 from tests.agents.made_up import make
-from tests.helpers import contents
+from tests.helpers import contents, without_cache
 
 SWEEP = """
 agents = ["bc"]
@@ -50,7 +50,7 @@ def weights(run):
 def test_preprocessing_gives_the_same_bytes(spawn, scripted_dump, scripted, home, cli):
     dump = shutil.copytree(scripted_dump, home / "mes parties")
     cli("preprocess", dump, "--out", home / "données 1", "--workers", 2)
-    assert contents(home / "données 1") == contents(scripted)
+    assert contents(home / "données 1") == without_cache(scripted)
 
 
 def test_a_loader_and_a_sweep_give_the_same_weights(spawn, scripted, run, home, cli):
@@ -87,9 +87,8 @@ def test_a_workers_warnings_and_its_death_are_told_by_the_caller(spawn, caplog):
 
 
 def test_the_demo_prints_commands_that_repeat_it(home, cli, monkeypatch):
-    monkeypatch.setattr(demo, "EPISODES", 2)
-    monkeypatch.setattr(demo, "FRAMES", 100)
-    monkeypatch.setitem(demo.RECIPE, "steps", 2)
+    monkeypatch.setattr(demo, "RECORDED_FRAMES", 1)  # one game
+    monkeypatch.setattr("lfd.training.config.MAX_PASSES", 1)
     monkeypatch.setattr(demo, "RULES", demo.RULES | {"episodes": 1, "max_frames": 8})
     out = home / "démo 1"
     result = json.loads(cli("demo", "--out", out, "--json"))

@@ -15,9 +15,11 @@ BASELINES = ["rbi", "cql", "bcq", "iql", "td3-bc"]
 """Those of the field that must beat a clone."""
 HEADLINE = ["detached", "behavioral-dist", "lfd-dqn"]
 ORIGINAL = {
-    "detached": {"steering": False, "actor": "original", "shared_trunk": False},
-    "behavioral-dist": {"steering": False, "actor": "original"},
-    "lfd-dqn": {"steering": False},
+    "detached": {"steering": False, "actor": "original", "shared_trunk": False, "td_trunk": False}
+    | {"shared_value": False, "shrinkage": 0.0, "warmup": 0.25, "periods": 100},
+    "behavioral-dist": {"steering": False, "actor": "original", "n_step": 0}
+    | {"shared_value": False, "shrinkage": 0.0},
+    "lfd-dqn": {"steering": False, "shrinkage": 0.0},
     "behavioral-embedded": {"actor": "original", "class_weights": True},
     "dqfd": {"margin": 0.8},
     "sac": {"shared_trunk": False, "shared_value": False, "n_step": 1},
@@ -40,7 +42,8 @@ def make(name, actions=3, ranges=(0.0, 3.0), variance=1.0, **settings):
         *(dict.fromkeys(KINDS, ranges), variance, 4, 4, "max"),
     )
     kind = agent_class(name)
-    return kind(Settings.gather(kind, {"encoder": "tiny", "norm": "none", **settings}).agent, stats)
+    plain = {"encoder": "tiny", "norm": "none", "members": 1}
+    return kind(Settings.gather(kind, plain | settings).agent, stats)
 
 
 def original(name, **settings):

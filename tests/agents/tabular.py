@@ -28,6 +28,7 @@ SETTINGS = {
     **{"fold": "1/2", "batch_size": 24, "sampler": "uniform", "random_shift": 0},
     **{"steps": 200, "learning_rate": 0.02, "schedule": "cosine", "weight_decay": 0.0},
     **{"label": "raw", "action_delay": 0, "temperature": 1.0, "epsilon": 0.0},
+    **{"label_window": 1, "success_weight": 1.0, "members": 1, "hold_fire": False},
     "prior_correction": 0.0,
     "stall_steps": 0,
     "tensorboard": False,

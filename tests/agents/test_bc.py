@@ -4,13 +4,13 @@ import torch
 import lfd
 from lfd.losses.policy import class_weights
 from lfd.runs.run import Run
-from tests.helpers import dataset, episode
+from tests.helpers import PLAIN, dataset, episode
 
 
 def test_bc_learns_the_action_frequencies(tmp_path):
     one_state = episode([0] * 10, [0] * 5 + [1] * 3 + [3] * 2, shades=[100] * 11)
     data = dataset(tmp_path / "data", one_state, one_state)
-    settings = {"encoder": "tiny", "batch_size": 10, "learning_rate": 0.01, "schedule": "cosine"}
+    settings = PLAIN | {"batch_size": 10, "learning_rate": 0.01, "schedule": "cosine"}
     result = lfd.train("bc", data, out=tmp_path / "run", steps=200, **settings)
     beta = Run(tmp_path / "run").agent().players()["beta"]
     probabilities = beta(torch.full((1, 4, 84, 84), 100, dtype=torch.uint8), None)[0]

@@ -93,7 +93,9 @@ def test_it_recovers_a_two_peaked_return_and_its_policies_improve(solve):
 
 
 def test_where_returns_are_constant_the_weighted_policies_clone_the_actions_taken():
-    agent = make("behavioral-dist", atoms=4, ranges=(0.0, 3.0), class_weights=True).eval()
+    agent = make(
+        "behavioral-dist", atoms=4, class_weights=True, n_step=0, shared_value=False
+    ).eval()
     for horizon in agent.horizons.values():
         fix(horizon.v, logs(0, 0, 1, 0))
         fix(horizon.q, logs(0, 0, 1, 0))

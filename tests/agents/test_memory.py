@@ -13,9 +13,9 @@ from lfd.losses.policy import cross_entropy
 from lfd.nets.memory import unroll
 from lfd.runs.onnx import export_onnx
 from lfd.training.augment import shifted
-from tests.helpers import dataset, episode
+from tests.helpers import PLAIN, dataset, episode
 
-QUICK = {"encoder": "tiny", "features": 16, "fold": "none", "tensorboard": False}
+QUICK = PLAIN | {"features": 16, "fold": "none"}
 WAIT = 6
 
 
@@ -52,7 +52,7 @@ def test_a_gru_remembers_a_cue_that_the_plain_clone_has_lost(cues, tmp_path):
     games = [Transitions(cues).gather(range(first, first + 7), lfd.Needs()) for first in (0, 7)]
 
     def chances_of_the_right_key(name, **settings):
-        lfd.train("bc", cues, out=tmp_path / name, batch_size=8, **QUICK, **settings)
+        lfd.train("bc", cues, out=tmp_path / name, **QUICK | {"batch_size": 8} | settings)
         policy = lfd.load(tmp_path / name)
         return [played(policy, game)[-1, game.actions[-1]] for game in games]
 
@@ -85,7 +85,7 @@ def test_training_play_and_onnx_compute_alike(name, settings, cues, tmp_path):
         "last_action": True,
         "learning_rate": 0.01,
     }
-    lfd.train(name, cues, out=tmp_path, **QUICK, **settings)
+    lfd.train(name, cues, out=tmp_path, **QUICK | settings)
     policy, samples = lfd.load(tmp_path), Transitions(cues)
     game = samples.gather(range(7, 14), policy.module.needs(1.0))  # the one of the best score
     chances = played(policy, game)
@@ -113,7 +113,7 @@ def test_the_decision_transformer_scores_more_when_asked_for_more(tmp_path):
         out = {"out": tmp_path / "data", "append": bool(action), "game": "freeway"}
         lfd.collect(lambda _, action=action: action, **out, **rules)
     run, settings = tmp_path / "run", {"steps": 40, "context": 4, "learning_rate": 0.003}
-    lfd.train("decision-transformer", tmp_path / "data", out=run, **QUICK, **settings)
+    lfd.train("decision-transformer", tmp_path / "data", out=run, **QUICK | settings)
     low, high = (lfd.evaluate(run, player="greedy", target_return=x, **rules) for x in (0, 1))
     assert low["mean"] == 0 < high["mean"]
     assert high["play_settings"] == {"target_return": 1.0}

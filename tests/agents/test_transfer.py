@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from lfd.agents import agent_class
-from lfd.agents.auto import ManyLabels, ManyLabelsConfig
 from lfd.agents.transfer import inherited, transfer
 from lfd.training.config import Settings
 from tests.agents.made_up import HEADLINE, make
@@ -14,21 +13,19 @@ PAST = torch.ones(5, 8, dtype=torch.int64)
 
 
 def clone():
-    play = {"head": "next:400", "temperature": 0.3, "prior_correction": 0.5, "stall_steps": 8}
-    agent = ManyLabels(ManyLabelsConfig(encoder="tiny", **play), make("bc").stats)
-    agent.counts += torch.tensor([50, 5, 0])
-    return agent.eval()
+    """Its labels have other frequencies than those of its heirs."""
+    even = make("bc", temperature=0.3, prior_correction=0.5, stall_steps=8)
+    return type(even)(even.config, replace(even.stats, label_frequencies=(0.9, 0.1, 0))).eval()
 
 
 def heir(source, name, **facts):
     kind = agent_class(name)
-    return kind(
-        Settings.gather(kind, inherited(source, kind)).agent, replace(source.stats, **facts)
-    )
+    stats = replace(source.stats, label_frequencies=source.stats.action_frequencies, **facts)
+    return kind(Settings.gather(kind, inherited(source, kind)).agent, stats)
 
 
 @pytest.mark.parametrize("name", ["bc", *HEADLINE, "iql", "sac", "td3-bc", "behavioral-hot"])
-def test_an_heir_of_auto_plays_just_as_it_does(name):
+def test_an_heir_of_a_clone_plays_just_as_it_does(name):
     source = clone()
     transfer(source, target := heir(source, name).eval())
     default = next(iter(target.players().values()))

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from lfd.nets.encoders import Encoder
+from lfd.nets.encoders import PixelEncoder
 from lfd.nets.padding import sparing_blanks
 
 
@@ -9,7 +9,7 @@ from lfd.nets.padding import sparing_blanks
 @torch.inference_mode()
 def test_a_row_is_the_same_to_the_bit_whichever_others_are_blank(kind):
     torch.manual_seed(0)
-    encoder = Encoder(kind, 4, 32, norm="batch", differences=True).eval()
+    encoder = PixelEncoder(kind, 4, 32, norm="batch", differences=True).eval()
     full = torch.randint(256, (8, 4, 84, 84), dtype=torch.uint8)
     expected, blank = encoder(full), encoder(torch.zeros_like(full))
     with sparing_blanks([encoder]):

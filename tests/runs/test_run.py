@@ -15,13 +15,16 @@ def refuse(event, arguments):
 
 sys.addaudithook(refuse)
 pictures = torch.arange(2 * 4 * 84 * 84).remainder(251).byte().view(2, 4, 84, 84)
-print(Run(".").agent().players()["beta"](pictures, None).tolist())
+past = torch.zeros(2, 64, dtype=torch.int64)
+print(Run(".").agent().players()["beta"](pictures, past).tolist())
 """
 
 
 def test_a_new_process_rebuilds_the_agent_from_its_folder_without_pickle(run, monkeypatch):
     pictures = torch.arange(2 * 4 * 84 * 84).remainder(251).byte().view(2, 4, 84, 84)
-    here = Run(run).agent().players()["beta"](pictures, None).tolist()
+    here = (
+        Run(run).agent().players()["beta"](pictures, torch.zeros(2, 64, dtype=torch.int64)).tolist()
+    )
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     there = subprocess.check_output([sys.executable, "-c", PLAY], cwd=run)
     assert json.loads(there) == here

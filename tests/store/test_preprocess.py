@@ -13,7 +13,7 @@ from lfd.files import claim
 from lfd.sources import recording
 from lfd.store import writer
 from lfd.store.dataset import Dataset
-from tests.helpers import contents, dataset, episode, flip_byte
+from tests.helpers import contents, dataset, episode, flip_byte, without_cache
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def dump(scripted_dump, tmp_path):
 
 @pytest.fixture
 def data(scripted, tmp_path):
-    return shutil.copytree(scripted, tmp_path / "data")
+    return shutil.copytree(scripted, tmp_path / "data", ignore=shutil.ignore_patterns("cache"))
 
 
 def test_plain_pandas_and_h5py_read_what_the_emulator_did(scripted):
@@ -42,7 +42,7 @@ def test_plain_pandas_and_h5py_read_what_the_emulator_did(scripted):
 
 def test_workers_and_paths_change_no_byte(dump, scripted, tmp_path):
     lfd.preprocess(dump, out=tmp_path / "two", workers=2)
-    assert contents(tmp_path / "two") == contents(scripted)
+    assert contents(tmp_path / "two") == without_cache(scripted)
 
 
 def test_shards_are_bounded(tmp_path, monkeypatch):
@@ -71,7 +71,7 @@ def test_an_interrupted_import_redoes_only_what_it_must(dump, scripted, tmp_path
     flip_byte(done.with_name("0.frames"))
     lfd.preprocess(dump, out=tmp_path / "data", workers=1)
     assert names == ["0.lfd", "1.lfd", "2.lfd", "1.lfd", "2.lfd", "3.lfd"]
-    assert contents(tmp_path / "data") == contents(scripted)
+    assert contents(tmp_path / "data") == without_cache(scripted)
 
 
 def test_a_damaged_episode_is_skipped_and_named_unless_strict(dump, tmp_path, cli):

@@ -11,7 +11,7 @@ from lfd.agents.bc import Cloning
 from lfd.play.protocol import MOST_EPISODES, MOST_SEED, Protocol
 from lfd.runs.run import Run
 from lfd.training.callbacks import scores
-from tests.helpers import dataset, episode
+from tests.helpers import PLAIN, dataset, episode
 from tests.training.test_train import QUICK, weights
 
 CHECKS = {"evaluation_episodes": 1, "evaluation_frames": 40, **QUICK}
@@ -80,7 +80,7 @@ def test_a_callback_can_log_and_finish_a_run_early(scripted, tmp_path):
         lfd.train("bc", scripted, out=tmp_path, callbacks=[Early])
 
 
-def test_calibration_sees_held_out_batches_and_is_saved(tmp_path):
+def test_calibration_sees_training_batches_and_is_saved(tmp_path):
     class Calibrated(Cloning):
         def __init__(self, *arguments):
             super().__init__(*arguments)
@@ -91,8 +91,8 @@ def test_calibration_sees_held_out_batches_and_is_saved(tmp_path):
             self.total.fill_(sum(batch.actions.sum() for batch in batches))
             return {"total": self.total}
 
-    data = dataset(tmp_path / "data", episode([0] * 300, [1] * 300), episode([0] * 8))
-    result = lfd.train(Calibrated, data, out=tmp_path / "run", steps=1, **QUICK)
+    data = dataset(tmp_path / "data", episode([0] * 8), episode([0] * 300, [1] * 300))
+    result = lfd.train(Calibrated, data, out=tmp_path / "run", steps=1, **PLAIN)
     assert result["validation"]["total"] == Run(tmp_path / "run").agent(Calibrated).total == 300
 
 

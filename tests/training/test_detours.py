@@ -15,7 +15,7 @@ from lfd.training.detours import MOST_FRAMES_A_DETOUR, way_back
 from lfd.training.sources.detours import Detours
 from tests.helpers import dataset, episode
 
-QUICK = {"encoder": "tiny", "batch_size": 4, "detours": 9}
+QUICK = {"encoder": "tiny", "batch_size": 4, "detours": 9, "schedule": "constant"}
 RIGHTWARDS = torch.tensor([0, 0, 1, -1])  # Breakout's NOOP, FIRE, RIGHT and LEFT
 
 
@@ -114,5 +114,5 @@ def test_what_detours_cannot_teach_is_refused(scripted, tmp_path, cli, words, ca
 def test_recordings_that_do_not_replay_are_refused_and_auto_goes_without(tmp_path, cli):
     data, run = dataset(tmp_path / "data", episode([0] * 40)), tmp_path / "run"
     assert "replays exactly" in cli.fails("train", "bc", data, "--out", run, "--detours", 5)
-    lfd.train("auto", data, out=run, steps=1, threads=1)
+    lfd.train("auto", data, out=run, steps=1, batch_size=4, threads=1)
     assert Run(run).settings["detours"] == 0

@@ -1,4 +1,3 @@
-import json
 import signal
 from dataclasses import replace
 from types import SimpleNamespace
@@ -8,7 +7,6 @@ import pytest
 import torch
 
 import lfd
-from lfd.agents.ppo import Ppo
 from lfd.data.config import DataConfig
 from lfd.play.game import Game
 from lfd.play.protocol import MOST_EPISODES, MOST_SEED, Protocol
@@ -17,12 +15,13 @@ from lfd.store.dataset import Dataset
 from lfd.training.ranks import on_local_ranks
 from lfd.training.sources import practice
 from lfd.training.sources.replay import ReplayBuffer
-from lfd.workflows.auto import improve, recipes
 from tests.agents.made_up import make, sample, terms
+from tests.helpers import PLAIN
 
 SMALL = {"games": 2, "rollout_steps": 32, "batch_size": 16, "tensorboard": False}
 SMALL |= {"precision": "float32"}
 PICTURES = torch.arange(2 * 4 * 84 * 84).remainder(251).byte().view(2, 4, 84, 84)
+PAST = torch.arange(4).repeat(1, 16)
 
 
 class Interrupt(lfd.Callback):
@@ -36,12 +35,6 @@ def games(monkeypatch):
     begun, begin = [], Game.__init__
     monkeypatch.setattr(Game, "__init__", lambda game, *a: begun.append(game) or begin(game, *a))
     return begun
-
-
-@pytest.fixture
-def small_auto(monkeypatch):
-    networks = [n | {"batch_size": 4, "encoder": "tiny"} for n in recipes.NETWORKS]
-    monkeypatch.setattr(recipes, "NETWORKS", networks)
 
 
 def frames_of(games):
@@ -79,9 +72,9 @@ def test_no_held_out_step_gives_a_start(scripted, scripted_dump, tmp_path):
     assert 190 < max(len(start.keys) for start in starts(tmp_path, fold="1/2")) < 200
 
 
-def test_ppo_begins_as_the_very_player_that_auto_chose(scripted, tmp_path, small_auto):
+def test_ppo_begins_as_the_very_player_that_auto_chose(scripted, tmp_path):
     clone, tuned = tmp_path / "clone", tmp_path / "ppo"
-    lfd.train("auto", scripted, out=clone, steps=5, rollouts=False, threads=1)
+    lfd.train("auto", scripted, out=clone, steps=5, encoder="tiny", batch_size=4, threads=1)
     lfd.train("ppo", scripted, out=tuned, init=clone, frames=200, warmup=1, **SMALL)
     past = torch.randint(4, (2, 64), generator=torch.Generator().manual_seed(0))
     before = Run(clone).agent().players()["beta"](PICTURES, past)
@@ -89,8 +82,9 @@ def test_ppo_begins_as_the_very_player_that_auto_chose(scripted, tmp_path, small
     assert before[:, 0].tolist() == [0, 0]  # it holds FIRE
 
 
-def test_ppo_learns_what_pays_and_the_kl_term_holds_it_back(run, scripted, tmp_path, monkeypatch):
-    step = practice.Practice._step
+def test_ppo_learns_what_pays_and_the_kl_term_holds_it_back(scripted, tmp_path, monkeypatch):
+    step, run = practice.Practice._step, tmp_path / "clone"
+    lfd.train("bc", scripted, out=run, steps=20, **PLAIN)
 
     def pay_for_left(self, place, game, probabilities, stretch):
         step(self, place, game, probabilities, stretch)
@@ -99,11 +93,11 @@ def test_ppo_learns_what_pays_and_the_kl_term_holds_it_back(run, scripted, tmp_p
     def left(**settings):
         settings |= {"frames": 768, "discount": 0, "learning_rate": 5e-3, "overwrite": True}
         lfd.train("ppo", scripted, out=tmp_path / "ppo", init=run, **SMALL, **settings)
-        return Run(tmp_path / "ppo").agent().players()["pi"](pictures, None)[0, 3]
+        return Run(tmp_path / "ppo").agent().players()["pi"](pictures, PAST)[0, 3]
 
     monkeypatch.setattr(practice.Practice, "_step", pay_for_left)
     pictures = lfd.data.Transitions(scripted)[100].observations
-    assert Run(run).agent().players()["beta"](pictures, None)[0, 3] < 0.4
+    assert Run(run).agent().players()["beta"](pictures, PAST)[0, 3] < 0.4
     assert left(kl=100) < 0.5 < 0.8 < left()
 
 
@@ -115,7 +109,7 @@ def test_imitation_alone_favours_the_demonstrators_keys(form, scripted, tmp_path
     settings |= {"frames": 640, "learning_rate": 5e-3, "epochs": 3, **SMALL}
     lfd.train("ppo", scripted, out=tmp_path, **settings)
     pictures = lfd.data.Transitions(scripted)[100].observations
-    assert Run(tmp_path).agent().players()["pi"](pictures, None)[0].argmax() == 2
+    assert Run(tmp_path).agent().players()["pi"](pictures, PAST)[0].argmax() == 2
 
 
 def test_two_ranks_share_the_frames_and_resume(run, scripted, tmp_path):
@@ -132,25 +126,6 @@ def test_two_ranks_share_the_frames_and_resume(run, scripted, tmp_path):
     settings = {"out": tmp_path / "ppo", "init": run, "frames": 601, "cloning": 0.1, **SMALL}
     settings |= {"imitation_reward": "fairl", "warmup": 0.3}
     assert on_local_ranks(train, 2)["online_frames"] == 601
-
-
-def test_auto_improves_its_clone_within_the_frames(
-    scripted, tmp_path, cli, small_auto, monkeypatch
-):
-    monkeypatch.setattr("lfd.workflows.auto.clone.RACE_SHARE", 0.8)
-    words = ["train", "auto", scripted, "--out", tmp_path, "--frames", 3000, "--threads", 2]
-    result = json.loads(cli(*words, "--json"))
-    assert (result["agent"], result["online_frames"]) == ("auto", 3000)
-    clone = Run(tmp_path / improve.CLONE)
-    assert 0 < clone.config["online_frames"] <= 0.8 * 3000
-    assert isinstance(Run(tmp_path).agent(), Ppo)
-    assert Run(tmp_path).settings["temperature"] == clone.settings["temperature"]
-    assert [row["frames"] for row in Run(tmp_path).metrics() if "score" in row][-1] == 3000
-    assert json.loads(cli(*words, "--resume", "--json")) == result
-    played = lfd.evaluate(tmp_path, episodes=1, max_frames=8, workers=1)
-    assert (played["agent"], played["online_frames"]) == ("auto", 3000)
-    cli("verify", tmp_path)
-    cli("verify", clone.path)
 
 
 def test_the_replay_buffer_joins_stretches_and_stops_at_their_ends():

@@ -1,6 +1,6 @@
 import torch
 
-from lfd.training.optimizers import AdamW
+from lfd.training.optimizers import AdamW, orthogonal
 
 
 def test_adamw_is_torchs_to_the_bit_also_after_a_reload():
@@ -19,3 +19,14 @@ def test_adamw_is_torchs_to_the_bit_also_after_a_reload():
         saved = optimizer.state_dict().items()
         moments = {n: {name: x.contiguous() for name, x in state.items()} for n, state in saved}
         assert all(map(torch.equal, ours, theirs))
+
+
+def test_muon_keeps_directions_and_evens_out_their_sizes():
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(9, 4), full_matrices=False)
+    matrix = left @ torch.tensor([9.0, 3, 1, 0.3]).diag() @ right
+    result, beside = orthogonal(torch.stack([matrix, 100 * matrix]))
+    assert torch.allclose(result, beside, atol=1e-3)
+    sizes = left.T @ result @ right.T
+    assert torch.allclose(sizes, sizes.diag().diag(), atol=1e-3)
+    assert 0.6 < sizes.diag().min() < sizes.diag().max() < 1.3

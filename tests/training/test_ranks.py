@@ -16,8 +16,9 @@ from lfd.agents import agent_class
 from lfd.runs.tensors import load_state
 from lfd.training.ranks import join_ranks, on_local_ranks
 from tests.agents.made_up import OFFLINE
+from tests.helpers import PLAIN
 
-SETTINGS = {"encoder": "tiny", "sampler": "prioritized", "priority_beta": 1, "precision": "float32"}
+SETTINGS = PLAIN | {"sampler": "prioritized", "priority_beta": 1, "precision": "float32"}
 
 
 def torchrun(*words):
@@ -69,8 +70,7 @@ def test_every_agent_learns_on_two_ranks_as_on_one(scripted, tmp_path):
 
 def train_every_agent(dataset, out):
     """Through its phases, the samplers in turn, and with nothing that depends on the slice."""
-    plain = SETTINGS | {"norm": "none", "random_shift": 0, "tensorboard": False}
-    plain |= {"steps": 4, "batch_size": 8, "learning_rate": 1e-3}
+    plain = SETTINGS | {"features": 128, "steps": 4, "batch_size": 8, "learning_rate": 1e-3}
     own = {"input_dropout": 0, "dropout": 0, "class_weights": False, "warmup": 0.4}
     own |= {"cycles": 1, "policy_share": 0.5, "penalty": 0}
     own |= {"steering": False, "actor": "original", "alpha": 0, "standardize": False}

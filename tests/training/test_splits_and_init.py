@@ -66,7 +66,8 @@ def test_training_episodes_are_recognised_after_another_import(older, tmp_path):
 def test_init_takes_the_player_and_its_frames_and_resumes_without_it(scripted, tmp_path):
     clone, tuned = tmp_path / "clone", tmp_path / "tuned"
     taken = {"history": 2, "frame_skip": 2, "temperature": 0.5, "label": "next:8", "fold": "2/4"}
-    lfd.train("bc", scripted, out=clone, steps=2, online_frames=700, epsilon=0.5, **taken, **QUICK)
+    own = QUICK | {"online_frames": 700, "epsilon": 0.5, "norm": "none"}  # no running statistics
+    lfd.train("bc", scripted, out=clone, steps=2, **taken, **own)
     still = {"learning_rate": 0, "epsilon": 0.25, "tensorboard": False}
     result = lfd.train("bc", scripted, out=tuned, init=clone, seed=1, steps=1, **still)
     assert (taken | {"encoder": "tiny", "epsilon": 0.25}).items() <= Run(tuned).settings.items()
@@ -98,4 +99,4 @@ def test_nothing_that_the_first_run_learnt_from_is_held_out(tmp_path, cli):
 def test_another_game_gives_its_encoder(run, tmp_path, cli):
     data = dataset(tmp_path / "pong", *games(0, 1))
     cli("train", "bc", data, "--init", run, "--out", tmp_path / "b", "--steps", 1)
-    assert cli.stderr.endswith(": head\n")
+    assert cli.stderr.splitlines()[0].endswith(": head")

@@ -12,11 +12,11 @@ from torch.nn import functional
 import lfd
 from lfd.agents.bc import Cloning
 from lfd.episode import Screens
-from lfd.nets.encoders import Encoder
+from lfd.nets.encoders import PixelEncoder
 from lfd.runs.run import Run
 from lfd.training.augment import _shift
 from lfd.training.callbacks.validation import action_figures
-from tests.helpers import contents, dataset, episode, flip_byte
+from tests.helpers import PLAIN, contents, dataset, episode, flip_byte
 
 QUICK = {"encoder": "tiny", "tensorboard": False}
 
@@ -28,6 +28,7 @@ def weights(run):
 @pytest.mark.parametrize("sampler", ["uniform", "weighted", "prioritized"])
 def test_twenty_steps_equal_ten_and_ten_resumed(sampler, scripted, tmp_path):
     settings = {"sampler": sampler, "priority_beta": 1, "batch_size": 4, "random_shift": 2}
+    settings |= QUICK | {"schedule": "constant"}  # or the budget would set the rates
     lfd.train("bc", scripted, out=tmp_path / "whole", steps=20, norm="batch", **settings)
     lfd.train("bc", scripted, out=tmp_path / "halves", steps=10, norm="batch", **settings)
     assert weights(tmp_path / "halves") != weights(tmp_path / "whole")
@@ -83,8 +84,8 @@ def test_flags_override_the_file_which_overrides_the_agent(scripted, tmp_path, c
 def test_keep_best_keeps_the_weights_of_the_lowest_held_out_loss(tmp_path):
     # Training and held-out keys differ, so the held-out loss only rises.
     data = dataset(tmp_path / "data", episode([0] * 8, [1] * 8), episode([0] * 8, [3] * 8))
-    lfd.train("bc", data, out=tmp_path / "best", steps=150, keep="best", **QUICK)
-    lfd.train("bc", data, out=tmp_path / "early", steps=50, **QUICK)
+    lfd.train("bc", data, out=tmp_path / "best", steps=150, keep="best", **PLAIN)
+    lfd.train("bc", data, out=tmp_path / "early", steps=50, **PLAIN)
     assert weights(tmp_path / "best") == weights(tmp_path / "early")
 
 
@@ -136,7 +137,10 @@ def test_the_weights_play_without_the_tape(run, cli):
 
 
 def test_the_nature_encoder_is_the_papers_network():
-    encoder, stacks = Encoder("nature", 4), torch.randint(256, (2, 4, 84, 84), dtype=torch.uint8)
+    encoder, stacks = (
+        PixelEncoder("nature", 4),
+        torch.randint(256, (2, 4, 84, 84), dtype=torch.uint8),
+    )
     first = encoder.body[0]
     kernel = first.weight.reshape(32, 4, 4, 4, 2, 2).permute(0, 1, 4, 2, 5, 3).reshape(32, 4, 8, 8)
     maps = encoder.body[1:](functional.conv2d(stacks / 255, kernel, first.bias, stride=4))

@@ -1,183 +1,237 @@
 import json
-from itertools import product
-from math import e
+import shutil
+import tomllib
+from collections import defaultdict
+from functools import partial
 
-import numpy as np
 import pytest
-import torch
+import tomli_w
 
 import lfd
-from lfd.agents.auto import HEADS, ManyLabels, ManyLabelsConfig
-from lfd.agents.bc import Cloning, CloningConfig
+from lfd.agents.ppo import Ppo
 from lfd.atari.emulator import Emulator
-from lfd.data import Transitions
-from lfd.data.weights import sample_weights
 from lfd.play.game import Game
-from lfd.play.policies import AgentPolicy
 from lfd.play.protocol import MOST_EPISODES, MOST_SEED, Protocol
-from lfd.play.rollouts import play_group
 from lfd.play.starts import Start
 from lfd.runs.run import Run
-from lfd.training.optimizers import orthogonal
-from lfd.workflows.auto import recipes
-from lfd.workflows.auto.bandit import Bandit
-from lfd.workflows.auto.race import race
-from tests.agents.made_up import fix
-from tests.helpers import dataset, episode
+from lfd.settings import as_flags
+from lfd.store.dataset import Dataset
+from lfd.training.loop import Trainer
+from lfd.training.sources.practice import Openings
+from lfd.workflows import auto
+from lfd.workflows.sweeps.file import read_sweep
+from tests.helpers import SPRITES, contents, dataset, episode
+from tests.training.test_train import weights
+
+QUICK = SPRITES | {"steps": 4, "threads": 1}
+FLAGS = as_flags(QUICK)
 
 
 @pytest.fixture(autouse=True)
-def small_batches(monkeypatch):
-    monkeypatch.setattr(recipes, "NETWORKS", [n | {"batch_size": 4} for n in recipes.NETWORKS])
+def few_games(monkeypatch):
+    monkeypatch.setattr(auto, "SELECTION_ROUNDS", ((1, 2), (1, 1)))
+    monkeypatch.setattr(auto, "Protocol", partial(Protocol, max_frames=100))
 
 
-def test_auto_counts_its_frames_and_leaves_an_ordinary_run(scripted, tmp_path, cli, monkeypatch):
-    frames, seeds, act, begin = [], [], Emulator.act, Game.__init__
-    monkeypatch.setattr(Emulator, "act", lambda *a: frames.append(1) or act(*a))
-    monkeypatch.setattr(
-        Game, "__init__", lambda *a: seeds.extend([a[3].seed] * (a[2].sticky > 0)) or begin(*a)
-    )
-    run, words = tmp_path / "run", ["train", "auto", scripted, "--steps", 3, "--threads", 1]
-    result = json.loads(cli(*words, "--out", run, "--json"))
-    assert result["online_frames"] == len(frames) > 0
-    assert min(seeds) > Protocol(seed=MOST_SEED).episode_seed(MOST_EPISODES - 1)
-
-    played = lfd.evaluate(run, episodes=1, max_frames=20)
-    assert (played["agent"], played["online_frames"]) == ("auto", result["online_frames"])
-    assert Run(run).agent().config.head == result["recipe"]["label"]
-    assert json.loads(cli(*words, "--out", run, "--resume", "--json")) == result
-    assert "add --resume" in cli.fails(*words, "--out", run)
-    cli("verify", run)
-
-    other = tmp_path / "other"
-    cli(
-        "train", "detached", scripted, "--out", other, "--config", run / "recipe.toml", "--steps", 1
-    )
-    assert result["recipe"].items() <= Run(other).settings.items()
-    probed = Run(other).config.get("probe_frames", 0)
-    assert Run(other).config["online_frames"] == result["online_frames"] + probed
-
-    cli("train", "auto", scripted, "--steps", 3, "--threads", 2, "--out", tmp_path / "two")
-    assert Run(tmp_path / "two").config["auto"]["result"]["recipe"] == result["recipe"]
+@pytest.fixture
+def trained(scripted, once, tmp_path):
+    """A test's own copy of a default run. The dataset's sprites are then cached."""
+    made = once("auto", lambda out: lfd.train("auto", scripted, out=out, **QUICK))
+    return shutil.copytree(made, tmp_path / "auto")
 
 
-def test_without_rollouts_no_frame_is_played(scripted, tmp_path, monkeypatch):
-    monkeypatch.setattr(Emulator, "act", None)
-    result = lfd.train("auto", scripted, out=tmp_path, minutes=0.01, rollouts=False)
-    assert result["online_frames"] == 0
+@pytest.fixture
+def frames(trained, monkeypatch):
+    """An item for each frame that any emulator makes."""
+    made, act = [], Emulator.act
+
+    def counting(emulator, key):
+        made.extend([] if emulator.game_over else [key])
+        return act(emulator, key)
+
+    monkeypatch.setattr(Emulator, "act", counting)
+    return made
+
+
+def interrupted(monkeypatch, when):
+    """A context in which training is interrupted, once `when(trainer)` holds after a step."""
+    update = Trainer._update
+
+    def stopping(trainer, draw, interrupt):
+        update(trainer, draw, interrupt)
+        trainer.interrupted = when(trainer)
+
+    monkeypatch.setattr(Trainer, "_update", stopping)
+    return pytest.raises(KeyboardInterrupt, match="--resume")
+
+
+def test_by_default_the_emulator_only_replays_the_recordings(scripted_dump, tmp_path, monkeypatch):
+    lfd.preprocess(scripted_dump, out=(data := tmp_path / "data"), workers=1)  # with no cache
+    pressed, act = defaultdict(list), Emulator.act
+    monkeypatch.setattr(Emulator, "act", lambda e, key: pressed[e].append(key) or act(e, key))
+    result = lfd.train("auto", data, out=tmp_path / "run", **QUICK)
+    recorded = [Dataset(data).keys(number).tolist() for number in range(4)]
+    assert pressed
+    assert all(any(keys == whole[: len(keys)] for whole in recorded) for keys in pressed.values())
+    assert (result["online_frames"], result["observation"]) == (0, "sprites")
     assert result["recipe"]["hold_fire"]  # Breakout's FIRE changes no move
 
 
-def test_an_interrupted_auto_is_kept_and_goes_on_as_it_began(run, scripted, cli, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+def test_it_is_an_ordinary_run_of_the_agent_that_it_chose(trained, scripted, tmp_path, cli):
+    lfd.train(Run(trained).config["played_by"], scripted, out=tmp_path / "named", **QUICK)
+    assert weights(trained) == weights(tmp_path / "named")
+    played = lfd.evaluate(trained, episodes=1, max_frames=20)
+    assert (played["agent"], played["player"], played["online_frames"]) == ("auto", "steered", 0)
+    cli("verify", trained)
+    assert "add --resume" in cli.fails("train", "auto", scripted, "--out", trained)
+    assert "is a run of auto" in cli.fails("train", "bc", scripted, "--out", trained, "--resume")
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="--resume"):
-        patch.setattr(ManyLabels, "after_update", interrupt)
-        lfd.train("auto", scripted, out=run, overwrite=True, steps=2, rollouts=False)
-    assert "is unfinished" in cli.fails("train", "auto", scripted, "--out", run)
-    assert "begun with --seed 0" in cli.fails(
-        "train", "auto", scripted, "--out", run, "--resume", "--seed", 1
-    )
+
+def test_without_full_screens_it_clones_from_grey_pictures(tmp_path, cli):
+    data = dataset(tmp_path / "data", episode([1] * 40), episode([1] * 40))
+    result = json.loads(cli("train", "auto", data, "--out", tmp_path / "run", *FLAGS, "--json"))
+    assert (result["observation"], result["played_by"]) == ("grey", "bc")
+    assert "no full screens" in cli.stderr
+
+
+def test_rollouts_are_counted_and_use_no_seed_of_an_evaluation(
+    trained, frames, scripted, tmp_path, cli, monkeypatch
+):
+    seeds, begin = [], Game.__init__
+    monkeypatch.setattr(Game, "__init__", lambda *a: seeds.append(a[3].seed) or begin(*a))
+    run = tmp_path / "run"
+    words = ["train", "auto", scripted, "--out", run, "--rollouts", *FLAGS, "--json"]
+    result = json.loads(cli(*words))
+    assert result["online_frames"] == len(frames) > 0
+    assert min(seeds) > Protocol(seed=MOST_SEED).episode_seed(MOST_EPISODES - 1)
+    assert weights(run) == weights(trained)
+
+    again = json.loads(cli(*words, "--resume"))
+    assert (again["online_frames"], again["recipe"]) == (len(frames), result["recipe"])
+    assert again["online_frames"] == result["online_frames"]
+    longer = lfd.train("auto", scripted, out=run, resume=True, steps=5)
+    assert longer["online_frames"] == len(frames) > result["online_frames"]
+    assert lfd.evaluate(run, episodes=1, max_frames=4)["online_frames"] == longer["online_frames"]
+    assert "--rollouts True" in cli.fails(*words[:5], "--resume", "--no-rollouts")
+
+
+def test_rollouts_choose_what_scores_best_and_the_recipe_hands_it_on(
+    scripted, tmp_path, monkeypatch
+):
+    tried = []
+
+    def play_all(policy, protocol, starts, *_):
+        config = policy.agent.config
+        tried.append((config.temperature, config.steering_strength))
+        return [{"score": config.steering_strength, "frames": 100} for _ in starts]
+
+    monkeypatch.setattr(auto, "play_all", play_all)
+    run = tmp_path / "run"
+    asked = QUICK | {"rollouts": True, "temperature": 0.77, "online_frames": 7}
+    result = lfd.train("auto", scripted, out=run, **asked)
+    again = lfd.train("auto", scripted, out=run, resume=True, **asked)
+    assert again["online_frames"] == result["online_frames"] > 7 + 100 * len(tried)
+    config = Run(run).agent().config
+    assert len(set(tried)) > 1
+    assert {temperature for temperature, _ in tried} == {0.77}  # what the user gave is no choice
+    assert (config.temperature, config.steering_strength) == max(tried)
+
+    recipe = tomllib.loads((run / "recipe.toml").read_text())
+    assert recipe == result["recipe"] | {"online_frames": result["online_frames"]}
+    other = lfd.train("detached", scripted, out=tmp_path / "b", config=run / "recipe.toml", **QUICK)
+    assert other["online_frames"] == result["online_frames"]
+    assert Run(tmp_path / "b").agent().config.steering_strength == config.steering_strength
+
+
+def test_an_interrupted_auto_goes_on_exactly(trained, scripted, tmp_path, cli, monkeypatch):
+    run = tmp_path / "run"
+    with monkeypatch.context() as patch, interrupted(patch, lambda trainer: trainer.step == 2):
+        lfd.train("auto", scripted, out=run, **QUICK)
+    assert "--seed 0" in cli.fails("train", "auto", scripted, "--out", run, "--resume", "--seed", 1)
     result = lfd.train("auto", scripted, out=run, resume=True)
-    assert (result["agent"], result["steps"], result["online_frames"]) == ("auto", 2, 0)
+    assert (result["agent"], result["steps"], result["online_frames"]) == ("auto", 4, 0)
+    assert weights(run) == weights(trained)
 
 
-def test_an_auto_that_another_recipe_began_ends_by_that_one(scripted, tmp_path, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(recipes, "NETWORKS", [n | {"encoder": "tiny"} for n in recipes.NETWORKS])
-        patch.setattr("lfd.workflows.auto.clone._race", interrupt)
-        lfd.train("auto", scripted, out=tmp_path, steps=2, threads=1)
-    result = lfd.train("auto", scripted, out=tmp_path, resume=True, threads=1)
-    assert result["recipe"]["encoder"] == Run(tmp_path).agent().config.encoder == "tiny"
+def test_it_can_be_extended_but_not_into_the_emulator(trained, scripted, cli):
+    words, before = ["train", "auto", scripted, "--out", trained, "--resume"], weights(trained)
+    assert "give it as --init" in cli.fails(*words, "--frames", 500)
+    assert json.loads(cli(*words, "--steps", 6, "--json"))["steps"] == 6
+    assert weights(trained) != before
+    assert json.loads(cli(*words, "--json"))["steps"] == 6
 
 
-def test_the_bandit_finds_the_best_of_many_noisy_candidates():
-    candidates = [dict(enumerate(values)) for values in product(range(2), range(5), range(3))]
-    means = np.array([c[0] + (c[1] == 3) + (c[2] == 1) for c in candidates])
-    bandit, random = Bandit(candidates, seed=0), np.random.default_rng(0)
-    for _ in range(10):
-        for number in bandit.draw(16):
-            bandit.observe(number, 100 * random.normal(means[number], 1))
-    assert candidates[bandit.best()] == {0: 1, 1: 3, 2: 1}
+@pytest.mark.parametrize("online", [{}, {"frames": 300}])
+def test_only_a_finished_auto_replaces_a_run(online, run, scripted, monkeypatch):
+    before = contents(run)
+    with monkeypatch.context() as patch, interrupted(patch, lambda trainer: trainer.step == 2):
+        lfd.train("auto", scripted, out=run, overwrite=True, **QUICK, **online)
+    assert before.items() <= contents(run).items()
+    result = lfd.train("auto", scripted, out=run, overwrite=True, **QUICK, **online)
+    assert (Run(run).config["agent"], result["online_frames"]) == ("auto", online.get("frames", 0))
+    assert not (run / ".partial").exists()
 
 
-def test_each_head_learns_its_own_rule(tmp_path):
-    data = Transitions(dataset(tmp_path, episode([0] * 30, [0] * 3 + [1] * 5 + [0] * 22)))
-    agent = ManyLabels(ManyLabelsConfig(encoder="tiny"), data.stats())
-    agent.loss(data.gather([0], agent.needs(0)), 0)
-    # FIRE is down on frames 3 to 7: one of 0-3, three of 2-5, and two of 5, 7, 9 and 11.
-    assert dict(zip(HEADS, (agent.counts[:, 1] - 1).tolist(), strict=True)) == {
-        "delayed:2": 1 / 4,
-        "delayed:4": 3 / 4,
-        "delayed:8": 2 / 4,
-        "next:16": 1,
-        "next:400": 1,
-        "last:400,delayed:8": 1,
-    }
+def test_it_takes_the_splits_flags_and_init(scripted, tmp_path, cli):
+    first, words = tmp_path / "first", ["train", "auto", scripted, *FLAGS, "--json", "--out"]
+    result = json.loads(cli(*words, first, "--held-out", 1, 3, "--online-frames", 70))
+    assert (result["train_episodes"], result["held_out_episodes"]) == ([0, 2], [1, 3])
+    heir = json.loads(cli(*words, tmp_path / "heir", "--init", first))
+    assert (heir["held_out_episodes"], heir["online_frames"], heir["fresh"]) == ([1, 3], 70, [])
+    assert json.loads(cli(*words, tmp_path / "all", "--fold", "none"))["held_out_episodes"] == []
 
 
-def test_play_settings(tmp_path):
-    # Pong: NOOP, FIRE, RIGHT, LEFT, RIGHTFIRE, LEFTFIRE.
-    stats = Transitions(dataset(tmp_path, episode([0] * 10, [0] * 8 + [3] * 2))).stats()
-    logits = torch.tensor([[0.8, 0, 0.2, 0, 0, 0]]).log()
-
-    def played(past=(), **settings):
-        agent = Cloning(CloningConfig(encoder="tiny", **settings), stats)
-        return agent.sampling(lambda *_: logits)(None, torch.tensor([past]).long())[0].tolist()
-
-    assert played(temperature=0.5) == pytest.approx([64 / 68, 0, 4 / 68, 0, 0, 0])
-    assert played(prior_correction=0.5) == pytest.approx([2 / 3, 0, 1 / 3, 0, 0, 0], abs=1e-3)
-    assert played(hold_fire=True) == pytest.approx([0, 0.8, 0, 0, 0.2, 0])
-    # NOOP filled half of the last four steps, which takes 8 / 2^4 off its logit.
-    noop = 0.8 / e**0.5 / (0.8 / e**0.5 + 0.2)
-    assert played([2, 0, 3, 0, 3], stall_steps=4) == pytest.approx([noop, 0, 1 - noop, 0, 0, 0])
-    firing = played([1, 5, 1, 5], stall_steps=4, hold_fire=True)
-    assert firing == pytest.approx([0, noop, 0, 0, 1 - noop, 0])
+def test_from_a_grey_run_it_stays_grey(run, scripted, tmp_path):
+    result = lfd.train("auto", scripted, out=tmp_path / "heir", init=run, steps=1)
+    assert (result["observation"], result["fresh"]) == ("grey", [])
 
 
-def test_stall_steps_get_a_clone_moving_that_would_wait_for_ever(scripted):
-    stats = Transitions(scripted).stats()
+@pytest.mark.parametrize("stop_in", ["cloning", "ppo"])
+def test_frames_improve_a_clone_and_are_counted_across_an_interruption(
+    stop_in, frames, scripted, tmp_path, monkeypatch
+):
+    def due(trainer):
+        return isinstance(trainer.agent, Ppo) == (stop_in == "ppo") and not trainer.finished
 
-    def score(stall_steps):
-        agent = Cloning(
-            CloningConfig(encoder="tiny", temperature=0.1, stall_steps=stall_steps), stats
-        )
-        fix(agent.head, [3.0, 1, 0, 0])  # FIRE, which serves, is only its second choice
-        rules = Protocol(max_frames=1500, stuck_frames=800)
-        return play_group(AgentPolicy(agent, "beta"), rules, [Start(seed=0)])[0]
+    monkeypatch.setattr(Openings, "draw", lambda _, seed, random: Start(seed=seed))  # no replays
+    monkeypatch.setattr(Ppo, "defaults", Ppo.defaults | {"rollout_steps": 64, "batch_size": 64})
+    run, settings = tmp_path / "run", QUICK | {"frames": 600, "evaluations": 0}
+    with monkeypatch.context() as patch, interrupted(patch, due):
+        lfd.train("auto", scripted, out=run, **settings)
+    result = lfd.train("auto", scripted, out=run, resume=True, **settings)
+    assert (result["agent"], result["online_frames"], len(frames)) == ("auto", 600, 600)
+    assert isinstance(Run(run).agent(), Ppo)
+    clone = Run(run / "snapshots/clone")
+    assert (clone.config["online_frames"], clone.settings["steps"]) == (0, 4)
+    assert Run(run).settings["temperature"] == clone.settings["temperature"]
 
-    assert score(stall_steps=0)["frames"] == 800
-    assert score(stall_steps=16)["frames"] != 800
-
-
-def test_success_is_winning_points_before_losing_anything(tmp_path):
-    played = episode([0, 1, 0, 0, 0, 5, 0, -1, 0], lives=np.array([2, 2, 2, 1, 1, 1, 1, 1, 1]))
-    success = Transitions(dataset(tmp_path, played)).column("success")
-    assert success.tolist() == [1, 1, 0, 0, 1, 1, 0, 0, 0]
-
-
-def test_early_steps_weigh_more(tmp_path):
-    weights = sample_weights(Transitions(dataset(tmp_path, episode([0] * 9))), ["early"])
-    assert weights == pytest.approx(1 / (np.arange(9) + 4 / 4 + 1))
-
-
-def test_muon_keeps_directions_and_evens_out_their_sizes():
-    torch.manual_seed(0)
-    left, _, right = torch.linalg.svd(torch.randn(9, 4), full_matrices=False)
-    sizes = left.T @ orthogonal(left @ torch.tensor([9.0, 3, 1, 0.3]).diag() @ right) @ right.T
-    assert torch.allclose(sizes, sizes.diag().diag(), atol=1e-3)
-    assert 0.6 < sizes.diag().min() < sizes.diag().max() < 1.3
+    assert lfd.train("auto", scripted, out=run, resume=True)["online_frames"] == len(frames) == 600
+    more = lfd.train("auto", scripted, out=run, resume=True, frames=700)
+    assert more["online_frames"] == len(frames) == 700
+    lfd.verify(run)
+    lfd.verify(clone.path)
 
 
-def test_the_race_forks_nothing_once_cuda_has_started(scripted, monkeypatch):
-    stats = Transitions(scripted).stats()
-    networks = [ManyLabels(ManyLabelsConfig(encoder="tiny"), stats).eval()]
-    settings = {"game_frames": 20, "rounds": 1, "deadline": None, "seed": 0}
-    alone = race(networks, recipes.candidates(stats, 1), workers=1, **settings)
-    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
-    monkeypatch.delattr("os.fork")
-    assert race(networks, recipes.candidates(stats, 1), workers=2, **settings) == alone
+def test_frames_on_two_cores_end_with_a_score_check(scripted, tmp_path, cli):
+    words = ["train", "auto", scripted, "--out", tmp_path, "--frames", 500, "--json"]
+    words += as_flags(QUICK | {"threads": 2})
+    result = json.loads(cli(*words))
+    assert (result["agent"], result["online_frames"]) == ("auto", 500)
+    assert [row["frames"] for row in Run(tmp_path).metrics() if "score" in row][-1] == 500
+    played = lfd.evaluate(tmp_path, episodes=1, max_frames=8, workers=1)
+    assert (played["agent"], played["online_frames"]) == ("auto", 500)
+
+
+def test_a_sweep_trains_it_as_the_command_does_and_only_once(trained, scripted, tmp_path):
+    def sweep(steps):
+        grid = {"agents": ["auto"], "datasets": [str(scripted)], "train": QUICK | {"steps": steps}}
+        grid["evaluate"] = {"episodes": 1, "max_frames": 8}
+        (tmp_path / "sweep.toml").write_text(tomli_w.dumps(grid))
+        (cell,) = read_sweep(tmp_path / "sweep.toml", tmp_path / "runs")
+        return cell.folder, cell.run(cores=1)["trained"]
+
+    folder, did_train = sweep(4)
+    assert did_train and weights(folder) == weights(trained)
+    assert sweep(4) == (folder, False)
+    assert sweep(5) == (folder, True)
+    assert Run(folder).settings["steps"] == 5

@@ -59,11 +59,11 @@ def test_later_tables_override_earlier_ones(write, tmp_path):
 
 def test_auto_gets_only_what_it_takes(write, tmp_path):
     top = 'agents = ["auto", "bc"]\ndatasets = ["games"]\n'
-    file = write("[train]\nminutes = 1\n[train.bc]\nhistory = 2\n", top)
-    settings = read_sweep(file, tmp_path)[0].settings
-    assert settings["minutes"] == 1 and "history" not in settings
-    with pytest.raises(lfd.LfdError, match="auto: takes no history"):
-        read_sweep(write("[train]\nhistory = 2\n", top), tmp_path)
+    file = write("[train]\nminutes = 1\n[train.bc]\nburn_in = 2\n", top)
+    cell = read_sweep(file, tmp_path)[0]
+    assert cell.settings["minutes"] == 1 and cell.asked == {"minutes", "seed"}
+    with pytest.raises(lfd.LfdError, match=r"auto: .*burn.in"):
+        read_sweep(write("[train]\nburn_in = 2\n", top), tmp_path)
 
 
 @pytest.mark.parametrize(
