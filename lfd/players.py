@@ -31,7 +31,8 @@ class PlaySettings:
     epsilon: float = 0.01
     """How often greedy players act at random."""
     steering_strength: float = 0.5
-    """For the player `steered`: how far an advantage of the usual size moves a logit."""
+    """For the player `steered`: how far an advantage of the usual size moves a logit. Training
+    sets it from 0.35 to 1 by the size of the data, or to 0 where rewards are rare."""
     target_return: float | None = None
     """For `decision-transformer`: the whole game's score to play for, in points; by default the
     best that it was trained on."""

@@ -9,6 +9,7 @@ from lfd.data.labels import MAX_WINDOW_FRAMES, parse_rule
 from lfd.episode import Observation, Pooling
 from lfd.errors import LfdError
 from lfd.settings import check_range, flag
+from lfd.store.dataset import has_screens
 from lfd.store.rates import EVERY_FRAME, Rate, common_rate
 from lfd.store.splits import Span, parse_fold, split
 
@@ -74,8 +75,6 @@ class DataConfig:
         parse_rule(self.label)
         if self.observation == "ram" and self.pooling not in (None, "none"):
             raise LfdError("--observation ram has no pictures to pool; leave out --pooling")
-        if self.observation == "sprites" and self.pooling == "max-raw":
-            raise LfdError("--pooling max-raw is for pictures, not sprites; use max or none")
 
     def split(self, episodes: pd.DataFrame) -> tuple[list[Span], list[Span]]:
         """The training and the held-out spans."""
@@ -83,6 +82,8 @@ class DataConfig:
 
     def rate(self, episodes: pd.DataFrame, place: object) -> Rate:
         """The frame skip and pooling. Episodes stored at a coarser rate leave no choice."""
+        if self.observation == "sprites" and self.pooling == "max-raw":
+            raise LfdError("--pooling max-raw is for pictures; leave out --observation sprites")
         if self.observation == "ram" and (lacking := int((~episodes["replayable"]).sum())):
             raise LfdError(
                 f"{place}: --observation {self.observation} is made by replay, and {lacking} of "
@@ -114,8 +115,3 @@ class DataConfig:
                     f"not {getattr(self, name)}; leave the flag out"
                 )
         return skip, pooling
-
-
-def has_screens(episodes: pd.DataFrame) -> pd.Series:
-    """Whether each episode's full screens are stored, or can be made by replay."""
-    return episodes["full_screens"] | episodes["replayable"]

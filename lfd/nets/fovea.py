@@ -16,8 +16,6 @@ TARGET_SIGMA = 2.5
 VIEW_SIDE = 24
 VIEWS = ((12, 1), (24, 1), (72, 3))
 """How many pixels each view reaches to every side, and the power by which its own grow outwards."""
-MIRRORED, FLIPPED = slice(0, None, 2), (slice(0, None, 4), slice(1, None, 4))
-"""Of each four samples, one is both, one is flipped, one is mirrored, and one is neither."""
 
 
 class Locator(nn.Module):
@@ -33,7 +31,7 @@ class Locator(nn.Module):
             nn.Conv2d(16, 1, 3, padding=1),
         ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.usual = nn.Parameter(torch.zeros(SIDE // CELL, SIDE // CELL))
-        """Where it tends to be, which tells it from its likeness among the spare lives."""
+        """Learnt prior over positions. It separates the avatar from the icons of spare lives."""
         self.register_buffer("centres", torch.arange(CELL / 2, SIDE, CELL), persistent=False)
 
     def forward(self, patches: Tensor) -> Tensor:
@@ -60,8 +58,6 @@ class Fovea(nn.Module):
 
     lenses: Tensor
     """[place, view, the view's pixel, the picture's pixel], along either axis."""
-    mirrors = flips = False
-    """In training, swap left and right in the MIRRORED samples, and up and down in the FLIPPED."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -75,10 +71,6 @@ class Fovea(nn.Module):
         if self.training:  # the locator, too, is a pixel off now and then
             places = places + 2 * torch.rand_like(places) - 1
         down, across = self.lenses.to(pictures.dtype)[places.long().clamp(0, SIDE - 1)].unbind(1)
-        if self.training and self.mirrors:
-            across[MIRRORED] = across[MIRRORED].flip(2)
-        for some in FLIPPED if self.training and self.flips else ():
-            down[some] = down[some].flip(2)
         narrow = pictures.flatten(1, 2) @ across.flatten(1, 2).mT
         narrow = narrow.unflatten(1, (-1, SIDE)).unflatten(3, (len(VIEWS), VIEW_SIDE))
         return (down @ narrow.transpose(1, 3).flatten(3)).unflatten(3, (-1, VIEW_SIDE))

@@ -33,9 +33,10 @@ GRID = (15, 19)
 """Points across and down, between which the avatar's place is interpolated."""
 SHAPE_FEATURES, AVATAR_FEATURES = 40, sum(GRID) + 4
 JITTER, PLACE_DROPOUT = 2, 0.3
-"""In training, the avatar moves by up to so many half pixels, and so often its place is hidden."""
+"""In training: the most half pixels by which the avatar is moved, and the share of samples in which
+its place is hidden."""
 COLOR_DROPOUT = 0.1
-"""So often a colour passes for an unknown one, as a later level's will be."""
+"""The chance that training shows a colour as unknown, since later levels bring new ones."""
 
 
 class SpriteEncoder(Encoder):
@@ -85,7 +86,8 @@ class SpriteEncoder(Encoder):
             avatar = avatar + torch.randint_like(avatar, -JITTER, JITTER + 1)
         # The avatar's shape would tell which way it is heading, so it shows only its colour.
         shown = columns[KIND].sign() * torch.arange(self.tokens, device=columns.device).sign()
-        lengths = signs * (low + high - avatar), high - low, moves, columns[[FILL, KIND]]
+        rest = torch.stack([columns[FILL], columns[KIND]])
+        lengths = signs * (low + high - avatar), high - low, moves, rest
         precision = torch.bfloat16 if self.in_bfloat16 else torch.float32
         shapes = self._of_each(*((x * shown).to(precision) for x in lengths))
         each = torch.cat([*shapes, shapes[0].new_zeros((PALETTE_SIZE, *shown.shape))]).flatten(1)

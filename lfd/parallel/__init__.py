@@ -56,13 +56,13 @@ def run_jobs(
 
 @contextmanager
 def pool(
-    function: Callable[[Job], Result], workers: int, spawn: bool = False
+    function: Callable[[Job], Result], workers: int
 ) -> Iterator[Callable[[Sequence[Job]], Iterator[Result]]]:
     """Gives a `map` of `function`, on processes that stay from one call to the next."""
     if workers <= 1:
         yield partial(map, function)
         return
-    with closing(Workers(function, workers, spawn=spawn)) as processes:
+    with closing(Workers(function, workers)) as processes:
         yield lambda jobs: _in_order(processes.run(jobs))
 
 

@@ -25,7 +25,7 @@ def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
     config = config | {"settings": settings, "stats": stats}
     # A fovea found the avatar by probes in the emulator.
     settings.pop("probes", None)
-    if config["agent"] != "auto":  # whose setting has them already
+    if config["agent"] != "auto":  # auto's setting includes them already
         settings["online_frames"] = settings.get("online_frames", 0) + config.get("probe_frames", 0)
     if config.get("asked"):
         config["asked"] = [name for name in config["asked"] if name != "probes"]

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from lfd.sprites.compiling import compiled
 from lfd.sprites.model import (
     COLOR,
     COLUMNS,
@@ -27,16 +27,17 @@ DIRECTIONS = 9
 MAX_CANDIDATES = 256
 MIN_MOVING = 0.02
 """A colour can be the avatar's if a sprite of it moves on this share of the screens."""
-MIN_SHARE = 0.1
-"""Of the evidence for the likeliest colour, for another to be the avatar's too."""
 RULED_OUT = -50.0
 BATCH_SIZE, STEPS, LEARNING_RATE = 256, 250, 0.1
 PATH_CANDIDATES, JUMP_PIXELS, JUMP_COST = 12, 8, 100.0
 EVIDENCE_WEIGHT = 3.0
+"""How much the path favours moves that fit the joystick. It keeps the path off still sprites."""
 SIZES, PLACES = slice(TRAIT_STARTS[1], TRAIT_STARTS[4]), slice(TRAIT_STARTS[4], None)
 
 
-def fit_avatar(screens: Sequence[np.ndarray], directions: np.ndarray) -> tuple[tuple[float, ...], float]:
+def fit_avatar(
+    screens: Sequence[np.ndarray], directions: np.ndarray
+) -> tuple[tuple[float, ...], float]:
     """`SpriteModel.avatar`, from the sprites of consecutive screens and, for each, the shares
     [DIRECTIONS] of the joystick's directions just before.
 
@@ -48,14 +49,12 @@ def fit_avatar(screens: Sequence[np.ndarray], directions: np.ndarray) -> tuple[t
     if not (shown := [index for index, sprites in enumerate(found) if len(sprites)]):
         return (), 0.0
     candidates = _Candidates([found[index] for index in shown])
-    scores, evidence = _by_joystick(candidates, torch.tensor(directions[shown], dtype=torch.float32))
+    scores, evidence = _by_joystick(
+        candidates, torch.tensor(directions[shown], dtype=torch.float32)
+    )
     # An avatar does not jump about, so learn again from the likeliest unbroken path.
     path = _steadiest_path(candidates, scores, evidence)
-    # While the avatar is hidden or frozen, the path rests on sprites that tell nothing.
-    colors = candidates.sprites[np.arange(len(path)), path, COLOR]
-    by_color = np.bincount(colors, evidence.numpy()[np.arange(len(path)), path])
-    (telling,) = (by_color[colors] >= min(by_color[colors].max(), MIN_SHARE * by_color.max())).nonzero()
-    scores = _by_labels(candidates, torch.tensor(path), torch.tensor(telling))
+    scores = _by_labels(candidates, torch.tensor(path))
     gain = evidence.gather(1, candidates.all_logits(scores).argmax(1, keepdim=True)).sum()
     scores[: len(mobile)][torch.from_numpy(~mobile)] = RULED_OUT
     return tuple(round(score, 3) for score in scores.tolist()), float(gain) / len(screens)
@@ -91,7 +90,9 @@ class _Candidates:
         return sums.masked_fill(self.absent[rows], -1e4)
 
     def all_logits(self, scores: Tensor) -> Tensor:
-        return torch.cat([self.logits(scores, rows) for rows in torch.arange(len(self)).split(1024)])
+        return torch.cat(
+            [self.logits(scores, rows) for rows in torch.arange(len(self)).split(1024)]
+        )
 
 
 def _by_joystick(candidates: _Candidates, directions: Tensor) -> tuple[Tensor, Tensor]:
@@ -138,19 +139,18 @@ def _steadiest_path(candidates: _Candidates, scores: Tensor, evidence: Tensor) -
     return best[np.arange(len(best)), path[::-1]]
 
 
-def _by_labels(candidates: _Candidates, labels: Tensor, screens: Tensor) -> Tensor:
+def _by_labels(candidates: _Candidates, labels: Tensor) -> Tensor:
     scores = torch.zeros(TRAIT_STARTS[-1], requires_grad=True)
     sizeless = torch.ones(len(scores))
     sizeless[SIZES] = 0
 
-    def loss(indices: Tensor, progress: float) -> Tensor:
-        rows = screens[indices]
+    def loss(rows: Tensor, progress: float) -> Tensor:
         # Half of the screens go without sizes, since an avatar may look otherwise in a later level.
         halves = zip((scores, scores * sizeless), rows.chunk(2), strict=True)
         logits = torch.cat([candidates.logits(*half) for half in halves])
         return cross_entropy(logits, labels[rows]) + 1e-4 * scores.square().sum()
 
-    _minimise(loss, [scores], len(screens))
+    _minimise(loss, [scores], len(candidates))
     return scores.detach()
 
 
@@ -164,7 +164,7 @@ def _minimise(loss: Callable[[Tensor, float], Tensor], weights: list[Tensor], si
         optimizer.step()
 
 
-@njit(cache=True)
+@compiled
 def _all_traits(sprites: np.ndarray) -> np.ndarray:
     found = np.empty((*sprites.shape[:2], len(TRAIT_SIZES)), np.int16)
     for screen, index in np.ndindex(sprites.shape[:2]):

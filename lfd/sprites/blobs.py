@@ -3,6 +3,7 @@
 import numpy as np
 from numba import njit
 
+from lfd.sprites.compiling import compiled
 from lfd.sprites.model import (
     BOTTOM,
     COLOR,
@@ -28,7 +29,7 @@ MAX_MISMATCH = 60
 """Between a sprite and what it was a step before; see `_mismatch`."""
 
 
-@njit(cache=True)
+@compiled
 def find(screen: np.ndarray, backdrop: int, max_size: tuple[int, int]) -> np.ndarray:
     """The shapes of one colour in ALE's palette values [H, W], from the top down."""
     rectangles, parents = _rectangles(screen)
@@ -53,7 +54,7 @@ def find(screen: np.ndarray, backdrop: int, max_size: tuple[int, int]) -> np.nda
     return rectangles[: min(count, MAX_SPRITES)].copy()
 
 
-@njit(cache=True)
+@compiled
 def follow(now: np.ndarray, before: np.ndarray, earlier: np.ndarray) -> np.ndarray:
     """The sprites of `now`, and those of the frame `before` that have flickered out, each with its
     move since `earlier`, which is what this gave a step ago."""
@@ -67,7 +68,7 @@ def follow(now: np.ndarray, before: np.ndarray, earlier: np.ndarray) -> np.ndarr
             near = max(found, 0)
     near = 0
     for sprite in sprites[:count]:
-        found = -1 if sprite[KIND] == PIECE else _likest(sprite, earlier, near)
+        found = -1 if sprite[KIND] == PIECE else _most_similar(sprite, earlier, near)
         if found >= 0:
             sprite[KIND], near = TRACKED, found
             sprite[MOVE_X] = STILL + middle_x(sprite) - middle_x(earlier[found])
@@ -75,28 +76,28 @@ def follow(now: np.ndarray, before: np.ndarray, earlier: np.ndarray) -> np.ndarr
     return sprites[:count]
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def width(sprite: np.ndarray) -> np.int64:
     return np.int64(sprite[RIGHT]) - np.int64(sprite[LEFT])
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def height(sprite: np.ndarray) -> np.int64:
     return np.int64(sprite[BOTTOM]) - np.int64(sprite[TOP])
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def middle_x(sprite: np.ndarray) -> np.int64:
     """In half pixels."""
     return np.int64(sprite[LEFT]) + np.int64(sprite[RIGHT])
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def middle_y(sprite: np.ndarray) -> np.int64:
     return np.int64(sprite[TOP]) + np.int64(sprite[BOTTOM])
 
 
-@njit(cache=True)
+@compiled
 def _rectangles(screen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Runs of one colour, stacked where they are equal, and a union-find forest of those that
     touch, also at a corner."""
@@ -139,7 +140,7 @@ def _rectangles(screen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return found[:count], parents[:count]
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _begin(rectangle: np.ndarray, color: int, left: int, right: int, top: int) -> None:
     for column in range(COLUMNS):
         rectangle[column] = 0
@@ -148,7 +149,7 @@ def _begin(rectangle: np.ndarray, color: int, left: int, right: int, top: int) -
     rectangle[MOVE_X] = rectangle[MOVE_Y] = STILL
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _join(parents: np.ndarray, one: int, other: int) -> None:
     while parents[one] != one:
         parents[one] = parents[parents[one]]
@@ -158,7 +159,7 @@ def _join(parents: np.ndarray, one: int, other: int) -> None:
     parents[max(one, other)] = min(one, other)
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _equal(one: np.ndarray, other: np.ndarray) -> bool:
     differences = np.uint64(0)
     for index in range(len(one)):
@@ -166,13 +167,13 @@ def _equal(one: np.ndarray, other: np.ndarray) -> bool:
     return not differences
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
     for column in range(COLUMNS):
         target[column] = source[column]
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _neighbour(sprite: np.ndarray, others: np.ndarray, start: int) -> int:
     """The index of one of its colour nearby, or -1. Screens change little, so the search starts
     where the last one ended."""
@@ -190,8 +191,8 @@ def _neighbour(sprite: np.ndarray, others: np.ndarray, start: int) -> int:
     return -1
 
 
-@njit(cache=True, inline="always")
-def _likest(sprite: np.ndarray, others: np.ndarray, start: int) -> int:
+@njit(inline="always")
+def _most_similar(sprite: np.ndarray, others: np.ndarray, start: int) -> int:
     """The index of the sprite of its colour that differs least, or -1."""
     best, least = -1, np.int64(MAX_MISMATCH)
     for turn in range(len(others)):
@@ -206,7 +207,7 @@ def _likest(sprite: np.ndarray, others: np.ndarray, start: int) -> int:
     return best
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _mismatch(one: np.ndarray, other: np.ndarray) -> np.int64:
     """How far the four edges have moved, plus twice the change in width and height."""
     total = 2 * abs(width(one) - width(other)) + 2 * abs(height(one) - height(other))

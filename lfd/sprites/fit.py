@@ -1,5 +1,6 @@
 """Fit a game's `SpriteModel` to short clips of its training episodes."""
 
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -64,7 +65,7 @@ def fit(
         if large[0] > max(MIN_GAIN, 1.5 * gain):
             gain, model, screens = large
     seen = np.array([tokens(sprites, model) for sprites in screens])
-    with np.errstate(all="ignore"):  # an axis may never move
+    with warnings.catch_warnings(action="ignore"):  # an axis may never move
         both = np.corrcoef(moves(seen[:, 0]).clip(-8, 8).T, joystick.mean(1).T)
     correlations = np.nan_to_num(both[:2, 2:])  # of x and y, with up and right
     # What goes left when the joystick goes right is the scenery of a first-person view.
@@ -84,9 +85,7 @@ def fit(
     )
 
 
-def _mirrors(
-    tied: np.ndarray, actions: Sequence[int]
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def _mirrors(tied: np.ndarray, actions: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Which keys swap is read from the recordings, since in some games RIGHT moves up."""
     axes = [AXES[action] for action in actions]
 
@@ -98,7 +97,8 @@ def _mirrors(
         is_clear = up != right and not moves_it.all() and set(turned) <= set(axes)
         return tuple(map(axes.index, turned)) if is_clear else ()
 
-    return mirror(0), mirror(1)
+    # A game with both ways to go often has gravity, and then upside down misleads.
+    return (mirror(0), ()) if mirror(0) else ((), mirror(1))
 
 
 def _life_lag(deaths: Sequence[Clip], model: SpriteModel, flicker: bool) -> int:

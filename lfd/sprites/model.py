@@ -41,14 +41,16 @@ class SpriteModel:
     """How many of an observation's sprites a network reads: fewer, in a game that shows few."""
     mirrors: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
     """What each action becomes when the screen is turned left to right, and upside down. Empty
-    where the joystick does not clearly move the avatar that way."""
+    where it is not turned that way."""
     life_lag: int = 0
     """Frames from the fatal move until the game takes the life."""
 
     @classmethod
     def read(cls, record: dict[str, Any]) -> Self:
         """From its fields as JSON holds them."""
-        lists: dict[str, Any] = {name: tuple(record[name]) for name in ("max_size", "avatar", "palette")}
+        lists: dict[str, Any] = {
+            name: tuple(record[name]) for name in ("max_size", "avatar", "palette")
+        }
         lists["mirrors"] = tuple(map(tuple, record["mirrors"]))
         return cls(**record | lists)
 

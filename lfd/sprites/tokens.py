@@ -7,14 +7,15 @@ import numpy as np
 from numba import njit
 
 from lfd.sprites.blobs import find, follow, height, middle_x, middle_y, width
+from lfd.sprites.compiling import compiled
 from lfd.sprites.model import (
     BOTTOM,
     COLOR,
     COLUMNS,
     FILL,
     KIND,
-    LEFT,
     LARGE_SIZE,
+    LEFT,
     MOVE_X,
     MOVE_Y,
     PIECE,
@@ -65,7 +66,7 @@ def tokens(sprites: np.ndarray, model: SpriteModel) -> np.ndarray:
     return _nearest(sprites, model.avatar_scores)
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def traits(sprite: np.ndarray) -> tuple[np.int64, ...]:
     """Indices into `SpriteModel.avatar`, for its colour, width, height, area, row and column."""
     area = width(sprite) * height(sprite) * sprite[FILL] / 255
@@ -79,7 +80,7 @@ def traits(sprite: np.ndarray) -> tuple[np.int64, ...]:
     )
 
 
-@njit(cache=True)
+@compiled
 def _avatar(sprites: np.ndarray, scores: np.ndarray) -> int:
     """Its index, or -1."""
     best, highest = -1, -np.inf
@@ -93,7 +94,7 @@ def _avatar(sprites: np.ndarray, scores: np.ndarray) -> int:
     return best
 
 
-@njit(cache=True)
+@compiled
 def _nearest(sprites: np.ndarray, scores: np.ndarray) -> np.ndarray:
     chosen, avatar = np.zeros((TOKENS, COLUMNS), np.uint8), _avatar(sprites, scores)
     first = chosen[0]
@@ -127,7 +128,7 @@ def _nearest(sprites: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return chosen
 
 
-@njit(cache=True)
+@compiled
 def _sorted(ranks: np.ndarray) -> np.ndarray:
     """A radix sort on the part above the index: several times faster than numba's own sort."""
     for shift in (12, 18):
@@ -143,12 +144,12 @@ def _sorted(ranks: np.ndarray) -> np.ndarray:
     return ranks
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _moves(sprite: np.ndarray) -> bool:
     return sprite[MOVE_X] != STILL or sprite[MOVE_Y] != STILL
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _kind(sprite: np.ndarray) -> np.int64:
     """Colour, size and motion. Without the size, doors would crowd out a key of their colour."""
     if sprite[KIND] == PIECE:

@@ -26,6 +26,11 @@ def listed_files(manifest: dict[str, Any]) -> list[dict[str, Any]]:
     return [*shards, manifest["episodes"]]
 
 
+def has_screens(episodes: pd.DataFrame) -> pd.Series:
+    """Whether each episode's full screens are stored, or can be made by replay."""
+    return episodes["full_screens"] | episodes["replayable"]
+
+
 class Dataset:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)

@@ -15,7 +15,7 @@ from lfd.parallel import run_jobs
 from lfd.settings import flag
 from lfd.sources import source
 from lfd.sources.base import Part, SourceOptions
-from lfd.store.dataset import Dataset
+from lfd.store.dataset import Dataset, has_screens
 from lfd.store.rates import common_rate
 from lfd.store.schema import MANIFEST
 from lfd.store.staging import Job, Staged, job_key
@@ -186,7 +186,7 @@ def _new_to(base: Dataset, episodes: list[Staged]) -> list[Staged]:
             f"{base.path}: its episodes and the new ones differ in frame skip, pooling or reward "
             "clipping, so no one agent can learn from both; choose another --out"
         )
-    grey_only = base.episodes.query("not (full_screens or replayable)")["digest"]
+    grey_only = base.episodes["digest"][~has_screens(base.episodes)]
     if count := grey_only.isin([e.row["digest"] for e in episodes if e.row["full_screens"]]).sum():
         log.warning(
             "%s: holds %d of these episodes without their full screens, and --append leaves them "

@@ -10,13 +10,13 @@ from lfd.agents import is_built_in
 from lfd.agents.base import Agent, AgentConfig
 from lfd.agents.online import OnPolicy, OnPolicyConfig
 from lfd.agents.parts.windows import WindowConfig
-from lfd.agents.recipe import PIXEL_SETTINGS, recipe
+from lfd.agents.recipe import means_pictures, recipe, steering_strength
 from lfd.atari.actions import AXES
 from lfd.atari.emulator import allowed_actions
-from lfd.data.config import DataConfig, has_screens
+from lfd.data.config import DataConfig
 from lfd.errors import LfdError
 from lfd.settings import build, check_names, check_range
-from lfd.store.dataset import Dataset
+from lfd.store.dataset import Dataset, has_screens
 
 DEFAULT_SAMPLES, MAX_PASSES = 256_000, 16
 """By default each network learns from so many samples, in at least one pass over the data."""
@@ -61,7 +61,7 @@ class TrainConfig:
     random_shift: int = 0
     """Move each picture by up to this many pixels."""
     mirror: bool = False
-    """Mirror half of the sprites, with the actions, along each axis that the joystick moves."""
+    """Mirror half of the sprites, with the actions, along an axis that the joystick moves."""
     detours: int = 0
     """For `bc`: leave the recordings by chance at this many moments, and learn the way back.
     Each takes up to 84 online frames, at a frame skip of 4."""
@@ -172,6 +172,8 @@ class Settings:
         settings = cls(
             build(agent.Config, merged), build(DataConfig, merged), build(TrainConfig, merged)
         )
+        if settings.training.mirror and issubclass(agent, OnPolicy):
+            raise LfdError("--mirror would change the very steps that were played; leave it out")
         if settings.agent.norm == "batch" and settings.training.batch_size < 2:
             raise LfdError(
                 "--norm batch needs a --batch-size of 2 or more; raise it, or add --norm none"
@@ -193,7 +195,7 @@ def observation_for(layers: Sequence[Mapping[str, Any]], dataset: Dataset | None
     for layer in reversed(layers):
         if "observation" in layer:
             break
-        if any(layer.get(name) for name in PIXEL_SETTINGS):
+        if means_pictures(layer):
             return said[-1] if said and said[-1] != "sprites" else "grey"
     if said:
         return said[-1]
@@ -206,13 +208,24 @@ def _recipe(
     given = {name: value for layer in layers for name, value in layer.items()}
     built_in = is_built_in(agent)
     observation = observation_for(layers, dataset) if built_in else given.get("observation")
-    seeing: dict[str, Any] = {"observation": observation} if built_in else {}
+    for_data: dict[str, Any] = {"observation": observation} if built_in else {}
     if observation == "sprites":
-        seeing["history"] = 1  # a sprite tells its own move
+        for_data["history"] = 1  # a sprite tells its own move
     if not built_in or issubclass(agent, OnPolicy):
-        return seeing
+        return for_data
     axes = [AXES[action] for action in allowed_actions(dataset.game)] if dataset else []
-    return recipe(str(observation), _context(agent, given) > 1, axes) | seeing
+    if dataset:
+        for_data["steering_strength"] = strength_for(dataset, given)
+    return recipe(str(observation), _context(agent, given) > 1, axes) | for_data
+
+
+def strength_for(dataset: Dataset, settings: Mapping[str, Any]) -> float:
+    """The steering strength that the training episodes support."""
+    split = {name: settings[name] for name in ("fold", "held_out") if name in settings}
+    spans = build(DataConfig, split).split(dataset.episodes)[0]
+    steps = (dataset.steps(span.episode)[span.start : span.stop] for span in spans)
+    counts = [(int(rows["frames"].sum()), int(rows["reward"].ne(0).sum())) for rows in steps]
+    return steering_strength(*map(sum, zip(*counts, strict=True)))
 
 
 def _context(agent: type[Agent], settings: Mapping[str, Any]) -> int:

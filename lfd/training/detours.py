@@ -13,13 +13,9 @@ from lfd.atari.actions import AXES
 from lfd.atari.emulator_pool import borrowed
 from lfd.play.game import Game
 from lfd.play.protocol import Protocol
-from lfd.play.view import View
-from lfd.training.moments import MOST_SPACING_FRAMES
 
 STEPS = 8
 """Of a detour. Later, the rest of the game is too unlike the recording."""
-MOST_FRAMES_A_DETOUR = MOST_SPACING_FRAMES + (STEPS + 1) * View.frame_skip
-"""At the usual frame skip, and with the replay that leads to it."""
 NOISE, LONGEST_NOISE = 0.25, 2
 """The chance that a step begins a random move, and the most steps that one lasts."""
 FULL_DEBT = 6

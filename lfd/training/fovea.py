@@ -9,7 +9,6 @@ from torch import Tensor
 
 from lfd.agents.base import Agent
 from lfd.batch import Needs
-from lfd.data.config import has_screens
 from lfd.data.sprites import DatasetSprites
 from lfd.data.transitions import Transitions
 from lfd.episode import SCREEN_SHAPE
@@ -17,6 +16,7 @@ from lfd.errors import LfdError
 from lfd.nets.encoders import locator_input
 from lfd.nets.fovea import Locator
 from lfd.sprites.model import BOTTOM, LEFT, RIGHT, TOP
+from lfd.store.dataset import has_screens
 from lfd.training.machine import has_bfloat16
 from lfd.training.optimizers import AdamW
 

@@ -34,13 +34,13 @@ class Init:
         known = set(field_names(self.kind.Config)) - set(BUDGETS)
         layer = {k: x for k, x in inherited(self.agent, self.kind).items() if k in known}
         layer["label"] = self.run.settings["label"]
-        if "tilt" in self.run.config:  # its strength is in another unit
+        if "tilt" in self.run.config or not self.same_data:  # it belongs to that run's critic
             del layer["steering_strength"]
         if self.same_data and not asked.keys() & {"fold", "held_out"}:
             layer |= {name: self.run.settings.get(name) for name in ("fold", "held_out")}
         layer["observation"] = theirs = self.run.stats.observation
         rate, ours = self._rate(), observation_for([{"observation": theirs}, asked], None)
-        if (theirs == "sprites") != (ours == "sprites"):  # no weight fits, so no setting need
+        if (theirs == "sprites") != (ours == "sprites"):  # no weight fits, so take only the split
             return {name: layer[name] for name in ("fold", "held_out") if name in layer}
         if "ram" in (theirs, ours):
             rate.pop("pooling", None)

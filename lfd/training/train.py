@@ -12,14 +12,13 @@ import torch
 from lfd.agents import AUTO, agent_name, is_built_in
 from lfd.agents.base import Agent
 from lfd.agents.online import OnPolicy
-from lfd.data.config import has_screens
 from lfd.data.transitions import Transitions
 from lfd.errors import LfdError, log
 from lfd.files import claim, remove
 from lfd.runs.migrate import migrate_agent
 from lfd.runs.run import CONFIG, METRICS, MODEL, TENSORBOARD, Run
 from lfd.store import splits
-from lfd.store.dataset import Dataset
+from lfd.store.dataset import Dataset, has_screens
 from lfd.threads import torch_threads
 from lfd.training import folder as folders
 from lfd.training.auxiliary import check_auxiliary

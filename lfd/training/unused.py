@@ -10,6 +10,7 @@ from lfd.agents.base import Agent, AgentConfig
 from lfd.agents.bc import CloningConfig
 from lfd.agents.online import OnPolicy, ReplayConfig
 from lfd.agents.parts.steering import SteeringConfig
+from lfd.agents.parts.windows import WindowConfig
 from lfd.batch import SOFT_LABELS, Batch
 from lfd.data.transitions import Transitions
 from lfd.data.weights import sample_weights
@@ -93,6 +94,8 @@ def _without_effect(settings: Settings, dataset: Dataset) -> Iterator[tuple[str,
         yield "random_shift", "the fovea follows the avatar"
     if training.mirror and (data.observation != "sprites" or settings.agent.auxiliary):
         yield "mirror", "only sprites without --auxiliary labels are mirrored"
+    if isinstance(settings.agent, WindowConfig) and settings.agent.remembers:
+        yield "mirror label_window success_weight", "an agent with a memory learns from plain steps"
     if training.cuda_graph and not can_replay(find_device(training.device)):
         yield "cuda_graph", "this run is on no CUDA device"
     if training.sampler != "weighted":

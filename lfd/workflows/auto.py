@@ -13,7 +13,7 @@ import tomli_w
 from lfd.agents import AUTO, agent_class
 from lfd.agents.base import Agent, AgentConfig
 from lfd.data.config import DataConfig
-from lfd.errors import LfdError
+from lfd.errors import LfdError, log
 from lfd.files import PARTIAL, atomic, claim, remove
 from lfd.parallel import cores
 from lfd.play.policies import AgentPolicy
@@ -25,7 +25,7 @@ from lfd.runs.run import CONFIG, RECIPE, SNAPSHOTS, Run, own_player, write_confi
 from lfd.settings import build, check_names, check_range, field_names, flag
 from lfd.store.dataset import Dataset
 from lfd.training.callbacks.base import Callback
-from lfd.training.config import FREE_ON_RESUME, TrainConfig, observation_for
+from lfd.training.config import FREE_ON_RESUME, TrainConfig, observation_for, strength_for
 from lfd.training.folder import open_folder
 from lfd.training.machine import find_device
 from lfd.training.ranks import launched, on_local_ranks
@@ -34,10 +34,20 @@ from lfd.training.seeds import first_seed
 from lfd.training.train import train_agent
 
 STEERED, CLONE, ONLINE = "lfd-dqn", "bc", "ppo"
+CANDIDATES = {
+    "temperature": (0.25, 0.5),
+    "steering_strength": (0.0, 0.5, 1.0),
+    "prior_correction": (0.2, 0.4, 0.6),
+}
 SELECTION_ROUNDS = ((8, 2), (16, 1))
 """For `--rollouts`: the games that each candidate plays in a round, and how many then stay."""
 CLONING_SHARE = 0.25
-"""Of --minutes, under --frames."""
+"""Under --frames, the share of --minutes that is spent on cloning."""
+ONLINE_SETTINGS = {
+    *("evaluations", "evaluation_episodes", "evaluation_frames", "keep", "snapshots"),
+    *("seed", "device", "precision", "tensorboard"),
+}
+"""Under --frames, those that PPO takes. The others shape the clone."""
 FRAMES_PER_CHECK, MAX_CHECKS, MAX_RANKS = 500_000, 10, 8
 
 
@@ -67,10 +77,13 @@ def plan(
     config = build(AutoConfig, asked)
     settings = {name: x for name, x in asked.items() if name not in field_names(config)}
     seen = [{"observation": Run(init).stats.observation}] if (init := asked.get("init")) else []
-    # Values help on sprites, given rewards. PPO takes only the clone, and detours only teach one.
-    steers = observation_for([*seen, settings], dataset) == "sprites"
-    steers &= bool(dataset.episodes["score"].any()) and not (config.frames or asked.get("detours"))
-    return config, agent_class(STEERED if steers else CLONE), settings
+    sees_sprites = observation_for([*seen, settings], dataset) == "sprites"
+    # PPO takes only the clone, and detours only teach one.
+    if not sees_sprites or config.frames or asked.get("detours"):
+        return config, agent_class(CLONE), settings
+    if not settings.get("steering_strength", strength_for(dataset, settings)):
+        return config, agent_class(CLONE), settings
+    return config, agent_class(STEERED), settings | ({"frozen_clone": False} if init else {})
 
 
 def train_auto(
@@ -93,9 +106,14 @@ def train_auto(
         if result := _stored_result(earlier, asked):
             return result | {"path": str(out)}
         asked = _resumed(earlier, asked)
-    config, kind, settings = plan(source, asked)
-    if earlier:  # the run's own count has since gained the frames of --rollouts
-        settings.pop("online_frames", None)
+    # A resumed run does not need the one that it began as.
+    begun = earlier and earlier.config["auto"]["asked"].get("init") == asked.get("init")
+    config, kind, settings = plan(
+        source, {k: x for k, x in asked.items() if not begun or k != "init"}
+    )
+    if earlier:  # --rollouts may since have changed these
+        changed = {"online_frames", *(CANDIDATES if config.rollouts else ())}
+        settings = {name: x for name, x in settings.items() if name not in changed}
     train = partial(train_agent, dataset=source.path, auto={"asked": asked})
     if config.frames is None:
         kind = earlier.agent_class() if earlier else kind
@@ -110,19 +128,21 @@ def train_auto(
         return _finish(out, result, config)
 
     clone = out / SNAPSHOTS / "clone"
-    if not (earlier and clone.exists()):  # it moves there once the run is finished
+    if not (earlier and earlier.path == out and clone.exists()):  # it moves there at the end
         clone = out / PARTIAL / "clone"
     cloned = _clone(train, kind, clone, resume, config, settings)
     online, ranks = _online_settings(config, settings, cloned["seconds"], bool(callbacks))
     if not earlier:
         # Checks take a small part of the time, whatever the budget.
         check_frames = min(18_000, max(100, config.frames // 100))
-        online |= {"init": clone, "games": min(16, 32 // ranks), "evaluation_frames": check_frames}
+        first = {"init": clone, "games": min(16, 32 // ranks), "evaluation_frames": check_frames}
+        online = first | online
     tune = partial(train, agent_class(ONLINE), out=out, resume=resume, overwrite=overwrite)
     result = on_local_ranks(partial(tune, layers=[online], callbacks=callbacks, quiet=True), ranks)
     (out / SNAPSHOTS).mkdir(exist_ok=True)
     clone.rename(out / SNAPSHOTS / "clone")
-    result |= {"seconds": result["seconds"] + cloned["seconds"], "init": None, "fresh": None}
+    result |= {name: cloned[name] for name in ("init", "fresh")}
+    result["seconds"] += cloned["seconds"]
     return _finish(out, result, replace(config, rollouts=False))
 
 
@@ -142,6 +162,8 @@ def _resumed(run: Run, asked: Mapping[str, Any]) -> dict[str, Any]:
         _check_same(run, "rollouts", before.get("rollouts", False), asked["rollouts"])
     if "online_frames" in asked:
         _check_same(run, "online_frames", before.get("online_frames", 0), asked["online_frames"])
+    if "steps" in asked and "frames" in before:  # those of the clone, which is finished
+        _check_same(run, "steps", before.get("steps"), asked["steps"])
     if "frames" in asked and "frames" not in before:
         raise LfdError(f"{run.path}: was trained without --frames; give it as --init to a new run")
     if asked.keys() & {"steps", "minutes"}:
@@ -164,7 +186,7 @@ def _finish(folder: Path, result: dict[str, Any], config: AutoConfig) -> dict[st
             _select(Run(folder), result["steps"])
         run = Run(folder)
         names = ["observation", "temperature", "prior_correction", "stall_steps", "hold_fire"]
-        names += ["steering_strength"] if run.settings.get("steering") else []
+        names += ["steering_strength"] if config.rollouts and run.settings.get("steering") else []
         recipe = {name: run.settings[name] for name in names}
         frames = {"online_frames": run.config["online_frames"]}
         with atomic(folder / RECIPE) as temporary:
@@ -175,9 +197,12 @@ def _finish(folder: Path, result: dict[str, Any], config: AutoConfig) -> dict[st
 def _select(run: Run, step: int) -> None:
     """Successive halving (Jamieson and Talwalkar 2016), on seeds that no evaluation can use."""
     agent, asked = run.agent(), run.config["auto"]["asked"]
-    second = "steering_strength" if run.settings.get("steering") else "prior_correction"
-    choices = {"temperature": (0.2, 0.4), second: (0.25, 0.5, 1.0)}
-    choices = {name: values for name, values in choices.items() if name not in asked}
+    names = (
+        "temperature",
+        "steering_strength" if run.settings.get("steering") else "prior_correction",
+    )
+    if not (choices := {name: CANDIDATES[name] for name in names if name not in asked}):
+        log.warning("--rollouts has no effect: %s are given", " and ".join(map(flag, names)))
     candidates = [dict(zip(choices, x, strict=True)) for x in product(*choices.values())]
     scores: dict[int, list[float]] = {index: [] for index in range(len(candidates))}
     protocol, player, frames = Protocol(), own_player(agent), 0
@@ -208,7 +233,7 @@ def _clone(
     """The offline start of `--frames`."""
     if not resume:
         remove(folder)
-    offline = {name: x for name, x in settings.items() if name != "evaluations"}
+    offline = {name: x for name, x in settings.items() if name not in ("evaluations", "keep")}
     if (folder / CONFIG).exists():  # a new budget is the online part's
         offline = {name: x for name, x in offline.items() if name not in FREE_ON_RESUME}
     elif "minutes" in offline:
@@ -216,7 +241,7 @@ def _clone(
     try:
         result = train(kind, out=folder, resume=True, overwrite=False, layers=[offline])
     except KeyboardInterrupt:
-        raise KeyboardInterrupt("interrupted; go on with the same flags and --resume") from None
+        raise KeyboardInterrupt("interrupted while cloning; run the same command again") from None
     return _finish(folder, result, config)
 
 
@@ -234,5 +259,4 @@ def _online_settings(
         "evaluations": min(MAX_CHECKS, max(2, frames // FRAMES_PER_CHECK)),
         "threads": threads if ranks == 1 else 1,
     }
-    kept = "evaluations", "seed", "device", "tensorboard"
-    return online | {name: settings[name] for name in kept if name in settings}, ranks
+    return online | {name: x for name, x in settings.items() if name in ONLINE_SETTINGS}, ranks

@@ -9,6 +9,7 @@ from lfd.agents.base import Agent
 from lfd.errors import LfdError
 from lfd.settings import read_toml
 from lfd.training.callbacks.base import Callback, RowFunction
+from lfd.training.config import observation_for
 from lfd.training.train import train_agent
 from lfd.workflows.auto import train_auto
 
@@ -40,6 +41,9 @@ def train(
     layers = [read_toml(config) if config else {}, settings]
     followers = [each if isinstance(each, Callback) else RowFunction(each) for each in callbacks]
     if agent == AUTO:
-        return train_auto(dataset, Path(out), resume, overwrite, layers[0] | settings, followers)
+        asked = layers[0] | settings
+        if "observation" in asked:  # a flag for pictures overrules the file's
+            asked["observation"] = observation_for(layers, None)
+        return train_auto(dataset, Path(out), resume, overwrite, asked, followers)
     kind = agent_class(agent) if isinstance(agent, str) else agent
     return train_agent(kind, dataset, Path(out), resume, overwrite, layers, followers)

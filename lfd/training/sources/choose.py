@@ -27,7 +27,8 @@ def make_source(
 ) -> Source:
     """`earlier_frames` went into the run before it began, and count against `--frames`."""
     online, training = settings.agent, settings.training
-    if not isinstance(agent, OnPolicy):  # whose members all learn from every sample, as they play
+    # Each member gets a batch. An on-policy ensemble instead learns as it plays, as one network.
+    if not isinstance(agent, OnPolicy):
         training = replace(training, batch_size=training.batch_size * online.members)
     if training.detours:
         return DetourSource(agent, samples, training, ranks)

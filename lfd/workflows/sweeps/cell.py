@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import lfd
-from lfd.agents import AUTO
 from lfd.errors import LfdError, log
 from lfd.evaluation.results import REFERENCES, saved_results
 from lfd.files import file_checksum, json_checksum, read_record, remove, write_record
@@ -15,7 +14,7 @@ from lfd.play.protocol import Protocol
 from lfd.runs.run import CONFIG, MODEL, TAPE, Run
 from lfd.settings import flag
 from lfd.store.dataset import Dataset
-from lfd.training.config import BUDGETS, FREE_ON_RESUME, MACHINE_SETTINGS
+from lfd.training.config import FREE_ON_RESUME, MACHINE_SETTINGS
 
 TRAINED = "trained.json"
 """In a run whose training a sweep has finished: what was asked for, and what came of it."""
@@ -51,7 +50,6 @@ class Cell:
                 return False
         remove(self.folder / TRAINED)
         names = self.asked | self._asked_before()
-        names |= set() if self.agent == AUTO else set(BUDGETS)
         settings = {name: x for name, x in self.settings.items() if name in names}
         settings["threads"] = cores
         lfd.train(self.agent, self.dataset, out=self.folder, resume=True, **settings)
@@ -63,8 +61,8 @@ class Cell:
         if not (self.folder / CONFIG).exists():
             return set()
         run = Run(self.folder)
-        if self.agent == AUTO:
-            return set(run.config["auto"]["asked"])
+        if record := run.config.get("auto"):  # format 1 has a result, and lists defaults too
+            return set() if "result" in record else set(record["asked"])
         if run.config.get("asked") is None:  # an older lfd did not record which it was
             for name in sorted(run.settings.keys() - self.asked - FREE_ON_RESUME):
                 if json_checksum(run.settings[name]) != json_checksum(self.settings.get(name)):
