@@ -19,6 +19,7 @@ SPRITES = SHARED | {
     "batch_size": 256,
     "learning_rate": 5e-3,
     "mirror": True,
+    "cache_mb": 256,  # two hours of play
     "temperature": 0.25,
     "prior_correction": 0.4,
     "reward": "relative",

@@ -58,7 +58,7 @@ class DataConfig:
     include_agent_steps: bool = False
     """Also learn from the steps that an agent played in a shared recording."""
     cache_mb: int = 1024
-    """Memory for decompressed pictures."""
+    """Memory for decompressed observations."""
     observation: Observation = "grey"
     """What the agent sees. `sprites` and `color` need full screens, and `ram`, the console's 128
     bytes, needs a replay. Scores from RAM are marked, and shown apart."""

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from lfd.agents import is_built_in
 from lfd.agents.base import Agent, AgentConfig
 from lfd.agents.online import OnPolicy, OnPolicyConfig
+from lfd.agents.parts.steering import SteeringConfig
 from lfd.agents.parts.windows import WindowConfig
 from lfd.agents.recipe import means_pictures, recipe, steering_strength
 from lfd.atari.actions import AXES
@@ -214,7 +215,7 @@ def _recipe(
     if not built_in or issubclass(agent, OnPolicy):
         return for_data
     axes = [AXES[action] for action in allowed_actions(dataset.game)] if dataset else []
-    if dataset:
+    if dataset and issubclass(agent.Config, SteeringConfig):
         for_data["steering_strength"] = strength_for(dataset, given)
     return recipe(str(observation), _context(agent, given) > 1, axes) | for_data
 

@@ -34,7 +34,8 @@ class Init:
         known = set(field_names(self.kind.Config)) - set(BUDGETS)
         layer = {k: x for k, x in inherited(self.agent, self.kind).items() if k in known}
         layer["label"] = self.run.settings["label"]
-        if "tilt" in self.run.config or not self.same_data:  # it belongs to that run's critic
+        steers = self.run.settings.get("steering") and "tilt" not in self.run.config
+        if not (steers and self.same_data):  # a strength suits one critic on one dataset
             del layer["steering_strength"]
         if self.same_data and not asked.keys() & {"fold", "held_out"}:
             layer |= {name: self.run.settings.get(name) for name in ("fold", "held_out")}

@@ -241,7 +241,8 @@ def _clone(
     try:
         result = train(kind, out=folder, resume=True, overwrite=False, layers=[offline])
     except KeyboardInterrupt:
-        raise KeyboardInterrupt("interrupted while cloning; run the same command again") from None
+        advice = "give the same flags again, with --resume unless you gave --overwrite"
+        raise KeyboardInterrupt(f"interrupted while cloning; {advice}") from None
     return _finish(folder, result, config)
 
 

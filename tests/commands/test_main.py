@@ -44,7 +44,8 @@ def test_info_prints_json_alone(scripted, cli):
     info = json.loads(cli("info", scripted, "--json"))
     assert (info["game"], info["episodes"], info["replayable"]) == ("breakout", 4, 4)
     assert info["steps"] == 400 + 450 + 500 + 550
-    assert info["bytes"] == sum(p.stat().st_size for p in scripted.rglob("*") if p.is_file())
+    stored = [p for p in scripted.rglob("*") if p.is_file() and "cache" not in p.parent.parts[-2:]]
+    assert info["bytes"] == sum(p.stat().st_size for p in stored)
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_the_model_and_its_metadata_alone_give_torchs_probabilities(run, scripte
 def test_a_model_of_sprites_plays_in_gymnasium_without_its_run(
     agent, members, once, scripted, tmp_path
 ):
-    run = seeing(once, scripted, agent=agent, members=members)
+    run = seeing(once, scripted, agent=agent, members=members, temperature=1.0)
     facts, policy = export_onnx(run, path := tmp_path / "it.onnx"), lfd.load(run)
     assert facts["player"] == ("beta" if agent == "bc" else "steered")
     assert "[batch, 1, 64, 10]" in (described := facts["inputs"]["observations"])

@@ -11,7 +11,7 @@ from lfd.play.view import View
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 from lfd.training.config import TrainConfig
-from lfd.training.detours import MOST_FRAMES_A_DETOUR, way_back
+from lfd.training.detours import way_back
 from lfd.training.sources.detours import Detours
 from tests.helpers import dataset, episode
 
@@ -68,7 +68,7 @@ def test_frames_are_counted_and_a_resumed_run_is_an_unbroken_one(scripted, tmp_p
     monkeypatch.setattr(Emulator, "act", lambda *a: frames.append(1) or act(*a))
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     counted = lfd.train("bc", scripted, out=whole, steps=4, **QUICK)["online_frames"]
-    assert 9 * 32 < counted == len(frames) <= 9 * MOST_FRAMES_A_DETOUR
+    assert 9 * 32 < counted == len(frames) <= 9 * 84  # as --help says
     lfd.train("bc", scripted, out=broken, steps=2, **QUICK)
     assert lfd.train("bc", scripted, out=broken, resume=True, steps=4)["online_frames"] == counted
     weights = (Run(run).agent().state_dict().values() for run in (whole, broken))

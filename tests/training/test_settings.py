@@ -41,7 +41,8 @@ def test_built_in_agents_see_sprites_where_they_can_and_a_users_own_sees_grey(sc
     ("layers", "observation"),
     [
         ([{"encoder": "nature"}], "grey"),
-        ([{"pooling": "max"}], "grey"),
+        ([{"pooling": "max-raw"}], "grey"),
+        ([{"pooling": "none"}], "sprites"),
         ([{"random_shift": 2}], "grey"),
         ([{"frame_differences": True}], "grey"),
         ([{"random_shift": 0, "frame_differences": False}], "sprites"),
@@ -116,3 +117,21 @@ def test_members_each_get_a_whole_batch(name, scripted, tmp_path):
     observations = policy.make_data(scripted).__getitems__([9, 70, 150, 200]).observations
     together = policy.probabilities(observations)
     assert policy.probabilities(observations[1:2]) == pytest.approx(together[1:2], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("frames", "rewards", "strength"),
+    [(3000, 3, 0.35), (3001, 3, 0), (45_000, 900, 0.6), (90_000, 900, 1)],
+)
+def test_the_training_episodes_set_the_steering(frames, rewards, strength, tmp_path):
+    paid = [1] * rewards + [0] * (frames // 3 - rewards)
+    extra = [episode([0])] if frames % 3 else []
+    made = dataset(tmp_path, episode([1] * 50), episode(paid, frame_skip=3), *extra)
+    settings = {"held_out": (0,), "encoder": "tiny"}
+    assert gathered("lfd-dqn", made, settings).agent.steering_strength == strength
+
+
+def test_flags_for_pictures_and_for_sprites(scripted, tmp_path, cli):
+    words = [scripted, "--out", tmp_path, "--steps", 1, "--overwrite"]
+    assert "grey" in cli("train", "bc", *words, "--pooling", "max-raw", "--batch-size", 2)
+    assert "--mirror" in cli.fails("train", "ppo", *words, "--mirror")

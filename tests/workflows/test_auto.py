@@ -172,6 +172,29 @@ def test_only_a_finished_auto_replaces_a_run(online, run, scripted, monkeypatch)
     assert not (run / ".partial").exists()
 
 
+def test_an_overwrite_that_stops_online_goes_on_with_its_own_clone(scripted, tmp_path, monkeypatch):
+    settings = QUICK | {"frames": 300, "evaluations": 0}
+    lfd.train("auto", scripted, out=tmp_path, **settings)
+    with (
+        monkeypatch.context() as patch,
+        interrupted(patch, lambda t: isinstance(t.agent, Ppo) and not t.finished),
+    ):
+        patch.setattr(Ppo, "defaults", Ppo.defaults | {"rollout_steps": 32, "batch_size": 32})
+        lfd.train("auto", scripted, out=tmp_path, overwrite=True, seed=5, **settings)
+    assert lfd.train("auto", scripted, out=tmp_path, resume=True)["online_frames"] == 300
+    assert Run(tmp_path / "snapshots/clone").settings["seed"] == 5
+
+
+def test_with_init_the_clone_learns_further_and_a_resume_needs_no_origin(scripted, tmp_path):
+    first, heir = tmp_path / "first", tmp_path / "heir"
+    lfd.train("auto", scripted, out=first, **QUICK)
+    lfd.train("auto", scripted, out=heir, init=first, **QUICK)
+    before, after = (Run(run).agent().steering.head.weight for run in (first, heir))
+    assert not after.equal(before)
+    first.rename(tmp_path / "gone")
+    assert lfd.train("auto", scripted, out=heir, resume=True, steps=6)["steps"] == 6
+
+
 def test_it_takes_the_splits_flags_and_init(scripted, tmp_path, cli):
     first, words = tmp_path / "first", ["train", "auto", scripted, *FLAGS, "--json", "--out"]
     result = json.loads(cli(*words, first, "--held-out", 1, 3, "--online-frames", 70))

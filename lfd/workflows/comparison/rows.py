@@ -150,7 +150,8 @@ def settings_of(run: Run, datasets: Datasets, asked: bool) -> dict[str, Any]:
 def _differing(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
     """An outside result, another kind of start, or another observation is told by that alone."""
     names = [name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name)]
-    return [name for name in names if name in ("result", "init", "observation")] or names
+    telling = [name for name in names if name in ("result", "init")]
+    return telling or (["observation"] if "observation" in names else names)
 
 
 def _with_origin(run: Run, settings: dict[str, Any], datasets: Datasets) -> dict[str, Any]:
