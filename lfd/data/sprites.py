@@ -21,7 +21,7 @@ from lfd.store import splits
 from lfd.store.dataset import Dataset, streamed
 from lfd.threads import torch_threads
 
-VERSION = 5
+VERSION = 6
 """Raise it with any change to what is fitted, or the caches would keep the old."""
 CLIPS, CLIP_FRAMES, MAX_DEATHS = 120, 100, 48
 """What the fit reads, however large the data is."""

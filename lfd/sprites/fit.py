@@ -97,8 +97,7 @@ def _mirrors(tied: np.ndarray, actions: Sequence[int]) -> tuple[tuple[int, ...],
         is_clear = up != right and not moves_it.all() and set(turned) <= set(axes)
         return tuple(map(axes.index, turned)) if is_clear else ()
 
-    # A game with both ways to go often has gravity, and then upside down misleads.
-    return (mirror(0), ()) if mirror(0) else ((), mirror(1))
+    return mirror(0), mirror(1)
 
 
 def _life_lag(deaths: Sequence[Clip], model: SpriteModel, flicker: bool) -> int:

@@ -41,7 +41,7 @@ class SpriteModel:
     """How many of an observation's sprites a network reads: fewer, in a game that shows few."""
     mirrors: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
     """What each action becomes when the screen is turned left to right, and upside down. Empty
-    where it is not turned that way."""
+    where the joystick does not clearly move the avatar that way."""
     life_lag: int = 0
     """Frames from the fatal move until the game takes the life."""
 

@@ -10,8 +10,9 @@ from lfd.batch import SOFT_LABELS, Batch, DataStats
 from lfd.sprites.model import MIRRORED
 
 
-def mirrored(batch: Batch, stats: DataStats) -> Batch:
-    """Mirror half of the samples along each of the game's axes, and swap their keys to match.
+def mirrored(batch: Batch, stats: DataStats, flip: bool = False) -> Batch:
+    """Mirror half of the samples along the game's first axis, or with `flip` along each, and swap
+    their keys to match.
 
     The sprites say so, since few games are quite symmetric. The states ahead stay as they are.
     """
@@ -20,11 +21,11 @@ def mirrored(batch: Batch, stats: DataStats) -> Batch:
     count, device = len(batch.actions), batch.actions.device
     swaps = torch.arange(stats.num_actions, device=device).expand(count, -1)
     bits = torch.zeros(count, dtype=torch.uint8, device=device)
-    for axis, swap in enumerate(stats.sprite_model.mirrors):
-        if swap:
-            chosen = torch.rand(count, device=device) < 0.5
-            swaps = torch.where(chosen[:, None], torch.tensor(swap, device=device)[swaps], swaps)
-            bits += chosen.byte() << axis
+    axes = [(axis, swap) for axis, swap in enumerate(stats.sprite_model.mirrors) if swap]
+    for axis, swap in axes if flip else axes[:1]:
+        chosen = torch.rand(count, device=device) < 0.5
+        swaps = torch.where(chosen[:, None], torch.tensor(swap, device=device)[swaps], swaps)
+        bits += chosen.byte() << axis
     observations = batch.observations.clone()
     observations[:, :, 0, MIRRORED] = bits[:, None]
     names = "actions", "labels", "past_actions", "future_actions", "other_labels"

@@ -63,6 +63,9 @@ class TrainConfig:
     """Move each picture by up to this many pixels."""
     mirror: bool = False
     """Mirror half of the sprites, with the actions, along an axis that the joystick moves."""
+    flip: bool = False
+    """With --mirror, where the avatar moves both ways: also turn half of them upside down. That
+    doubles a critic's data, but misleads where there is gravity. Agents that steer have it on."""
     detours: int = 0
     """For `bc`: leave the recordings by chance at this many moments, and learn the way back.
     Each takes up to 84 online frames, at a frame skip of 4."""
@@ -216,7 +219,11 @@ def _recipe(
         return for_data
     axes = [AXES[action] for action in allowed_actions(dataset.game)] if dataset else []
     if dataset and issubclass(agent.Config, SteeringConfig):
-        for_data["steering_strength"] = strength_for(dataset, given)
+        strength = strength_for(dataset, given)
+        for_data |= {
+            "steering_strength": strength,
+            "flip": strength > 0 and observation == "sprites",
+        }
     return recipe(str(observation), _context(agent, given) > 1, axes) | for_data
 
 

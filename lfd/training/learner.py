@@ -55,7 +55,7 @@ class Learner:
         self._rate = self._rate.fill_(rate) if isinstance(self._rate, Tensor) else rate
         # Labels of other things, such as gaze, have no mirror image.
         if self.config.mirror and not self.agent.config.auxiliary:
-            batch = mirrored(batch, self.agent.stats)
+            batch = mirrored(batch, self.agent.stats, self.config.flip)
         self.batch = batch
         if self._replayer:
             return self._replayer(self.agent.phase(progress), batch, weights, progress)

@@ -94,6 +94,8 @@ def _without_effect(settings: Settings, dataset: Dataset) -> Iterator[tuple[str,
         yield "random_shift", "the fovea follows the avatar"
     if training.mirror and (data.observation != "sprites" or settings.agent.auxiliary):
         yield "mirror", "only sprites without --auxiliary labels are mirrored"
+    if not (training.mirror and data.observation == "sprites"):
+        yield "flip", "it needs sprites and --mirror"
     if isinstance(settings.agent, WindowConfig) and settings.agent.remembers:
         yield "mirror label_window success_weight", "an agent with a memory learns from plain steps"
     if training.cuda_graph and not can_replay(find_device(training.device)):
