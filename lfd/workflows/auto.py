@@ -33,7 +33,7 @@ from lfd.training.resume import check_resumable
 from lfd.training.seeds import first_seed
 from lfd.training.train import train_agent
 
-STEERED, CLONE, ONLINE = "lfd-dqn", "bc", "ppo"
+STEERED, CLONE, ONLINE = "detached", "bc", "ppo"
 CANDIDATES = {
     "temperature": (0.25, 0.5),
     "steering_strength": (0.0, 0.5, 1.0),
