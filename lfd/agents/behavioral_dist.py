@@ -45,7 +45,7 @@ class BehavioralDistConfig(SteeringConfig):
     n_step: int = 0
     """The short return bootstraps from V after this many steps; with 0, it is the whole return."""
     shared_value: bool = False
-    """Learn Q's logits as V's, plus a small part for each action."""
+    """Learn the short Q as V, tilted up or down by one number for each action."""
     wasserstein: bool = False
     """Fit the distributions by the distance between CDFs, not by cross-entropy."""
     quantile: float = 0.75
@@ -74,16 +74,22 @@ class Horizon(nn.Module):
 
     atoms: Tensor
 
-    def __init__(self, features: int, atoms: Tensor, shared_value: bool) -> None:
+    def __init__(self, features: int, atoms: Tensor, tilts: int = 0) -> None:
+        """With `tilts`, the number of actions, Q has one output for each."""
         super().__init__()
-        self.shared_value = shared_value
-        self.v, self.q = nn.Linear(features, len(atoms)), nn.Linear(features, len(atoms))
+        self.v, self.q = nn.Linear(features, len(atoms)), nn.Linear(features, tilts or len(atoms))
+        self.tilts = tilts
+        for weights in self.q.parameters() if tilts else ():
+            nn.init.zeros_(weights)
         self.register_buffer("atoms", atoms, persistent=False)
 
-    def forward(self, features: Tensor, gated: Tensor) -> tuple[Tensor, Tensor]:
-        """V [B, N], and Q [B, K, N] from the features as K actions gate them."""
-        v, q = self.v(features), self.q(gated)
-        return v, q + v.detach()[:, None] if self.shared_value else q
+    def forward(self, features: Tensor, gate: ActionGate) -> tuple[Tensor, Tensor]:
+        """V [B, N], and Q [B, A, N]."""
+        v = self.v(features)
+        if not self.tilts:
+            return v, self.q(gate(features))
+        # Exponential tilting. Its cross-entropy fits the mean, where little data fits no shape.
+        return v, v.detach()[:, None] + self.q(features)[..., None] * self.atoms
 
     def mean(self, logits: Tensor) -> Tensor:
         return mean(logits.softmax(-1), self.atoms)
@@ -113,10 +119,9 @@ class BehavioralDist(Agent):
             "s": "discounted" if config.steering or config.n_step else "short",
             "l": "final",
         }
+        tilts = {"s": actions * config.shared_value, "l": 0}
         self.horizons = {
-            name: Horizon(
-                width, even_atoms(*stats.return_ranges[kind], config.atoms), config.shared_value
-            )
+            name: Horizon(width, even_atoms(*stats.return_ranges[kind], config.atoms), tilts[name])
             for name, kind in self.kinds.items()
         }
         self.distributions = nn.ModuleDict(self.horizons)  # which registers them
@@ -143,11 +148,11 @@ class BehavioralDist(Agent):
         with torch.set_grad_enabled(torch.is_grad_enabled() and not policy_phase):
             features = self.encoder(batch.observations)
             beta = self.policies["beta"](features)
-            v, short_qs = self.horizons["s"](features, self.gate(features))
+            v, short_qs = self.horizons["s"](features, self.gate)
             # To predict a whole game's points, an encoder would learn which game it is.
-            inputs = features.detach() if self.steering else features
-            long_v, long_q = self.horizons["l"](inputs, self.gate(inputs, batch.actions)[:, None])
-            vs, q = {"s": v, "l": long_v}, {"s": take(short_qs, batch.actions), "l": long_q[:, 0]}
+            long, inputs = self.horizons["l"], features.detach() if self.steering else features
+            vs = {"s": v, "l": long.v(inputs)}
+            q = {"s": take(short_qs, batch.actions), "l": long.q(self.gate(inputs, batch.actions))}
             losses = self._value_losses(batch, beta, vs, q)
             if weight := self.config.shrinkage:
                 losses["shrinkage"] = weight * spread(self.horizons["s"].mean(short_qs))
@@ -216,7 +221,7 @@ class BehavioralDist(Agent):
     def q(self, observations: Tensor) -> Tensor:
         """The mean short return of each action, [B, A]."""
         features, short = self.encoder(observations), self.horizons["s"]
-        return short.mean(short(features, self.gate(features))[1])
+        return short.mean(short(features, self.gate)[1])
 
     def logits(self, policy: str, observations: Tensor, past_actions: Tensor) -> Tensor:
         return self.policies[policy](self.encoder(observations))
