@@ -22,14 +22,11 @@ bench: venv peers
 	$(BIN)/python -m benchmarks.speed
 
 results: venv
-	$(BIN)/python -m benchmarks.offline $(DATA)/* --agents auto
-	$(BIN)/python -m benchmarks.offline $(DATA)/* --agents auto bc detached behavioral-dist \
-		--seeds 0 --mid-game
-	$(BIN)/python -m benchmarks.scripted runs/mixed-play
-	$(BIN)/python -m benchmarks.offline runs/mixed-play --seeds 0 --agents bc detached \
-		behavioral-dist lfd-dqn rbi bcq cql iql td3-bc c51 sac dqfd
+	$(BIN)/python -m benchmarks.offline $(DATA)/* --agents auto --seeds 1 2 3
+	$(BIN)/python -m benchmarks.offline $(DATA)/* --agents auto --seeds 1 --mid-game
+	$(BIN)/python -m benchmarks.offline $(DATA)/* --agents bc detached lfd-dqn behavioral-dist --seeds 0
 	$(BIN)/python -m benchmarks.practice $(DATA)/*
-	$(BIN)/python -m benchmarks.lookahead runs/offline-benchmark/*/auto/seed-0
+	$(BIN)/python -m benchmarks.lookahead runs/offline-benchmark/*/auto/seed-1
 
 demo: venv
 	$(BIN)/lfd demo --overwrite

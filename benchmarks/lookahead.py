@@ -1,6 +1,6 @@
 """Score `evaluate --lookahead` beside the same run's plain player and the demonstrators.
 
-    python -m benchmarks.lookahead runs/offline-benchmark/*/auto/seed-0
+    python -m benchmarks.lookahead runs/offline-benchmark/*/auto/seed-1
 
 A game of 30,000 frames takes about five minutes of one core. Run again, it keeps the games that it
 finished.
