@@ -22,7 +22,7 @@ from lfd.workflows.train import train
 
 GAME = "breakout"
 RECORDED_FRAMES = 60_000
-RULES: dict[str, Any] = {"episodes": 12, "max_frames": 4000}
+RULES: dict[str, Any] = {"episodes": 30, "max_frames": 4000}
 RIGHT, LEFT = ACTION_NAMES.index("RIGHT"), ACTION_NAMES.index("LEFT")
 PADDLE_X, BALL_X, BALL_Y = 72, 99, 101  # Breakout's RAM addresses
 MIDDLE_X, SLIPS = 125, 0.1
