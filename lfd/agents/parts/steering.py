@@ -1,7 +1,7 @@
 """Turn a critic's small, noisy advantages into a player that is better than the clone.
 
 The player adds the advantages, in units of their usual size, to the logits of a clone. That is the
-best policy near the clone under a KL penalty (Peng et al. 2019, eq. 7).
+best policy near the clone under a KL penalty (Peng et al. 2019).
 """
 
 from collections.abc import Iterable
