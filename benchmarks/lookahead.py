@@ -15,17 +15,17 @@ import tyro
 
 import lfd
 from benchmarks.offline import with_interval
-from lfd.files import file_checksum, json_checksum, read_record, write_record
+from lfd.common.files import file_checksum, json_checksum, read_record, write_record
+from lfd.common.text import number, table
+from lfd.common.threads import torch_threads
 from lfd.parallel import run_jobs
 from lfd.play.lookahead import Lookahead
 from lfd.play.policies import AgentPolicy
 from lfd.play.protocol import Protocol, in_words
 from lfd.play.rollouts import play_group
 from lfd.play.starts import Starts
-from lfd.reporting.text import number, table
 from lfd.runs.run import MODEL, Run
 from lfd.store.dataset import Dataset
-from lfd.threads import torch_threads
 
 
 def main(

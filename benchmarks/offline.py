@@ -16,12 +16,12 @@ import numpy as np
 import tyro
 
 import lfd
-from lfd.evaluation.paired import paired
-from lfd.evaluation.results import saved_results
-from lfd.evaluation.statistics import mean_interval
+from lfd.common.text import number, table
 from lfd.parallel import as_they_end, cores
 from lfd.play.protocol import Protocol
-from lfd.reporting.text import number, table
+from lfd.results.paired import paired
+from lfd.results.scores import saved_results
+from lfd.results.statistics import mean_interval
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 

@@ -15,7 +15,7 @@ import tyro
 
 import lfd
 from benchmarks.offline import NOOP, scores, with_interval
-from lfd.reporting.text import number, table
+from lfd.common.text import number, table
 from lfd.store.dataset import Dataset
 
 Method = Literal["auto", "gail", "dqfd"]

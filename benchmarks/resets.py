@@ -11,8 +11,8 @@ import numpy as np
 
 import lfd
 from lfd.atari.emulator import Emulator
+from lfd.common.text import table
 from lfd.data import Transitions
-from lfd.reporting.text import table
 from lfd.store.dataset import Dataset
 
 RESETS, CHECKED, STEPS = 100, 10, 10

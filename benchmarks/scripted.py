@@ -12,8 +12,8 @@ import tyro
 import lfd
 from lfd.atari.actions import FIRE
 from lfd.atari.emulator import Emulator
-from lfd.sources.recording import RecordingWriter
-from lfd.workflows.demo import BALL_X, BALL_Y, GAME, LEFT, PADDLE_X, RIGHT, record_mixed_play
+from lfd.commands.demo import BALL_X, BALL_Y, GAME, LEFT, PADDLE_X, RIGHT, record_mixed_play
+from lfd.formats.recording import RecordingWriter
 
 
 def main(out: Path, /, frames: int = 240_000, seed: int = 1) -> None:

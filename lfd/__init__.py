@@ -12,31 +12,31 @@ if TYPE_CHECKING:
     from lfd.agents.base import AgentConfig as AgentConfig
     from lfd.agents.base import LossOutput as LossOutput
     from lfd.agents.base import Value as Value
+    from lfd.agents.players import RecurrentPlayer as RecurrentPlayer
     from lfd.batch import Ahead as Ahead
     from lfd.batch import Batch as Batch
     from lfd.batch import DataStats as DataStats
     from lfd.batch import Needs as Needs
+    from lfd.commands.demo import demo as demo
+    from lfd.common.errors import LfdError as LfdError
     from lfd.envs import HybridEnv as HybridEnv
     from lfd.envs import PolicyWrapper as PolicyWrapper
-    from lfd.errors import LfdError as LfdError
+    from lfd.formats.fetch import fetch as fetch
     from lfd.inference import TrainedPolicy as TrainedPolicy
     from lfd.inference import load as load
-    from lfd.players import RecurrentPlayer as RecurrentPlayer
+    from lfd.recorder.collect import collect as collect
     from lfd.recorder.record import record as record
-    from lfd.reporting.report import report as report
+    from lfd.results.comparison.compare import compare as compare
+    from lfd.results.estimate import estimate as estimate
+    from lfd.results.evaluate import evaluate as evaluate
+    from lfd.results.reporting.report import report as report
+    from lfd.results.sweeps.sweep import sweep as sweep
+    from lfd.runs.export import export as export
+    from lfd.runs.verify import verify as verify
     from lfd.store.info import info as info
     from lfd.store.preprocess import preprocess as preprocess
     from lfd.training.callbacks.base import Callback as Callback
-    from lfd.workflows.collect import collect as collect
-    from lfd.workflows.comparison.compare import compare as compare
-    from lfd.workflows.demo import demo as demo
-    from lfd.workflows.estimate import estimate as estimate
-    from lfd.workflows.evaluate import evaluate as evaluate
-    from lfd.workflows.export import export as export
-    from lfd.workflows.fetch import fetch as fetch
-    from lfd.workflows.sweeps.sweep import sweep as sweep
-    from lfd.workflows.train import train as train
-    from lfd.workflows.verify import verify as verify
+    from lfd.training.entry import train as train
 
 __version__ = "0.1.0"
 
@@ -48,28 +48,28 @@ _HOMES = {
     "Callback": "lfd.training.callbacks.base",
     "DataStats": "lfd.batch",
     "HybridEnv": "lfd.envs",
-    "LfdError": "lfd.errors",
+    "LfdError": "lfd.common.errors",
     "LossOutput": "lfd.agents.base",
     "Needs": "lfd.batch",
     "PolicyWrapper": "lfd.envs",
-    "RecurrentPlayer": "lfd.players",
+    "RecurrentPlayer": "lfd.agents.players",
     "TrainedPolicy": "lfd.inference",
     "Value": "lfd.agents.base",
-    "collect": "lfd.workflows.collect",
-    "compare": "lfd.workflows.comparison.compare",
-    "demo": "lfd.workflows.demo",
-    "estimate": "lfd.workflows.estimate",
-    "evaluate": "lfd.workflows.evaluate",
-    "export": "lfd.workflows.export",
-    "fetch": "lfd.workflows.fetch",
+    "collect": "lfd.recorder.collect",
+    "compare": "lfd.results.comparison.compare",
+    "demo": "lfd.commands.demo",
+    "estimate": "lfd.results.estimate",
+    "evaluate": "lfd.results.evaluate",
+    "export": "lfd.runs.export",
+    "fetch": "lfd.formats.fetch",
     "info": "lfd.store.info",
     "load": "lfd.inference",
     "preprocess": "lfd.store.preprocess",
     "record": "lfd.recorder.record",
-    "report": "lfd.reporting.report",
-    "sweep": "lfd.workflows.sweeps.sweep",
-    "train": "lfd.workflows.train",
-    "verify": "lfd.workflows.verify",
+    "report": "lfd.results.reporting.report",
+    "sweep": "lfd.results.sweeps.sweep",
+    "train": "lfd.training.entry",
+    "verify": "lfd.runs.verify",
 }
 __all__ = [*_HOMES]
 
@@ -81,7 +81,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'lfd' has no attribute {name!r}")
     found = getattr(import_module(_HOMES[name]), name)
     if not isinstance(found, type):
-        found = import_module("lfd.arguments").checked(found)
+        found = import_module("lfd.common.settings").checked(found)
         found.__module__, globals()[name] = __name__, found  # where pickle will look for it
     return found
 

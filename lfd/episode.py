@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import zstandard
 
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
 
 SCREEN_SHAPE = (84, 84)
 CHUNK_SHAPE = (16, *SCREEN_SHAPE)

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from lfd.agents.base import Agent
+from lfd.common.errors import LfdError
 from lfd.data import Transitions
 from lfd.envs import HybridEnv, PolicyWrapper
-from lfd.errors import LfdError
 from lfd.nets.auxiliary import AuxiliaryHeads
 from lfd.play.adjusted import Adjust, Adjusted, first_encoder
 from lfd.play.game import player_random

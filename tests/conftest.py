@@ -10,7 +10,7 @@ from filelock import FileLock
 import lfd
 from benchmarks.scripted import record_scripted
 from lfd.commands import main
-from tests.sources.some_real import link_some
+from tests.formats.some_real import link_some
 
 # Tests run side by side, so each keeps to one thread, as do the processes that it starts.
 os.environ["OMP_NUM_THREADS"] = "1"

@@ -15,15 +15,15 @@ from unittest.mock import Mock, patch
 import lfd
 from lfd.agents import AGENTS, AUTO, agent_class
 from lfd.commands import COMMANDS, main
+from lfd.common.settings import field_names, flag
 from lfd.data.config import DataConfig
 from lfd.envs.hybrid import SETTINGS
+from lfd.formats import FORMATS
+from lfd.formats.public_dumps import DUMPS
 from lfd.recorder.window import Controls
-from lfd.settings import field_names, flag
-from lfd.sources import FORMATS
+from lfd.results.sweeps.file import KEYS
 from lfd.store.schema import EPISODE_SCHEMA, STEP_SCHEMA
 from lfd.training.config import Settings
-from lfd.workflows.public_dumps import DUMPS
-from lfd.workflows.sweeps.file import KEYS
 
 LISTING = Path(__file__).with_name("interface.txt")
 
@@ -156,8 +156,8 @@ def _results():
     }
     keys = defaultdict(set)
     with (
-        patch.multiple("lfd.workflows.demo", **brief_demo),
-        patch("lfd.workflows.fetch._download"),
+        patch.multiple("lfd.commands.demo", **brief_demo),
+        patch("lfd.formats.fetch._download"),
         patch("lfd.recorder.record.open_window", lambda: nullcontext(window)),
     ):
         for call in CALLS:

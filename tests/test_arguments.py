@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import lfd
-from lfd.arguments import checked
+from lfd.common.settings import checked
 
 FUNCTIONS = [name for name in lfd.__all__ if name.islower()]
 
@@ -47,9 +47,9 @@ def test_messages():
         return count, flag
 
     assert function(2.0, np.True_) == (2, True)
-    with pytest.raises(lfd.LfdError, match=r"count is None; use a whole number$"):
+    with pytest.raises(lfd.LfdError, match=r"count is None; use a valid integer$"):
         function(None)
-    with pytest.raises(lfd.LfdError, match=r"flag is 'no'; use True or False$"):
+    with pytest.raises(lfd.LfdError, match=r"flag is 'no'; use a valid boolean$"):
         function(1, "no")
     with pytest.raises(TypeError, match="unexpected keyword"):
         function(1, other=2)
@@ -58,10 +58,10 @@ def test_messages():
 @pytest.mark.parametrize(
     ("setting", "line"),
     [
-        ({"steps": "100"}, "--steps is '100'; use a whole number"),
-        ({"keep": "first"}, "--keep is 'first'; use one of 'last', 'best', 'score'"),
-        ({"held_out": 3}, "--held-out is 3; use a list, each item a whole number"),
-        ({"seed": np.eye(2)}, "--seed is array([[1., 0.], [0., 1.]]); use a whole number"),
+        ({"steps": "100"}, "--steps is '100'; use a valid integer"),
+        ({"keep": "first"}, "--keep is 'first'; use 'last', 'best' or 'score'"),
+        ({"held_out": 3}, "--held-out is 3; use a valid tuple"),
+        ({"seed": np.eye(2)}, "--seed is array([[1., 0.], [0., 1.]]); use a valid integer"),
     ],
 )
 def test_a_setting_of_a_wrong_type_gets_the_same_line(setting, line, scripted, tmp_path):

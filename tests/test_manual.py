@@ -21,9 +21,9 @@ from torch.distributed.run import parse_args as parse_torchrun
 import lfd
 from lfd.agents import AGENTS
 from lfd.commands import COMMANDS
-from lfd.reporting import run_section
-from lfd.workflows.sweeps.file import read_sweep
-from tests.sources.made_up import shades, write_d3rlpy
+from lfd.results.reporting import run_section
+from lfd.results.sweeps.file import read_sweep
+from tests.formats.made_up import shades, write_d3rlpy
 
 ROOT = Path(__file__).parents[1]
 PAGES = {

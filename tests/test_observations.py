@@ -11,7 +11,7 @@ import torch
 import lfd
 from lfd.atari.emulator import Emulator
 from lfd.data import Transitions
-from lfd.reporting import run_section
+from lfd.results.reporting import run_section
 from lfd.runs.onnx import export_onnx
 from lfd.store.dataset import Dataset
 from tests.helpers import dataset, episode

@@ -11,10 +11,10 @@ import pytest
 
 import lfd
 from lfd.agents import AGENTS
+from lfd.commands import demo as demo
 from lfd.parallel import run_jobs
 from lfd.play.policies import AgentPolicy
 from lfd.runs.run import Run
-from lfd.workflows import demo
 from tests.agents.made_up import make
 from tests.helpers import contents, without_cache
 
@@ -80,7 +80,7 @@ def test_every_agent_can_be_sent_to_a_worker(name):
 
 
 def test_a_workers_warnings_and_its_death_are_told_by_the_caller(spawn, caplog):
-    list(run_jobs(lfd.errors.log.warning, ["first", "second"], 2, None))
+    list(run_jobs(lfd.common.errors.log.warning, ["first", "second"], 2, None))
     assert caplog.messages == ["first", "second"]
     with pytest.raises(lfd.LfdError, match=r"was killed.*__main__"):
         list(run_jobs(os._exit, [1, 1], 2, None))
@@ -88,7 +88,7 @@ def test_a_workers_warnings_and_its_death_are_told_by_the_caller(spawn, caplog):
 
 def test_the_demo_prints_commands_that_repeat_it(home, cli, monkeypatch):
     monkeypatch.setattr(demo, "RECORDED_FRAMES", 1)  # one game
-    monkeypatch.setattr("lfd.training.config.MAX_PASSES", 1)
+    monkeypatch.setattr("lfd.training.presets.MAX_PASSES", 1)
     monkeypatch.setattr(demo, "RULES", demo.RULES | {"episodes": 1, "max_frames": 8})
     out = home / "démo 1"
     result = json.loads(cli("demo", "--out", out, "--json"))

@@ -1,7 +1,7 @@
 import pytest
 
-from lfd.errors import LfdError
-from lfd.settings import read_toml
+from lfd.common.errors import LfdError
+from lfd.common.settings import read_toml
 
 
 def test_a_pasted_setting_counts_and_none_counts_twice(tmp_path):

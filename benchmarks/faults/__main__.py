@@ -17,8 +17,8 @@ import tyro
 
 from benchmarks.faults.commands import COMMANDS, surroundings
 from benchmarks.faults.trials import CASES, Trials, Wrong
+from lfd.common.text import table
 from lfd.parallel import run_jobs
-from lfd.reporting.text import table
 
 ENDINGS = ("recovered", "refused", "unaffected", "WRONG")
 

@@ -20,9 +20,9 @@ import tomli_w
 import lfd
 from benchmarks.faults.process import LOG_STEPS
 from benchmarks.scripted import record_scripted
+from lfd.common.settings import flag
 from lfd.recorder.window import Controls
 from lfd.runs.run import CONFIG, MODEL, Run
-from lfd.settings import flag
 
 SETTINGS = {"steps": 20, "encoder": "tiny", "sampler": "prioritized", "threads": 1, "device": "cpu"}
 RULES = {"episodes": 1, "max_frames": 300}
@@ -149,7 +149,7 @@ def surroundings(folder: Path) -> Iterator[str]:
     brief["train"] = partial(lfd.train, **small)
     handler = partial(_QuietHandler, directory=folder / "hosted")
     with (
-        patch.multiple("lfd.workflows.demo", **brief),
+        patch.multiple("lfd.commands.demo", **brief),
         patch("lfd.recorder.record.open_window", lambda: nullcontext(_ScriptedWindow())),
         patch.dict(os.environ, no_proxy="127.0.0.1"),
         _QuietServer(("127.0.0.1", 0), handler) as server,

@@ -27,8 +27,9 @@ PATIENCE_SECONDS = 120
 LOG_STEPS = 5
 CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.truncate"}
 
-for command in COMMANDS:  # once here, and not in each fork
-    import_module(f"lfd.commands.{command}")
+for module, _ in COMMANDS.values():  # once here, and not in each fork
+    import_module(f"lfd.commands.{module}")
+for command in COMMANDS:
     getattr(lfd, command)
 
 

@@ -17,15 +17,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import lfd
-from lfd.settings import read_toml
-from lfd.sources import opened
-from lfd.sources.base import SourceOptions
-from lfd.sources.pickles import load_pickle
-from lfd.sources.tfrecords import checksum
-from lfd.sources.weight_table import WeightTable
+from lfd.common.settings import read_toml
+from lfd.formats import opened
+from lfd.formats.base import SourceOptions
+from lfd.formats.pickles import load_pickle
+from lfd.formats.tfrecords import checksum
+from lfd.formats.weight_table import WeightTable
 from lfd.store.staging import Job
+from tests.formats import made_up
 from tests.helpers import dataset, episode
-from tests.sources import made_up
 
 Seeds = dict[Path, bytes]
 """The files to mutate, and what each holds at first."""

@@ -19,8 +19,8 @@ with atheris.instrument_imports(include=["lfd", "tomllib"]):
     from benchmarks.fuzz.__main__ import tally
     from benchmarks.fuzz.targets import READERS, TARGETS, as_stored, import_dump, put
     from lfd.atari.emulator import Emulator
-    from lfd.errors import LfdError
-    from lfd.sources import FORMATS, human_demo, source, table_replay, witness
+    from lfd.common.errors import LfdError
+    from lfd.formats import FORMATS, human_demo, source, table_replay, witness
 
     for format in FORMATS:
         source(format)

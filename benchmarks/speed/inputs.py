@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 
 from benchmarks.speed.timing import GAME
+from lfd.formats import opened
+from lfd.formats.base import SourceOptions
 from lfd.parallel import run_jobs
-from lfd.sources import opened
-from lfd.sources.base import SourceOptions
 from lfd.store.staging import Job, Staged
 from lfd.store.writer import publish, write_dataset
 

@@ -15,20 +15,15 @@ from benchmarks.speed.timing import (
     GAME,
     ITEMS,
     MAX_FRAMES,
-    PLAIN,
     WARMUP_STEPS,
     calls_a_second,
 )
-from lfd.agents import agent_class
 from lfd.atari.emulator import Emulator, minimal_actions
+from lfd.common.threads import torch_threads
 from lfd.data import PrioritizedBatchSampler, Transitions
-from lfd.data.config import DataConfig
 from lfd.parallel import cores, run_jobs
 from lfd.runs.run import Run
-from lfd.settings import read_toml
 from lfd.store.dataset import Dataset
-from lfd.threads import torch_threads
-from lfd.training.config import Settings, TrainConfig
 
 
 def write_arrays(dataset: str, path: str) -> None:
@@ -46,21 +41,13 @@ def train(agent: str, dataset: str, steps: int, settings: dict[str, Any] | None 
 
 def train_for(settings: dict[str, Any], agent: str, dataset: str) -> float:
     """Samples a second after the warm-up, with validation and the filling of the cache."""
-    settings = as_peer(agent) | {"device": "cpu"} | settings
+    settings = {"preset": "paper", "batch_size": BATCH_SIZE, "device": "cpu"} | settings
     with TemporaryDirectory() as out:
         lfd.train(agent, dataset, out=out, **settings)
         lines = [line for line in Run(out).metrics() if line["split"] == "train"]
     first, last = next(line for line in lines if line["step"] >= WARMUP_STEPS), lines[-1]
     samples = (last["step"] - first["step"]) * settings["batch_size"]
     return samples / (last["seconds"] - first["seconds"])
-
-
-def as_peer(agent: str) -> dict[str, Any]:
-    """The paper's settings in place of those for small data, so that it does d3rlpy's work."""
-    kind = agent_class(agent)
-    papers = Settings(kind.Config(), DataConfig(), TrainConfig()).flat()
-    own = {name: papers[name] for name in kind.defaults}
-    return own | read_toml(PLAIN) | {"batch_size": BATCH_SIZE}
 
 
 def train_beside_busy_core(budget: dict[str, Any], agent: str, dataset: str) -> float:
@@ -75,7 +62,7 @@ def start_up(dataset: str) -> tuple[float, float]:
     """Seconds for a run of one step, and for a bare import of torch."""
     with TemporaryDirectory() as out:
         run = ["-m", "lfd", "train", "bc", dataset, "--out", out, "--steps", "1"]
-        run += ["--config", str(PLAIN)]
+        run += ["--preset", "paper"]
         return _seconds(*run), _seconds("-c", "import torch")
 
 
@@ -88,12 +75,12 @@ def _seconds(*words: str) -> float:
 def held_out_loss(dataset: str, steps: int, precision: str, seed: int) -> float:
     settings = {"steps": steps, "precision": precision, "seed": seed, "label": "next:16"}
     with TemporaryDirectory() as out:
-        result = lfd.train("bc", dataset, out=out, config=PLAIN, device="cpu", **settings)
+        result = lfd.train("bc", dataset, out=out, preset="paper", device="cpu", **settings)
     return result["validation"]["loss"]
 
 
 def write_run(dataset: str, out: str) -> None:
-    lfd.train("bc", dataset, out=out, steps=1, config=PLAIN, device="cpu")
+    lfd.train("bc", dataset, out=out, steps=1, preset="paper", device="cpu")
 
 
 def evaluate(run: str, episodes: int) -> float:

@@ -2,14 +2,12 @@
 
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 GAME = "ms_pacman"
 BATCH_SIZE = 32
 WARMUP_STEPS = 50
 ITEMS = 10**6
 MAX_FRAMES = 3000
-PLAIN = Path(__file__).parents[1] / "plain.toml"
 
 
 def calls_a_second(work: Callable[[], object], seconds: float) -> float:

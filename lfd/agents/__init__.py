@@ -3,7 +3,7 @@
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from lfd.errors import unknown
+from lfd.common.errors import unknown
 
 if TYPE_CHECKING:
     from lfd.agents.base import Agent
@@ -31,7 +31,7 @@ AGENTS = {
 
 
 AUTO = "auto"
-"""No agent itself: `lfd.workflows.auto` chooses one for the data."""
+"""No agent itself: `lfd.training.auto` chooses one for the data."""
 
 SUMMARIES = {
     AUTO: "start here: the agent that suits the data best, with no online frame",

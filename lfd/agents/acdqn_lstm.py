@@ -7,7 +7,7 @@ to b. The last option, 4A, keeps it throughout.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -15,16 +15,16 @@ from torch import Tensor, nn
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
 from lfd.agents.parts.unknown_returns import UnknownReturns
+from lfd.agents.players import Player
 from lfd.batch import Ahead, Batch, DataStats, Needs
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
+from lfd.common.settings import Range, Share
 from lfd.losses.actor import advantage_weighted, policy_gradient, standardised, truncated_ratio
 from lfd.losses.policy import cross_entropy
 from lfd.losses.value import double_q, expected, take
 from lfd.nets.encoders import Encoder
 from lfd.nets.heads import ActionIn, Embeddings, axis_classes
 from lfd.nets.targets import Target
-from lfd.players import Player
-from lfd.settings import check_range
 
 QUARTERS = 4
 AXIS_WIDTHS, QUARTER_WIDTH, MEMORY = (22, 21, 21), 20, 256
@@ -35,20 +35,18 @@ WARMUP, IMPROVING = range(2)
 class AcdqnLstmConfig(BootstrappingConfig):
     """β, Q^β, π and Q^π over options: when to change keys, and to which."""
 
-    warmup: float = 0.25
+    warmup: Share = 0.25
     """The share of the budget in which only the demonstrators' policy and values train."""
-    horizon: int = 8
+    horizon: Annotated[int, Range(QUARTERS, 1024)] = 8
     """Steps that an option spans, and past actions that the LSTM reads; a multiple of 4."""
     target: Literal["max", "double"] = "max"
     """Q^π bootstraps from the target's best option, or from the online network's choice."""
-    actor: Literal["original", "weighted"] = "original"
+    actor: Literal["original", "weighted"] = "weighted"
     """`weighted` clones the options taken, by their standardised advantages. `original` is a
     truncated policy gradient with no baseline, which negative returns turn from the data."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_range(self, "warmup", 0, 1)
-        check_range(self, "horizon", QUARTERS, 1024)
         if self.horizon % QUARTERS:
             raise LfdError(f"--horizon is {self.horizon}; use a multiple of {QUARTERS}")
 
@@ -107,7 +105,7 @@ class Network(nn.Module):
 class AcdqnLstm(Bootstrapping):
     Config = AcdqnLstmConfig
     config: AcdqnLstmConfig
-    defaults: ClassVar = {"n_step": 8, "actor": "weighted"}
+    paper: ClassVar = {"actor": "original", "n_step": 15, "target_period": 16384, "discount": 0.995}
 
     def __init__(self, config: AcdqnLstmConfig, stats: DataStats) -> None:
         super().__init__(config, stats)

@@ -3,50 +3,63 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
+from lfd.agents.players import Joystick, Player, PlaySettings
 from lfd.batch import Batch, DataStats, Needs, ReturnKind
+from lfd.common.errors import LfdError
+from lfd.common.settings import NonNegative, Range, Requires, Share
 from lfd.episode import Auxiliary
-from lfd.errors import LfdError
 from lfd.nets.auxiliary import AuxiliaryHeads
 from lfd.nets.bodies import Norm
 from lfd.nets.encoders import Encoder, Ensemble, PixelEncoder
 from lfd.nets.sprites import SpriteEncoder
-from lfd.players import Joystick, Player, PlaySettings
-from lfd.settings import check_range
+
+EncoderName = Literal["nature", "impala", "local", "strips", "pyramid", "fovea", "tiny"]
+ON_PIXELS = Requires(observation=("grey", "color"))
 
 
 @dataclass(frozen=True, kw_only=True)
 class AgentConfig(PlaySettings):
-    """Settings that every agent has."""
+    """Settings that every agent has, with the defaults of an agent of your own."""
 
-    encoder: Literal["nature", "impala", "local", "strips", "pyramid", "fovea", "tiny"] = "nature"
+    encoder: Annotated[EncoderName, ON_PIXELS] = "nature"
     """The network for pictures; naming one implies --observation grey. `local`, `strips`,
     `pyramid` and `fovea` are small, for few recordings. `fovea` looks from where the avatar is."""
-    members: int = 1
+    members: Annotated[int, Range(1, 64)] = 1
     """The size of each encoder's ensemble. Every member learns from batches of its own."""
     norm: Norm = "none"
     """Normalisation inside the network for pictures or RAM."""
     frame_differences: bool = False
     """Show the newest picture and the changes that led to it, so that motion stands out."""
-    features: int | None = None
+    features: Annotated[int | None, Range(1, 2**14)] = None
     """The width of each encoder's output; by default the agent's own, which is 512 in most."""
     auxiliary: tuple[Auxiliary, ...] = ()
     """Also train the encoder to predict any of: the bytes of `ram`, the steps to the next `point`
     or lost `life`, and the demonstrator's `gaze`. The player is told none of them."""
-    auxiliary_weight: float = 0.5
+    auxiliary_weight: NonNegative = 0.5
     """The weight of each --auxiliary loss."""
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "features", 1, 2**14)
-        check_range(self, "members", 1, 64)
-        check_range(self, "auxiliary_weight", 0)
         if len(set(self.auxiliary)) < len(self.auxiliary):
             raise LfdError(f"--auxiliary is {' '.join(self.auxiliary)}; name each label once")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeConfig(AgentConfig):
+    """The built-in agents share these defaults, so that they differ only in their method."""
+
+    members: Annotated[int, Range(1, 64)] = 5
+    features: Annotated[int | None, Range(1, 2**14)] = 128
+    temperature: Annotated[float, Range(1e-3)] = 0.25
+    prior_correction: Share = 0.4
+    stall_steps: Annotated[int, Range(0, 2**12)] = 64
+    encoder: Annotated[EncoderName, ON_PIXELS] = "strips"
+    norm: Annotated[Norm, Requires(observation=("grey", "color", "ram"))] = "batch"
+    frame_differences: Annotated[bool, Requires(observation=("grey", "color", "ram"))] = True
 
 
 @dataclass(frozen=True)
@@ -95,7 +108,9 @@ class Agent(nn.Module):
 
     Config: ClassVar[type[AgentConfig]] = AgentConfig
     defaults: ClassVar[Mapping[str, Any]] = {}
-    """This agent's own defaults for any of the shared settings."""
+    """This agent's own defaults for the settings of the data and of the training."""
+    paper: ClassVar[Mapping[str, Any]] = {}
+    """What `--preset paper` changes, to give the form of the paper or of the original code."""
     _frequencies: Tensor
     """Of the labels, [A], which the prior correction divides by."""
     _auxiliary: AuxiliaryHeads

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from torch import Tensor, nn
 
 from lfd.agents.base import Agent, LossOutput
 from lfd.agents.parts.recurrence import Recurrence
 from lfd.agents.parts.windows import WindowConfig
+from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats, Needs
+from lfd.common.settings import Range
 from lfd.losses.masked import masked_mean
 from lfd.losses.policy import class_weights, cross_entropy
-from lfd.players import Player
-from lfd.settings import check_range
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,8 @@ class CloningConfig(WindowConfig):
     """Weigh each sample by its episode's score over the mean score."""
     memory: Literal["none", "gru"] = "none"
     """`gru` carries a state through the game, for what the last pictures do not show."""
-    burn_in: int = 4
+    burn_in: Annotated[int, Range(0, 1024)] = 4
     """With --memory: steps before the --context that only warm the state up, without gradient."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "burn_in", 0, 1024)
 
     @property
     def remembers(self) -> bool:

@@ -9,36 +9,32 @@ from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
+from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats
+from lfd.common.settings import Count, NonNegative, Share
 from lfd.losses.policy import cross_entropy
 from lfd.losses.value import bcq_masked, double_q, regression, take
 from lfd.nets.heads import network, q_head
 from lfd.nets.targets import Target
-from lfd.players import Player
-from lfd.settings import check_range
 
 
 @dataclass(frozen=True)
 class BcqConfig(BootstrappingConfig):
     """Q-learning among the actions that the demonstrators might well take."""
 
-    threshold: float = 0.3
+    threshold: Share = 0.2
     """An action counts if β gives it this share of the likeliest one's chance."""
-    logit_penalty: float = 0.01
+    logit_penalty: NonNegative = 0.01
     """The weight of β's mean squared logit."""
-    shared_value: bool = False
+    shared_value: bool = True
     """Learn Q as a value of the state, plus a small part for each action."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "threshold", 0, 1)
-        check_range(self, "logit_penalty", 0)
+    n_step: Count = 16
 
 
 class Bcq(Bootstrapping):
     Config = BcqConfig
     config: BcqConfig
-    defaults: ClassVar = {"shared_value": True, "n_step": 16, "threshold": 0.2}
+    paper: ClassVar = {"shared_value": False, "n_step": 1, "threshold": 0.3}
 
     def __init__(self, config: BcqConfig, stats: DataStats) -> None:
         super().__init__(config, stats)

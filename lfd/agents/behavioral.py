@@ -2,25 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from lfd.agents.base import Agent, AgentConfig, LossOutput, Value, summed
+from lfd.agents.base import Agent, LossOutput, RecipeConfig, Value, summed
 from lfd.agents.parts.unknown_returns import UnknownReturns
+from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats, Needs
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
 from lfd.losses.policy import cross_entropy
 from lfd.losses.value import Distance, bcq_masked, regression
 from lfd.nets.heads import ActionIn, signed_codes
 from lfd.nets.outcomes import Outcomes
-from lfd.players import Player
 
 IMITATION_THRESHOLD = 0.3
 
 
 @dataclass(frozen=True)
-class BehavioralConfig(AgentConfig):
+class BehavioralConfig(RecipeConfig):
     """The demonstrators' β, V and Q, helped by predicting the reward and the next features."""
 
     loss: Distance = "l1"
@@ -39,6 +40,7 @@ class BehavioralConfig(AgentConfig):
 class Behavioral(Agent):
     Config = BehavioralConfig
     config: BehavioralConfig
+    paper: ClassVar = {"reward": "scale", "discount": 0.995}
 
     def __init__(self, config: BehavioralConfig, stats: DataStats) -> None:
         super().__init__(config, stats)

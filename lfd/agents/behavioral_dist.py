@@ -10,7 +10,7 @@ The default player, `steered`, is a clone moved towards the actions whose short 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -18,14 +18,14 @@ from torch import Tensor, nn
 from lfd.agents.base import Agent, LossOutput, Value, summed
 from lfd.agents.parts.steering import Steering, SteeringConfig
 from lfd.agents.parts.unknown_returns import UnknownReturns
+from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats, Needs, ReturnKind
+from lfd.common.settings import Count, Range, Share
 from lfd.losses.actor import advantage_weighted, policy_gradient, standardised
 from lfd.losses.distribution import bins, even_atoms, mean, project, quantile, wasserstein
 from lfd.losses.policy import class_weights, cross_entropy
 from lfd.losses.value import spread, take
 from lfd.nets.heads import ActionGate, hot_codes, last_layer
-from lfd.players import Player
-from lfd.settings import check_range
 
 POLICIES = ("pi_s", "pi_l", "pi_s_tau", "pi_l_tau")
 POLICY_HIDDEN = 128
@@ -36,37 +36,29 @@ VALUE_PHASE, POLICY_PHASE = range(2)
 class BehavioralDistConfig(SteeringConfig):
     """Distributions of short and long returns, and four policies that seek high ones."""
 
-    input_dropout: float = 0.0
+    input_dropout: Annotated[float, Range(0, 0.99)] = 0.0
     """The share of pixels dropped in training."""
-    dropout: float = 0.0
+    dropout: Annotated[float, Range(0, 0.99)] = 0.0
     """The share of the convolutions' outputs dropped in training."""
-    atoms: int = 51
+    atoms: Annotated[int, Range(2, 1024)] = 51
     """How many evenly spaced returns a distribution lies on."""
-    n_step: int = 0
+    n_step: Annotated[int, Range(0, 2**30)] = 8
     """The short return bootstraps from V after this many steps; with 0, it is the whole return."""
-    shared_value: bool = False
+    shared_value: bool = True
     """Learn the short Q as V, tilted up or down by one number for each action."""
     wasserstein: bool = False
     """Fit the distributions by the distance between CDFs, not by cross-entropy."""
-    quantile: float = 0.75
+    quantile: Share = 0.75
     """The quantile of Q that `pi_s_tau` and `pi_l_tau` seek."""
-    class_weights: bool = True
+    class_weights: bool = False
     """Weigh β's rare actions up, by at most 10."""
-    actor: Literal["original", "weighted"] = "original"
+    actor: Literal["original", "weighted"] = "weighted"
     """`weighted` clones the actions taken, by their standardised advantages. `original` is a
     truncated policy gradient on the labels."""
-    cycles: int = 10
+    cycles: Count = 1
     """How often in the budget the values and the four policies take turns to train."""
-    policy_share: float = 0.1
+    policy_share: Share = 0.1
     """The last share of each cycle, in which the four policies train and nothing else does."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "input_dropout dropout", 0, 0.99)
-        check_range(self, "atoms", 2, 1024)
-        check_range(self, "cycles", 1, 2**30)
-        check_range(self, "n_step", 0, 2**30)
-        check_range(self, "quantile policy_share", 0, 1)
 
 
 class Horizon(nn.Module):
@@ -98,15 +90,15 @@ class Horizon(nn.Module):
 class BehavioralDist(Agent):
     Config = BehavioralDistConfig
     config: BehavioralDistConfig
-    # A new run's. They override the config's own, which are what an older run had.
-    defaults: ClassVar = {
-        "steering": True,
-        "actor": "weighted",
-        "class_weights": False,
-        "cycles": 1,
-        "n_step": 8,
-        "shared_value": True,
-        "shrinkage": 0.02,
+    paper: ClassVar = {
+        "steering": False,
+        "shrinkage": 0.0,
+        "actor": "original",
+        "class_weights": True,
+        "cycles": 10,
+        "n_step": 0,
+        "shared_value": False,
+        "discount": 0.995,
     }
 
     def __init__(self, config: BehavioralDistConfig, stats: DataStats) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,9 @@ from torch.nn.functional import one_hot
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
 from lfd.agents.parts.unknown_returns import UnknownReturns
+from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats, Needs
+from lfd.common.settings import Count, NonNegative, Range, Share
 from lfd.losses.actor import advantage_weighted, policy_gradient, standardised, truncated_ratio
 from lfd.losses.distribution import categorical, convolve, even_atoms, mean, project
 from lfd.losses.policy import class_weights, cross_entropy
@@ -20,8 +22,6 @@ from lfd.losses.value import expected, take
 from lfd.nets.encoders import Encoder
 from lfd.nets.heads import AXIS_SIZES, ActionIn, Embeddings, axis_classes
 from lfd.nets.targets import Target
-from lfd.players import Player
-from lfd.settings import check_range
 
 EMBEDDING_WIDTHS = (172, 170, 170)
 LEAST_CHANCE = 1e-8
@@ -32,29 +32,23 @@ WARMUP, IMPROVING = range(2)
 class BehavioralEmbeddedConfig(BootstrappingConfig):
     """The demonstrators' β, V and distributions of Q, then an actor and critic of that shape."""
 
-    input_dropout: float = 0.2
+    input_dropout: Annotated[float, Range(0, 0.99)] = 0.0
     """The share of pixels dropped in training."""
-    dropout: float = 0.1
+    dropout: Annotated[float, Range(0, 0.99)] = 0.0
     """The share of the convolutions' outputs dropped in training."""
-    atoms: int = 51
+    atoms: Annotated[int, Range(2, 1024)] = 51
     """How many evenly spaced returns a distribution lies on."""
-    warmup: float = 0.25
+    warmup: Share = 0.25
     """The share of the budget in which only the demonstrators' policy and values train."""
-    actor: Literal["original", "weighted"] = "original"
+    actor: Literal["original", "weighted"] = "weighted"
     """`weighted` clones the actions taken, by their standardised advantages. `original` is a
     truncated policy gradient on the labels."""
-    imitation: float = 1.0
+    imitation: NonNegative = 0.0
     """The weight of a cloning loss on π. Without it, a critic that reads low drives π to the
     actions that nobody took."""
-    class_weights: bool = True
+    class_weights: bool = False
     """Weigh the rare positions of each of β's axes up, by at most 10."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "input_dropout dropout", 0, 0.99)
-        check_range(self, "atoms", 2, 1024)
-        check_range(self, "warmup", 0, 1)
-        check_range(self, "imitation", 0)
+    n_step: Count = 5
 
 
 class Heads(nn.Module):
@@ -131,13 +125,14 @@ class Networks(nn.Module):
 class BehavioralEmbedded(Bootstrapping):
     Config = BehavioralEmbeddedConfig
     config: BehavioralEmbeddedConfig
-    defaults: ClassVar = {
-        "input_dropout": 0.0,
-        "dropout": 0.0,
-        "n_step": 5,
-        "actor": "weighted",
-        "imitation": 0.0,
-        "class_weights": False,
+    paper: ClassVar = {
+        "actor": "original",
+        "class_weights": True,
+        "input_dropout": 0.2,
+        "dropout": 0.1,
+        "n_step": 15,
+        "target_period": 16384,
+        "discount": 0.995,
     }
     axis_frequencies: Tensor
 

@@ -2,49 +2,46 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from torch import Tensor, nn
 
-from lfd.agents.base import Agent, AgentConfig, LossOutput, Value, summed
+from lfd.agents.base import Agent, LossOutput, RecipeConfig, Value, summed
 from lfd.agents.parts.unknown_returns import UnknownReturns
+from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats, Needs
+from lfd.common.settings import NonNegative, Range
 from lfd.losses.policy import cross_entropy
 from lfd.losses.value import Distance, regression
 from lfd.nets.heads import ActionGate, hot_codes
 from lfd.nets.outcomes import Outcomes
-from lfd.players import Player
-from lfd.settings import check_range
 
 
 @dataclass(frozen=True)
-class BehavioralHotConfig(AgentConfig):
+class BehavioralHotConfig(RecipeConfig):
     """The demonstrators' β, and V and Q of the discounted return plus a share of the long one."""
 
-    input_dropout: float = 0.2
+    input_dropout: Annotated[float, Range(0, 0.99)] = 0.0
     """The share of pixels dropped in training."""
-    dropout: float = 0.1
+    dropout: Annotated[float, Range(0, 0.99)] = 0.0
     """The share of the convolutions' outputs dropped in training."""
-    loss: Distance = "l1"
+    loss: Distance = "l2"
     """Of the errors of V and Q. `l1` learns medians, and `l2` means."""
-    final_score_weight: float = 0.05
+    final_score_weight: NonNegative = 0.05
     """The weight of the points still to come in the whole game, over the mean score."""
     weight_by_expert: bool = False
     """Weigh β's loss by each episode's score over the mean score."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "input_dropout dropout", 0, 0.99)
-        check_range(self, "final_score_weight", 0)
 
 
 class BehavioralHot(Agent):
     Config = BehavioralHotConfig
     config: BehavioralHotConfig
-    defaults: ClassVar = {
-        "input_dropout": 0.0,
-        "dropout": 0.0,
-        "loss": "l2",
+    paper: ClassVar = {
+        "reward": "scale",
+        "loss": "l1",
+        "input_dropout": 0.2,
+        "dropout": 0.1,
+        "discount": 0.995,
     }
 
     def __init__(self, config: BehavioralHotConfig, stats: DataStats) -> None:

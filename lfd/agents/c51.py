@@ -2,43 +2,41 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
+from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats
+from lfd.common.settings import Range, check_value
 from lfd.losses.distribution import categorical, even_atoms, mean, project
 from lfd.losses.value import take
 from lfd.nets.heads import network
 from lfd.nets.targets import Target
-from lfd.players import Player
-from lfd.settings import check_range
 
 
 @dataclass(frozen=True)
 class C51Config(BootstrappingConfig):
     """Q-learning of each action's whole distribution of returns."""
 
-    atoms: int = 51
+    atoms: Annotated[int, Range(2, 1024)] = 51
     """How many evenly spaced returns a distribution lies on."""
-    lowest_atom: float = -10.0
+    lowest_atom: Annotated[float, Range(-1e9, 1e9)] = -10.0
     """Lower returns count as this one."""
     highest_atom: float = 10.0
     """Higher returns count as this one."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_range(self, "atoms", 2, 1024)
-        check_range(self, "lowest_atom", -1e9, 1e9)
-        check_range(self, "highest_atom", self.lowest_atom + 1e-3, 2e9)
+        check_value("highest_atom", self.highest_atom, self.lowest_atom + 1e-3, 2e9)
 
 
 class C51(Bootstrapping):
     Config = C51Config
     config: C51Config
-    defaults: ClassVar = {"n_step": 8}
+    paper: ClassVar = {"n_step": 1, "learning_rate": 6.25e-05}
     atoms: Tensor
 
     def __init__(self, config: C51Config, stats: DataStats) -> None:

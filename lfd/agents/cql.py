@@ -9,32 +9,28 @@ from torch import Tensor
 
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
+from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats
+from lfd.common.settings import NonNegative
 from lfd.losses.value import conservative, double_q, regression, take
 from lfd.nets.heads import network, q_head
 from lfd.nets.targets import Target
-from lfd.players import Player
-from lfd.settings import check_range
 
 
 @dataclass(frozen=True)
 class CqlConfig(BootstrappingConfig):
     """Q-learning that pushes down the values of actions that the demonstrators did not take."""
 
-    alpha: float = 1.0
+    alpha: NonNegative = 0.03
     """The weight of the penalty; 0 is Double DQN."""
-    shared_value: bool = False
+    shared_value: bool = True
     """Learn Q as a value of the state, plus a small part for each action."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "alpha", 0)
 
 
 class Cql(Bootstrapping):
     Config = CqlConfig
     config: CqlConfig
-    defaults: ClassVar = {"shared_value": True, "n_step": 8, "alpha": 0.03}
+    paper: ClassVar = {"shared_value": False, "n_step": 1, "alpha": 1.0}
 
     def __init__(self, config: CqlConfig, stats: DataStats) -> None:
         super().__init__(config, stats)

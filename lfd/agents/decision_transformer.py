@@ -7,31 +7,27 @@ And a step is one token, the sum of its parts, not three.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import Agent, LossOutput
 from lfd.agents.parts.windows import Tokens, WindowConfig
+from lfd.agents.players import Player, RecurrentPlayer
 from lfd.batch import Batch, DataStats, Needs
+from lfd.common.settings import Range
 from lfd.losses.masked import masked_mean
 from lfd.losses.policy import cross_entropy
 from lfd.nets.memory import CausalTransformer
-from lfd.players import Player, RecurrentPlayer
-from lfd.settings import check_range
 
 
 @dataclass(frozen=True)
 class DecisionTransformerConfig(WindowConfig):
     """Predict the demonstrator's action from the last steps and the game's final score."""
 
-    layers: int = 2
+    layers: Annotated[int, Range(1, 64)] = 2
     """The transformer's blocks."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "layers", 1, 64)
 
 
 class DecisionTransformer(Agent):

@@ -10,7 +10,7 @@ The default player, `steered`, is a clone moved towards the actions of high Q^π
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from torch import Tensor, nn
 
@@ -18,15 +18,15 @@ from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
 from lfd.agents.parts.steering import Steering, SteeringConfig
 from lfd.agents.parts.unknown_returns import UnknownReturns
+from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats, Needs
+from lfd.common.settings import Count, NonNegative, Range, Share
 from lfd.losses.actor import advantage_weighted, policy_gradient, standardised, truncated_ratio
 from lfd.losses.policy import cross_entropy
 from lfd.losses.value import expected, spread, take
 from lfd.nets.encoders import Encoder
 from lfd.nets.heads import last_layer, q_head, trunk_and_heads
 from lfd.nets.targets import Target
-from lfd.players import Player
-from lfd.settings import check_range
 
 BEHAVIOR = ("beta", "v", "q_b")
 IMPROVED = {"pi": "beta", "q_pi": "q_b"}
@@ -38,30 +38,25 @@ WARMUP, IMPROVING = range(2)
 class DetachedConfig(SteeringConfig, BootstrappingConfig):
     """Five networks: the demonstrators' β, V^β and Q^β, and an improved π with its Q^π."""
 
-    input_dropout: float = 0.0
+    input_dropout: Annotated[float, Range(0, 0.99)] = 0.0
     """The share of pixels dropped in training."""
-    dropout: float = 0.0
+    dropout: Annotated[float, Range(0, 0.99)] = 0.0
     """The share of the convolutions' outputs dropped in training."""
-    warmup: float = 0.25
+    warmup: Share = 0.0
     """The share of the budget in which only the demonstrators' policy and values train."""
-    actor: Literal["original", "weighted"] = "original"
+    actor: Literal["original", "weighted"] = "weighted"
     """`weighted` clones the actions taken, by their standardised advantages. `original` is a
     truncated policy gradient on the labels."""
-    imitation: float = 1.0
+    imitation: NonNegative = 0.0
     """The weight of a cloning loss on π. Without it, a critic that reads low drives π to the
     actions that nobody took."""
-    shared_trunk: bool = False
+    shared_trunk: bool = True
     """Make them heads on one encoder, which only β, V^β and Q^β train. It is much faster."""
-    td_trunk: bool = False
+    td_trunk: bool = True
     """Let Q^π train that encoder in place of V^β and Q^β, whose whole returns it would memorise."""
-    shared_value: bool = False
+    shared_value: bool = True
     """Learn each Q as a value of the state, plus a small part for each action."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "input_dropout dropout", 0, 0.99)
-        check_range(self, "warmup", 0, 1)
-        check_range(self, "imitation", 0)
+    periods: Count = 10
 
 
 class Networks(nn.Module):
@@ -87,18 +82,18 @@ class Networks(nn.Module):
 class Detached(Bootstrapping):
     Config = DetachedConfig
     config: DetachedConfig
-    # A new run's. They override the config's own, which are what an older run had.
-    defaults: ClassVar = {
-        "steering": True,
-        "actor": "weighted",
-        "imitation": 0.0,
-        "shared_trunk": True,
-        "td_trunk": True,
-        "shared_value": True,
-        "shrinkage": 0.02,
-        "warmup": 0.0,
-        "n_step": 8,
-        "periods": 10,
+    paper: ClassVar = {
+        "steering": False,
+        "shrinkage": 0.0,
+        "actor": "original",
+        "shared_trunk": False,
+        "td_trunk": False,
+        "shared_value": False,
+        "warmup": 0.25,
+        "periods": 100,
+        "n_step": 15,
+        "target_period": 16384,
+        "discount": 0.995,
     }
 
     def __init__(self, config: DetachedConfig, stats: DataStats) -> None:

@@ -10,42 +10,39 @@ from torch import Tensor
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.online import ReplayConfig
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
+from lfd.agents.players import Player
 from lfd.batch import Ahead, Batch, DataStats, Needs
-from lfd.losses.value import MARGIN, double_q, large_margin, regression, take
+from lfd.common.settings import Count, NonNegative
+from lfd.losses.value import double_q, large_margin, regression, take
 from lfd.nets.heads import Dueling, network
 from lfd.nets.targets import Target
-from lfd.players import Player
-from lfd.settings import check_range
 
 
 @dataclass(frozen=True)
 class DqfdConfig(BootstrappingConfig, ReplayConfig):
     """One-step and n-step Q-learning, in which the demonstrator's action must lead by a margin."""
 
-    margin: float = MARGIN
+    margin: NonNegative = 0.05
     """How far the demonstrator's action should lead the others."""
-    l2: float = 1e-5
+    l2: NonNegative = 1e-5
     """The weight of the squared norm of the parameters."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "margin l2", 0)
+    n_step: Count = 10
+    target_period: Count = 10000
 
 
 class Dqfd(Bootstrapping):
     Config = DqfdConfig
     config: DqfdConfig
+    # A margin needs one action, and people mostly press nothing: hence the label.
     defaults: ClassVar = {
-        "n_step": 10,
-        "margin": 0.05,
-        "target_period": 10_000,
-        "label": "next:16",  # a margin needs one action, and people mostly press nothing
+        "label": "next:16",
         "reward": "log",
         "sampler": "prioritized",
         "priority_alpha": 0.4,
         "priority_beta": 0.6,
         "priority_epsilon": 1.0,
     }
+    paper: ClassVar = {"margin": 0.8, "label": "raw", "learning_rate": 6.25e-05}
 
     def __init__(self, config: DqfdConfig, stats: DataStats) -> None:
         super().__init__(config, stats)

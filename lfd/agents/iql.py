@@ -10,44 +10,40 @@ from torch import Tensor, nn
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.twin_critics import TwinCritics, TwinCriticsConfig
 from lfd.batch import Batch, DataStats
+from lfd.common.settings import Count, NonNegative, Share
 from lfd.losses.actor import advantage_weighted, standardised
 from lfd.losses.value import expected, expectile, take
 from lfd.nets.encoders import Encoder
 from lfd.nets.heads import network
-from lfd.settings import check_range
 
 
 @dataclass(frozen=True)
 class IqlConfig(TwinCriticsConfig):
     """Values of the demonstrators' better actions, and a policy that clones those most."""
 
-    expectile: float = 0.7
+    expectile: Share = 0.7
     """Of Q, which V learns: 0.5 is the demonstrators' mean, and 1 their best."""
-    advantage_scale: float = 3.0
+    advantage_scale: NonNegative = 1.5
     """How strongly the policy favours better actions; 0 is plain cloning."""
-    standardize: bool = False
+    standardize: bool = True
     """Count advantages in their batch's root mean square, not in points."""
-    baseline: Literal["v", "policy"] = "v"
+    baseline: Literal["v", "policy"] = "policy"
     """What the policy's advantages are measured from: V, or the critic's own mean under the policy.
     Both aim at the same policy, but the errors of V can be far larger than an action's effect."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "expectile", 0, 1)
-        check_range(self, "advantage_scale", 0)
+    n_step: Count = 16
 
 
 class Iql(TwinCritics):
     Config = IqlConfig
     config: IqlConfig
-    defaults: ClassVar = {
-        "shared_trunk": True,
-        "shared_value": True,
-        "n_step": 16,
-        "polyak": 0.05,
-        "standardize": True,
-        "baseline": "policy",
-        "advantage_scale": 1.5,
+    paper: ClassVar = {
+        "shared_trunk": False,
+        "shared_value": False,
+        "n_step": 1,
+        "polyak": 0.005,
+        "standardize": False,
+        "baseline": "v",
+        "advantage_scale": 3.0,
     }
 
     def __init__(self, config: IqlConfig, stats: DataStats) -> None:

@@ -9,7 +9,7 @@ The default player, `steered`, is a clone moved towards the actions of high adva
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -17,15 +17,15 @@ from torch import Tensor, nn
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
 from lfd.agents.parts.steering import Steering, SteeringConfig
+from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats, Needs
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
+from lfd.common.settings import Count, Range
 from lfd.losses.policy import cross_entropy
 from lfd.losses.value import Distance, double_q, margin_target, regression, spread, take
 from lfd.nets.encoders import Encoder
 from lfd.nets.heads import ActionIn, Dueling, signed_codes
 from lfd.nets.targets import Target
-from lfd.players import Player
-from lfd.settings import check_range
 
 HeadKind = Literal["q", "dueling", "va-out", "va-in"]
 LONGEST_N = 8192
@@ -41,9 +41,9 @@ class LfdDqnConfig(SteeringConfig, BootstrappingConfig):
     target: Literal["max", "double", "sarsa", "margin"] | None = None
     """What Q bootstraps from: the best action (the default), the online network's choice, the
     demonstrator's, or a mix that trusts good players more."""
-    loss: Distance = "l1"
+    loss: Distance = "l2"
     """Of the errors. `l1` learns medians, and `l2` means."""
-    imitation: float | None = None
+    imitation: Annotated[float | None, Range(0, 2**30)] = None
     """The weight of a cloning loss on Q or the advantages, which holds down actions that nobody
     tried. By default 0, since it biases them; but 1 for advantages under --no-steering."""
     myopic: bool = False
@@ -53,12 +53,12 @@ class LfdDqnConfig(SteeringConfig, BootstrappingConfig):
     n_schedule: Literal["constant", "linear", "halving"] = "constant"
     """`linear` lowers n by --n-decrease in each of the --periods. `halving` starts at 8192, and
     halves it in every two."""
-    n_decrease: int = 1
+    n_decrease: Annotated[int, Range(0, 2**30)] = 1
     """For the `linear` schedule."""
+    periods: Count = 10
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_range(self, "n_decrease imitation", 0, 2**30)
         if self.target and not self.learns_q:
             raise LfdError(f"--target does not apply to --head {self.head}; use q or dueling")
         if self.value_only and self.learns_q:
@@ -110,13 +110,15 @@ class Network(nn.Module):
 class LfdDqn(Bootstrapping):
     Config = LfdDqnConfig
     config: LfdDqnConfig
-    # A new run's. They override the config's own, which are what an older run had.
-    defaults: ClassVar = {
-        "steering": True,
-        "loss": "l2",
-        "n_step": 8,
-        "shrinkage": 0.02,
-        "periods": 10,
+    paper: ClassVar = {
+        "steering": False,
+        "shrinkage": 0.0,
+        "loss": "l1",
+        "imitation": 0.0,
+        "periods": 100,
+        "n_step": 15,
+        "target_period": 16384,
+        "discount": 0.995,
     }
 
     def __init__(self, config: LfdDqnConfig, stats: DataStats) -> None:

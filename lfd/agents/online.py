@@ -1,30 +1,25 @@
 """The contract of the agents that also learn from their own play."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from torch import Tensor
 
-from lfd.agents.base import Agent, AgentConfig
-from lfd.settings import check_range
+from lfd.agents.base import Agent, RecipeConfig
+from lfd.common.settings import Count, Range, Share
 
 
 @dataclass(frozen=True)
-class OnlineConfig(AgentConfig):
-    frames: int | None = None
+class OnlineConfig(RecipeConfig):
+    frames: Annotated[int | None, Range(1)] = None
     """Learn in the emulator until the run has used this many frames, those of --init included."""
-    games: int = 16
+    games: Annotated[int, Range(1, 1024)] = 16
     """Games that each process plays side by side."""
-    human_starts: float = 0.5
+    human_starts: Share = 0.5
     """The share of games that open at a state of a training demonstration. The others open with
     no-ops."""
-    sticky: float = 0.25
+    sticky: Share = 0.25
     """The chance, on each frame of those games, that the keys before stay down."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "frames", 1)
-        check_range(self, "games", 1, 1024)
-        check_range(self, "human_starts sticky", 0, 1)
 
 
 @dataclass(frozen=True)
@@ -32,33 +27,22 @@ class ReplayConfig(OnlineConfig):
     """For an agent that learns offline first. With `frames`, its batches then also hold its own
     steps, and `extras["is_human"]` tells which are not."""
 
-    replay_steps: int = 50_000
+    replay_steps: Count = 50_000
     """With --frames: how many of its newest steps the agent keeps to learn from, at 7 kB each."""
-    steps_per_update: int = 16
+    steps_per_update: Count = 16
     """With --frames: steps to play for each gradient step."""
-    demonstration_share: float = 0.25
+    demonstration_share: Annotated[float, Range(0.01, 0.99)] = 0.25
     """With --frames: the share of each batch that comes from the demonstrations."""
-    exploration: float = 0.1
+    exploration: Share = 0.1
     """With --frames: the first chance of a random action in the agent's games. It falls to 0."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "replay_steps steps_per_update", 1)
-        check_range(self, "exploration", 0, 1)
-        check_range(self, "demonstration_share", 0.01, 0.99)
 
 
 @dataclass(frozen=True)
 class OnPolicyConfig(OnlineConfig):
-    rollout_steps: int = 2048
+    rollout_steps: Annotated[int, Range(1, 2**17)] = 2048
     """Steps to play, over all games, before learning from them."""
-    epochs: int = 2
+    epochs: Annotated[int, Range(1, 1000)] = 2
     """Passes over each rollout."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "rollout_steps", 1, 2**17)
-        check_range(self, "epochs", 1, 1000)
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,14 @@ from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, summed
 from lfd.agents.online import OnPolicy, OnPolicyConfig, Rollout
+from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats
+from lfd.common.settings import NonNegative, Share
 from lfd.losses import adversarial, on_policy
 from lfd.losses.policy import cross_entropy
 from lfd.nets.discriminator import Discriminator
 from lfd.nets.ram_critic import RamCritic
 from lfd.nets.targets import Target
-from lfd.players import Player
-from lfd.settings import check_range
 
 FEATURES = 128
 CHUNK = 256
@@ -34,29 +34,27 @@ HEAD_RATE = 3.0
 class PpoConfig(OnPolicyConfig):
     """Improve a policy by its own play."""
 
-    clip: float = 0.2
+    clip: NonNegative = 0.2
     """How far from 1 the ratio of an action's new and old probability still pays."""
-    gae_lambda: float = 0.9
+    gae_lambda: Share = 0.9
     """λ of the advantages: lower trusts the critic more."""
-    entropy: float = 0.01
+    entropy: NonNegative = 0.01
     """The weight of the policy's entropy."""
-    kl: float = 0.05
+    kl: NonNegative = 0.05
     """The first weight of the KL divergence from the player of --init. It falls to 0."""
-    cloning: float = 0.0
+    cloning: NonNegative = 0.0
     """The first weight of cloning the demonstrations meanwhile. It falls to 0."""
-    warmup: float = 0.03
+    warmup: Share = 0.03
     """The share of the budget in which only the critic learns."""
     imitation_reward: Literal["none", "gail", "airl", "fairl", "wasserstein"] = "none"
     """Also pay the agent for steps that a discriminator takes for the demonstrator's."""
-    imitation_weight: float = 0.1
+    imitation_weight: NonNegative = 0.1
     """The weight of that reward."""
-    game_weight: float = 1.0
+    game_weight: NonNegative = 1.0
     """The weight of the game's own reward; 0 leaves imitation alone."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_range(self, "clip entropy kl cloning imitation_weight game_weight", 0)
-        check_range(self, "gae_lambda warmup", 0, 1)
         if not self.game_weight and (self.imitation_reward == "none" or not self.imitation_weight):
             raise ValueError("--game-weight 0 leaves no reward; add an --imitation-reward")
 

@@ -3,46 +3,40 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
-from lfd.agents.base import Agent, AgentConfig, LossOutput, Value, summed
+from lfd.agents.base import Agent, LossOutput, RecipeConfig, Value, summed
 from lfd.agents.parts.unknown_returns import UnknownReturns
+from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats
+from lfd.common.settings import Range, Share
 from lfd.losses.policy import cross_entropy
 from lfd.losses.value import expected, take
 from lfd.nets.heads import Dueling, last_layer, trunk_and_heads
-from lfd.players import Player
-from lfd.settings import check_range
 
 FEATURES = 1024
 
 
 @dataclass(frozen=True)
-class RbiConfig(AgentConfig):
+class RbiConfig(RecipeConfig):
     """Learn the demonstrators' β and Q^β, and play a policy that shifts β towards higher Q."""
 
-    input_dropout: float = 0.25
+    input_dropout: Annotated[float, Range(0, 0.99)] = 0.0
     """The share of pixels dropped in training."""
-    dropout: float = 0.5
+    dropout: Annotated[float, Range(0, 0.99)] = 0.0
     """The share of the convolutions' outputs dropped in training."""
-    c_min: float = 0.5
+    c_min: Share = 0.1
     """Each action keeps at least this multiple of its chance under β."""
-    c_max: float = 1.5
+    c_max: Annotated[float, Range(1)] = 4.0
     """Each action gets at most this multiple of its chance under β."""
-    sharpen: Literal["before", "after"] = "before"
+    sharpen: Literal["before", "after"] = "after"
     """When the temperature and the other play settings apply. `before` the rerouting, they leave
     the better actions of a sharp β no chance to multiply."""
-    shared_trunk: bool = False
+    shared_trunk: bool = True
     """Make β and Q^β heads on one encoder. It is twice as fast."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "input_dropout dropout", 0, 0.99)
-        check_range(self, "c_min", 0, 1)
-        check_range(self, "c_max", 1)
 
 
 def reroute(beta: Tensor, q: Tensor, c_min: float, c_max: float) -> Tensor:
@@ -57,13 +51,13 @@ def reroute(beta: Tensor, q: Tensor, c_min: float, c_max: float) -> Tensor:
 class Rbi(Agent):
     Config = RbiConfig
     config: RbiConfig
-    defaults: ClassVar = {
-        "shared_trunk": True,
-        "input_dropout": 0.0,
-        "dropout": 0.0,
-        "sharpen": "after",
-        "c_min": 0.1,
-        "c_max": 4.0,
+    paper: ClassVar = {
+        "shared_trunk": False,
+        "c_min": 0.5,
+        "c_max": 1.5,
+        "input_dropout": 0.25,
+        "dropout": 0.5,
+        "sharpen": "before",
     }
 
     def __init__(self, config: RbiConfig, stats: DataStats) -> None:

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from lfd.agents.base import LossOutput, summed
 from lfd.agents.parts.twin_critics import TwinCritics, TwinCriticsConfig
 from lfd.batch import Batch, DataStats, Needs
+from lfd.common.settings import NonNegative, Share
 from lfd.losses.actor import entropy
 from lfd.losses.value import soft_value, take
 from lfd.nets.encoders import Encoder
 from lfd.nets.heads import network
 from lfd.nets.targets import Frozen
-from lfd.settings import check_range
 
 RANDOM_OUTPUTS = 32
 WARMUP, LEARNING = range(2)
@@ -25,19 +25,14 @@ WARMUP, LEARNING = range(2)
 class SacConfig(TwinCriticsConfig):
     """A soft actor and critics, penalised for actions that the data do not show."""
 
-    warmup: float = 0.1
+    warmup: Share = 0.1
     """The share of the budget in which only the penalty's predictor trains."""
-    penalty: float = 1.0
+    penalty: NonNegative = 1.0
     """The weight of the penalty, which is in standard deviations of the training data's."""
-    entropy_share: float = 0.3
+    entropy_share: Share = 0.3
     """The policy's entropy is steered to this share of a uniform policy's."""
-    scale_to_returns: bool = False
+    scale_to_returns: bool = True
     """Count α and the penalty in standard deviations of the returns, not in points."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "warmup entropy_share", 0, 1)
-        check_range(self, "penalty", 0)
 
 
 class Rnd(nn.Module):
@@ -70,12 +65,13 @@ class Rnd(nn.Module):
 class Sac(TwinCritics):
     Config = SacConfig
     config: SacConfig
-    defaults: ClassVar = {
-        "shared_trunk": True,
-        "shared_value": True,
-        "n_step": 8,
-        "polyak": 0.05,
-        "scale_to_returns": True,
+    paper: ClassVar = {
+        "shared_trunk": False,
+        "shared_value": False,
+        "n_step": 1,
+        "polyak": 0.005,
+        "scale_to_returns": False,
+        "learning_rate": 0.0003,
     }
 
     def __init__(self, config: SacConfig, stats: DataStats) -> None:

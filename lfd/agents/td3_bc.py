@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from lfd.agents.base import Agent, AgentConfig, LossOutput, Value, summed
+from lfd.agents.base import Agent, LossOutput, RecipeConfig, Value, summed
+from lfd.agents.players import Player
 from lfd.batch import Ahead, Batch, DataStats, Needs
+from lfd.common.settings import Count, NonNegative, Range, Share
 from lfd.losses.actor import normalised_q, smoothed
 from lfd.losses.distribution import categorical, even_atoms, mean, project
 from lfd.losses.policy import cross_entropy
@@ -16,41 +18,31 @@ from lfd.losses.value import conservative, expected, take
 from lfd.nets.encoders import Encoder
 from lfd.nets.heads import q_head
 from lfd.nets.targets import Target
-from lfd.players import Player
-from lfd.settings import check_range
 
 
 @dataclass(frozen=True)
-class Td3BcConfig(AgentConfig):
+class Td3BcConfig(RecipeConfig):
     """An actor that climbs twin critics, and is held to the data by a cloning loss."""
 
-    alpha: float = 2.5
+    alpha: NonNegative = 30.0
     """The weight of Q in the actor's loss, against cloning's 1. Q counts over its mean size."""
-    critics: int = 2
+    critics: Annotated[int, Range(1, 64)] = 2
     """The lowest of so many critics forms the target. DDPG has one."""
-    smoothing: float = 0.2
+    smoothing: Share = 0.2
     """The share of uniform play in the target's policy. DDPG has 0."""
-    actor_delay: int = 2
+    actor_delay: Count = 2
     """The actor and the targets learn in one of so many steps. DDPG has 1."""
-    atoms: int | None = None
+    atoms: Annotated[int | None, Range(2, 1024)] = None
     """Learn distributions on so many evenly spaced returns, as D4PG does, in place of means."""
-    n_step: int = 1
+    n_step: Count = 8
     """Steps of real rewards before a target bootstraps."""
-    polyak: float = 0.005
+    polyak: Share = 0.05
     """The share of the way that the target network moves each time."""
-    conservatism: float = 0.0
+    conservatism: NonNegative = 0.08
     """The weight of cql's penalty on the critics. Without it, an actor with a high --alpha takes
     the overrated actions that nobody tried."""
-    shared_value: bool = False
+    shared_value: bool = True
     """Learn Q as a value of the state, plus a small part for each action."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "alpha conservatism", 0)
-        check_range(self, "smoothing polyak", 0, 1)
-        check_range(self, "critics", 1, 64)
-        check_range(self, "actor_delay n_step", 1, 2**30)
-        check_range(self, "atoms", 2, 1024)
 
 
 class Network(nn.Module):
@@ -71,12 +63,12 @@ class Network(nn.Module):
 class Td3Bc(Agent):
     Config = Td3BcConfig
     config: Td3BcConfig
-    defaults: ClassVar = {
-        "shared_value": True,
-        "n_step": 8,
-        "polyak": 0.05,
-        "alpha": 30.0,
-        "conservatism": 0.08,
+    paper: ClassVar = {
+        "shared_value": False,
+        "n_step": 1,
+        "polyak": 0.005,
+        "alpha": 2.5,
+        "conservatism": 0.0,
     }
     atoms: Tensor
     actor_learns: Tensor

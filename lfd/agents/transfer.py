@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from lfd.agents.base import Agent, AgentConfig
 from lfd.agents.parts.steering import Steering
+from lfd.agents.players import log_prior
+from lfd.common.settings import field_names
 from lfd.nets.encoders import Encoder
 from lfd.nets.targets import Frozen, Target
-from lfd.players import log_prior
-from lfd.settings import field_names
 
 
 def inherited(source: Agent, kind: type[Agent]) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from ale_py import ALEInterface, LoggerMode, roms
 
 from lfd.atari.actions import NOOP
 from lfd.atari.games import game_id
+from lfd.common.errors import LfdError, reading
 from lfd.episode import RamWrite
-from lfd.errors import LfdError, reading
 
 
 class Emulator:

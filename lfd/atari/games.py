@@ -6,7 +6,7 @@ from functools import cache
 
 from ale_py import roms
 
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
 
 # Loading one of these ends the process: they need two players.
 _UNPLAYABLE = {"combat", "joust", "maze_craze", "warlords"}

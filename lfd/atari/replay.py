@@ -10,8 +10,8 @@ import numpy as np
 from lfd.atari.actions import held
 from lfd.atari.emulator import Emulator
 from lfd.atari.screen import shrink
+from lfd.common.errors import LfdError
 from lfd.episode import Episode, RamWrite, Screens
-from lfd.errors import LfdError
 
 
 class DivergenceError(LfdError):

@@ -1,4 +1,4 @@
-"""The command line. A command is a module here with `run(argv)` and `show(result)`."""
+"""The command line. Each command has a `run_NAME(argv)` and a `show_NAME(result)`."""
 
 import json
 import logging
@@ -9,25 +9,26 @@ from contextlib import redirect_stdout
 from importlib import import_module
 
 from lfd import __version__
-from lfd.errors import explain, log, unknown
-from lfd.interrupts import insistent_interrupt
+from lfd.common.errors import explain, log, unknown
+from lfd.common.interrupts import insistent_interrupt
 
 COMMANDS = {
-    "demo": "the whole way on scripted play, in about two minutes",
-    "fetch": "download a public dump",
-    "record": "play a game in a window, and record it",
-    "preprocess": "turn a dump of recorded play into a dataset",
-    "info": "describe a dataset",
-    "verify": "check a dataset or a run against its checksums",
-    "train": "train an agent on a dataset",
-    "evaluate": "score a run in the emulator",
-    "estimate": "rank a run's players from the recordings, without playing",
-    "collect": "keep a run's games as a dataset",
-    "sweep": "train and score a grid of runs",
-    "compare": "tabulate the scores of several runs",
-    "report": "show datasets and runs in one HTML file",
-    "export": "write a dataset for Minari or d3rlpy, or a run as ONNX",
+    "demo": ("demo", "the whole way on scripted play, in about two minutes"),
+    "fetch": ("data", "download a public dump"),
+    "record": ("data", "play a game in a window, and record it"),
+    "preprocess": ("data", "turn a dump of recorded play into a dataset"),
+    "info": ("data", "describe a dataset or a run"),
+    "verify": ("data", "check a dataset or a run against its checksums"),
+    "train": ("train", "train an agent on a dataset"),
+    "evaluate": ("scores", "score a run in the emulator"),
+    "estimate": ("scores", "rank a run's players from the recordings, without playing"),
+    "collect": ("scores", "keep a run's games as a dataset"),
+    "sweep": ("scores", "train and score a grid of runs"),
+    "compare": ("scores", "tabulate the scores of several runs"),
+    "report": ("scores", "show datasets and runs in one HTML file"),
+    "export": ("data", "write a dataset for another library, or a run as ONNX"),
 }
+"""Each command's module, and its summary."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -64,11 +65,12 @@ def _dispatch(argv: list[str]) -> str:
         return f"lfd {__version__}"
     if argv[0] not in COMMANDS:
         raise unknown("command", argv[0], COMMANDS)
-    command = import_module(f"{__name__}.{argv[0]}")
+    module = import_module(f"{__name__}.{COMMANDS[argv[0]][0]}")
+    run, show = (getattr(module, f"{verb}_{argv[0]}") for verb in ("run", "show"))
     if "--json" not in argv or {"-h", "--help"} & set(argv):
-        return command.show(command.run(argv[1:]))
+        return show(run(argv[1:]))
     with redirect_stdout(sys.stderr):  # whatever a library prints, stdout is the JSON alone
-        return json.dumps(command.run(argv[1:]))
+        return json.dumps(run(argv[1:]))
 
 
 def _print(output: str) -> None:
@@ -82,7 +84,7 @@ def _print(output: str) -> None:
 
 
 def _usage() -> str:
-    commands = "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items())
+    commands = "\n".join(f"  {name:<12}{summary}" for name, (_, summary) in COMMANDS.items())
     return (
         "usage: lfd COMMAND ...\n\nOffline learning from human Atari demonstrations.\n\n"
         f"{commands}\n\nlfd COMMAND --help lists a command's options; lfd --version, the version."

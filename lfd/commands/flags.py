@@ -13,8 +13,8 @@ import docstring_parser
 import tyro
 from tyro import _errors as parse_errors  # not public yet, so setup.cfg bounds the version
 
-from lfd.errors import LfdError, log
-from lfd.settings import field_names, flag
+from lfd.common.errors import LfdError, log
+from lfd.common.settings import check_types, field_names, flag
 
 
 def parse(
@@ -69,6 +69,8 @@ def parse(
         for name in field_names(config := getattr(parsed, group)):
             if named[flag(name)] or named[flag(f"no_{name}")]:
                 arguments[name] = getattr(config, name)
+    for config in groups.values():
+        check_types(type(config), arguments)
     return arguments
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import lfd
 from lfd.agents import AUTO, SUMMARIES, agent_class
 from lfd.commands.flags import parse
-from lfd.errors import LfdError
-from lfd.reporting.text import table
+from lfd.common.errors import LfdError
+from lfd.common.text import table
 
 BUDGET = (
     "The budget follows from the size of the data, unless you give --steps N, which also repeats "
@@ -17,7 +17,7 @@ BUDGET = (
 )
 
 
-def run(argv: list[str]) -> dict[str, Any]:
+def run_train(argv: list[str]) -> dict[str, Any]:
     if argv[:1] in (["-h"], ["--help"]):
         print(_usage())
         raise SystemExit(0)
@@ -65,8 +65,8 @@ def _opening(agent: str, plays: bool) -> str:
 
 def _groups(agent: str) -> dict[str, Any]:
     """The agent's settings, with their defaults. These imports bring torch."""
+    from lfd.training.auto import AutoConfig, shared_config
     from lfd.training.config import Settings
-    from lfd.workflows.auto import AutoConfig, shared_config
 
     defaults = Settings.gather(agent_class("bc" if agent == AUTO else agent))
     training = replace(defaults.training, minutes=None)  # or --steps would make two budgets
@@ -76,7 +76,7 @@ def _groups(agent: str) -> dict[str, Any]:
     return groups
 
 
-def show(result: dict[str, Any]) -> str:
+def show_train(result: dict[str, Any]) -> str:
     pace = f"{result['seconds']:,.0f} s, {result['samples_per_second']:,.0f} samples a second"
     held_out = ", ".join(
         f"{name} {value:.3g}"

@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 
 from lfd.atari.emulator import Emulator
+from lfd.common.errors import LfdError
 from lfd.data.cache import pictures_file
 from lfd.data.frames import Frames
 from lfd.data.table import StepTable
 from lfd.episode import GAZE_SIDE, LABEL_SHAPES, RAM_BYTES, UNKNOWN
-from lfd.errors import LfdError
 
 SURVEYED_FRAMES = 100_000
 """How many, at most, are read to find the values that each byte takes."""

@@ -22,8 +22,8 @@ from lfd.atari.observations import prepare, read
 from lfd.atari.palette import to_rgb
 from lfd.atari.replay import diverged
 from lfd.atari.screen import shrink
+from lfd.common.files import atomic, file_checksum, json_checksum
 from lfd.episode import CHUNK_SCREENS, Observation, Pooling
-from lfd.files import atomic, file_checksum, json_checksum
 from lfd.parallel import progress_bar
 from lfd.store.dataset import Dataset
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lfd.common.errors import unknown
 from lfd.data import auxiliary
 from lfd.data.table import StepTable
-from lfd.errors import unknown
 
 
 def episode(table: StepTable, rows: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
 
 STRETCHES = 20
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
 
 MAX_WINDOW_FRAMES = 32
 

@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from lfd.arguments import checked
+from lfd.common.errors import LfdError
+from lfd.common.settings import check_value, checked
 from lfd.data.sum_tree import SumTree
-from lfd.errors import LfdError
-from lfd.settings import check_value
 
 
 class BatchSampler:

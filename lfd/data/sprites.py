@@ -13,13 +13,13 @@ import numpy as np
 
 from lfd.atari.actions import held
 from lfd.atari.emulator import allowed_actions
+from lfd.common.files import json_checksum
+from lfd.common.threads import torch_threads
 from lfd.data.cache import cached, cached_arrays, replayed, shard_key
 from lfd.data.config import DataConfig
-from lfd.files import json_checksum
 from lfd.sprites.model import SpriteModel
 from lfd.store import splits
 from lfd.store.dataset import Dataset, streamed
-from lfd.threads import torch_threads
 
 VERSION = 6
 """Raise it with any change to what is fitted, or the caches would keep the old."""

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from lfd.atari.actions import fold_table, held
+from lfd.common.errors import LfdError
 from lfd.data.config import DataConfig
 from lfd.data.labels import chosen, decisions, delayed, latest, relabel
 from lfd.data.returns import discounted, step_rewards, transformed
 from lfd.episode import LOST
-from lfd.errors import LfdError
 from lfd.store.dataset import Dataset
 from lfd.store.splits import Span
 

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfd.arguments import checked
 from lfd.atari.actions import AXES
 from lfd.atari.emulator import allowed_actions
 from lfd.batch import SOFT_LABELS, Ahead, Batch, DataStats, Needs, Window
+from lfd.common.errors import unknown
+from lfd.common.settings import check_names, check_value, checked
 from lfd.data.cache import pictures_file
 from lfd.data.config import DataConfig
 from lfd.data.extras import gather_extras
@@ -21,8 +22,6 @@ from lfd.data.labels import press_frames
 from lfd.data.returns import reward_scale
 from lfd.data.sprites import DatasetSprites
 from lfd.data.table import StepTable
-from lfd.errors import unknown
-from lfd.settings import build, check_names, check_value
 from lfd.sprites.model import SpriteModel
 from lfd.store import splits
 from lfd.store.dataset import Dataset
@@ -52,7 +51,7 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         check_names(settings, DataConfig)
         check_value("n_step", n_step, 0)
         source = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
-        self._config = config = build(DataConfig, settings)
+        self._config = config = DataConfig.plain(settings)
         self._needs = Needs(n_steps=(n_step,) if n_step else ())
         self._dataset, episodes = source, source.episodes
         self._frame_skip, self._pooling = config.rate(episodes, source.path)

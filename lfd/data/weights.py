@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from lfd.common.errors import LfdError
 from lfd.data.transitions import Transitions
-from lfd.errors import LfdError
-from lfd.sources.weight_table import WeightTable
+from lfd.formats.weight_table import WeightTable
 
 BALANCE = 0.03
 """Added to an action's frequency, so that the rarest do not swamp the rest."""

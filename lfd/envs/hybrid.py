@@ -10,16 +10,15 @@ import gymnasium
 import numpy as np
 from ale_py import ALEInterface, ALEState
 
-from lfd.arguments import checked
 from lfd.atari.actions import ACTION_NAMES
 from lfd.atari.emulator_pool import ReusableEmulator
+from lfd.common.errors import LfdError, log, unknown
+from lfd.common.settings import build, checked
 from lfd.data.config import DataConfig
-from lfd.errors import LfdError, log, unknown
 from lfd.play.game import Game
 from lfd.play.protocol import Protocol
 from lfd.play.starts import Start, Starts
 from lfd.play.view import View
-from lfd.settings import build
 from lfd.store import splits
 from lfd.store.dataset import Dataset
 
@@ -217,7 +216,7 @@ class HybridEnv(gymnasium.Env[np.ndarray, int]):
 def _view(dataset: Dataset | None, obs_type: str, settings: Mapping[str, Any]) -> View:
     if obs_type not in get_args(ObsType):
         raise unknown("obs_type", obs_type, get_args(ObsType))
-    config = build(DataConfig, settings)
+    config = DataConfig.plain(settings)
     view = View.of_game(settings.get("game"), dataset, config, settings.get("sprite_model"))
     switches = {name: settings[name] for name in ("mode", "difficulty") if name in settings}
     view = replace(view, **switches)
@@ -237,7 +236,7 @@ def _episodes(
             raise LfdError(f"{name} divides recordings; pass dataset=, or leave it out")
         return []
     if isinstance(split, str):
-        config = build(DataConfig, settings)
+        config = DataConfig.plain(settings)
         spans = splits.part(dataset.episodes, split, config.fold, config.held_out)
         return [span.episode for span in spans]
     for episode in set(split) - set(dataset.episodes.index):

@@ -12,7 +12,7 @@ from ale_py.env import AtariEnv
 from lfd.atari.actions import ACTION_NAMES
 from lfd.atari.emulator import Emulator
 from lfd.atari.observations import read
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
 from lfd.play.view import Screen, View
 from lfd.runs.onnx import read_metadata
 from lfd.runs.run import Run

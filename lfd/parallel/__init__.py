@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
+from lfd.common.settings import check_value
 from lfd.parallel import cluster
 from lfd.parallel.capacity import cores as cores
 from lfd.parallel.workers import Outcome, Workers
 from lfd.parallel.workers import captured_warnings as captured_warnings
 from lfd.parallel.workers import follow_parent as follow_parent
 from lfd.parallel.workers import seat as seat
-from lfd.settings import check_value
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from lfd.errors import LfdError, import_extra, log, reading
+from lfd.common.errors import LfdError, import_extra, log, reading
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

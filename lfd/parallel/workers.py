@@ -17,7 +17,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
-from lfd.errors import LfdError, log, short_of_memory
+from lfd.common.errors import LfdError, log, short_of_memory
 
 STOPPING = {signal.SIGINT, signal.SIGTERM}
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from lfd.agents.base import Agent, Value
+from lfd.agents.players import Player
 from lfd.batch import Needs
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
 from lfd.nets.encoders import Encoder
-from lfd.players import Player
 
 Adjust = Callable[[Tensor, Tensor], Tensor]
 """(features [B, F], probabilities [B, A]) -> probabilities [B, A]."""

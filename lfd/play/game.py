@@ -13,7 +13,7 @@ from lfd.atari.actions import FIRE, NOOP, fold_table
 from lfd.atari.emulator import Emulator
 from lfd.atari.emulator_pool import ReusableEmulator
 from lfd.atari.observations import read
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
 from lfd.play.protocol import Protocol
 from lfd.play.saved_states import fast_forward
 from lfd.play.starts import Start

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from lfd.common.errors import LfdError
 from lfd.episode import SCREEN_SHAPE
-from lfd.errors import LfdError
 from lfd.play.game import Game
 from lfd.play.policies import Plan, Policy, draw
 from lfd.play.view import View
@@ -54,6 +54,7 @@ class FunctionPolicy(Policy):
         game.memory.state = "begun"
 
 
+@typing.runtime_checkable
 class Predictor(typing.Protocol):
     """Such as a model of Stable-Baselines3."""
 

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from lfd.agents.base import Agent
+from lfd.agents.players import Player, RecurrentPlayer
 from lfd.atari.actions import NOOP
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
 from lfd.play.game import Game
 from lfd.play.view import Situation, View
-from lfd.players import Player, RecurrentPlayer
 
 Plan = list[Sequence[int]]
 """One or more steps, each a full-set id for each of its frames."""

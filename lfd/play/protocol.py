@@ -2,10 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from lfd.errors import LfdError
-from lfd.settings import build, check_names, check_range, check_value, flag
+from lfd.common.errors import LfdError
+from lfd.common.settings import (
+    Count,
+    Range,
+    Share,
+    build,
+    check_names,
+    check_value,
+    flag,
+)
 
 MOST_EPISODES = 10**6
 MOST_SEED = 2**32 - 1
@@ -18,7 +26,7 @@ PREFIX_FRAMES = (240, 1200)
 class Protocol:
     """The rules of the evaluation. Games are whole, with all lives, and scores are raw."""
 
-    episodes: int = 30
+    episodes: Annotated[int, Range(1, MOST_EPISODES)] = 30
     """Games to play."""
     starts: Literal["noop", "human", "open-loop", "reset"] = "noop"
     """`noop`: 1 to 30 frames without a key. `human`: a held-out demonstration replays exactly,
@@ -27,29 +35,24 @@ class Protocol:
     """The shortest and longest opening, for human and open-loop starts: 240 1200 by default."""
     prefix_fraction: tuple[float, float] | None = None
     """The same, in shares of each demonstration's length."""
-    takeover: int | None = None
+    takeover: Annotated[int | None, Range(1, MOST_TAKEOVERS)] = None
     """Hand over at this many evenly spaced points of each held-out demonstration, and compare
     the points made from there on. Each is played as often as it takes to reach --episodes."""
-    sticky: float = 0.25
+    sticky: Share = 0.25
     """The chance, on each of the agent's frames, that the keys before stay down. With
     --takeover the default is 0, as the demonstrator had none."""
-    max_frames: int = 108_000
+    max_frames: Count = 108_000
     """Cut a game short after this many of the agent's frames."""
-    stuck_frames: int = 18_000
+    stuck_frames: Count = 18_000
     """Cut a game short after this many frames without a reward."""
     fire_on_reset: bool = False
     """Press FIRE for the agent, for one step at the start and after each lost life."""
     include_prefix: bool = False
     """Count the opening's points in the score."""
-    seed: int = 0
+    seed: Annotated[int, Range(0, MOST_SEED)] = 0
     """Of the starts, the sticky actions and the players' draws."""
 
     def __post_init__(self) -> None:
-        check_range(self, "episodes", 1, MOST_EPISODES)
-        check_range(self, "seed", 0, MOST_SEED)
-        check_range(self, "sticky", 0, 1)
-        check_range(self, "max_frames stuck_frames", 1)
-        check_range(self, "takeover", 1, MOST_TAKEOVERS)
         if self.takeover and self.starts != "human":
             raise LfdError("--takeover needs the demonstrator's exact states; add --starts human")
         for name in ("prefix_frames", "prefix_fraction", "include_prefix"):

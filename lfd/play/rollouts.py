@@ -8,6 +8,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from lfd.common.threads import torch_threads
 from lfd.nets.padding import sparing_blanks
 from lfd.parallel import cores, run_jobs
 from lfd.play.game import Watcher
@@ -15,7 +16,6 @@ from lfd.play.policies import Policy
 from lfd.play.protocol import Protocol
 from lfd.play.starts import Start
 from lfd.play.vector import VectorGame
-from lfd.threads import torch_threads
 
 Watch = Callable[[Policy, Start], AbstractContextManager[Watcher]]
 """Gives each episode its watcher."""

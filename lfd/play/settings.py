@@ -8,9 +8,9 @@ from typing import Any, get_type_hints
 import torch
 
 from lfd.agents.base import Agent
-from lfd.errors import log
-from lfd.players import PlaySettings
-from lfd.settings import build, check_names, field_names, flag
+from lfd.agents.players import PlaySettings
+from lfd.common.errors import log
+from lfd.common.settings import build, check_names, field_names, flag
 
 
 def take_play_settings(settings: dict[str, Any]) -> dict[str, Any]:

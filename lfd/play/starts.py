@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from lfd.atari.actions import NOOP
+from lfd.common.errors import LfdError
 from lfd.episode import RamWrite
-from lfd.errors import LfdError
 from lfd.play.protocol import MOST_NOOPS, Protocol
 from lfd.store.dataset import Dataset
 

@@ -11,10 +11,10 @@ from lfd.atari.emulator import allowed_actions
 from lfd.atari.games import game_id
 from lfd.atari.observations import prepare
 from lfd.batch import DataStats
+from lfd.common.errors import LfdError
 from lfd.data.config import DataConfig
 from lfd.data.sprites import DatasetSprites
 from lfd.episode import SHAPES, Observation, Pooling
-from lfd.errors import LfdError
 from lfd.sprites.model import SpriteModel
 from lfd.store.dataset import Dataset
 

@@ -10,15 +10,15 @@ import numpy as np
 
 from lfd.agents.base import Agent
 from lfd.atari.actions import fold_table
+from lfd.common.errors import LfdError
+from lfd.common.threads import torch_threads
 from lfd.episode import switches_of
-from lfd.errors import LfdError
 from lfd.play.policies import AgentPolicy
 from lfd.play.view import Moment, Screen
 from lfd.recorder.take import Take
-from lfd.reporting.insight import inspect
-from lfd.reporting.panel import Insight
+from lfd.results.reporting.insight import inspect
+from lfd.results.reporting.panel import Insight
 from lfd.runs.run import Run, own_player
-from lfd.threads import torch_threads
 
 
 class Pilot:

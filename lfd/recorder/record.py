@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from lfd.atari.games import game_id
-from lfd.errors import LfdError, log
+from lfd.common.errors import LfdError, log
+from lfd.common.settings import check_value
 from lfd.recorder.session import Session
 from lfd.recorder.window import open_window
-from lfd.settings import check_value
 
 FRAMES_PER_SECOND = 60
 

@@ -11,7 +11,7 @@ from ale_py import ALEState
 from lfd.atari.emulator import Emulator
 from lfd.atari.observations import read
 from lfd.episode import Observation
-from lfd.sources.recording import RecordingWriter
+from lfd.formats.recording import RecordingWriter
 
 SNAPSHOT_FRAMES = 60
 

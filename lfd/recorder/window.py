@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lfd.errors import LfdError, import_extra
+from lfd.common.errors import LfdError, import_extra
 
 KEYS = {
     **{name: name for name in ("up", "down", "left", "right")},

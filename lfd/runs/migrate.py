@@ -15,6 +15,31 @@ from lfd.nets.encoders import Encoder
 AUTO_HEADS = ("delayed:2", "delayed:4", "delayed:8", "next:16", "next:400", "last:400,delayed:8")
 """`auto` was `bc` with a head for each of these label rules, of which one played."""
 
+SHARED_DEFAULTS: dict[str, Any] = {
+    **{"preset": "default", "init": None, "observation": "grey", "held_out": None},
+    **{"members": 1, "features": None, "auxiliary": [], "auxiliary_weight": 0.5},
+    **{"aligned_steps": False, "label_window": 1, "success_weight": 1.0, "life_cost": 0.0},
+    **{"mirror": False, "flip": False, "detours": 0, "target_return": None, "stall_steps": 0},
+    **{"evaluations": 0, "evaluation_episodes": 8, "evaluation_frames": 18_000},
+    **{"snapshots": False, "cuda_graph": False, "steering_strength": 1.0},
+}
+_UNSTEERED = {"steering": False, "frozen_clone": True, "shrinkage": 0.0}
+_APART = {"shared_trunk": False, "shared_value": False}
+AGENT_DEFAULTS: dict[str, dict[str, Any]] = {
+    "bc": {"memory": "none", "context": 16, "burn_in": 4, "last_action": False},
+    "detached": _UNSTEERED | {"actor": "original", "td_trunk": False, "shared_value": False},
+    "behavioral-dist": _UNSTEERED | {"actor": "original", "n_step": 0, "shared_value": False},
+    "lfd-dqn": _UNSTEERED,
+    "behavioral-embedded": {"actor": "original"},
+    "acdqn-lstm": {"actor": "original"},
+    "rbi": {"sharpen": "before", "shared_trunk": False},
+    "cql": {"shared_value": False},
+    "bcq": {"shared_value": False},
+    "iql": _APART | {"standardize": False, "baseline": "v"},
+    "sac": _APART | {"scale_to_returns": False},
+}
+"""What a run of format 1 meant by lacking a setting. Both tables are frozen."""
+
 
 def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
     """It gains `tilt` or `auto_head` where the weights need the functions below."""
@@ -37,7 +62,8 @@ def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
         config |= {"played_by": "bc", "auto_head": AUTO_HEADS.index(settings.pop("head"))}
         settings.pop("flips", None)
         settings["features"] = settings["features"] or 128
-    return config
+    lacking = SHARED_DEFAULTS | AGENT_DEFAULTS.get(config.get("played_by", config["agent"]), {})
+    return config | {"settings": lacking | settings}
 
 
 def migrate_agent(agent: Agent, config: dict[str, Any]) -> None:

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import Agent
+from lfd.agents.players import RecurrentPlayer
 from lfd.atari.actions import ACTION_NAMES
 from lfd.batch import DataStats
-from lfd.errors import LfdError, import_extra, reading, short_of_memory
-from lfd.files import atomic
-from lfd.players import RecurrentPlayer
+from lfd.common.errors import LfdError, import_extra, reading, short_of_memory
+from lfd.common.files import atomic
 from lfd.runs.run import Run, own_player
 from lfd.sprites.model import SpriteModel
 

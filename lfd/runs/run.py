@@ -13,12 +13,12 @@ import pandas as pd
 from lfd.agents import agent_class
 from lfd.agents.base import Agent
 from lfd.batch import DataStats
-from lfd.errors import LfdError, log, reading, unknown
-from lfd.files import json_checksum, read_record, write_record
+from lfd.common.errors import LfdError, log, reading, unknown
+from lfd.common.files import json_checksum, read_record, write_record
+from lfd.common.settings import build
 from lfd.runs.migrate import migrate_agent, migrate_config, migrate_weights
 from lfd.runs.seen import Seen
 from lfd.runs.tensors import load_state, load_with_checksum, peek
-from lfd.settings import build
 from lfd.sprites.model import SpriteModel
 from lfd.store.dataset import Dataset
 
@@ -79,6 +79,11 @@ class Run:
         self._played: str | None = None
         """The checksum of the weights that `agent` gave, which training may since have changed."""
         self._warned = False
+
+    @property
+    def ledger(self) -> dict[str, int]:
+        frames = self.config["online_frames"]
+        return self.config.get("ledger", {f"learning:{self.config['stats']['game']}": frames})
 
     @property
     def untrained(self) -> bool:

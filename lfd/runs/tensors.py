@@ -10,8 +10,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from lfd.errors import LfdError, reading
-from lfd.files import atomic, check_version
+from lfd.common.errors import LfdError, reading
+from lfd.common.files import atomic, check_version
 
 FORMAT_VERSION = 1
 VERSION_KEY = "$format_version"

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lfd.atari.actions import held
+from lfd.common.errors import LfdError, reading
+from lfd.common.files import PARTIAL, file_checksum, read_record
 from lfd.episode import LOST, RamWrite
-from lfd.errors import LfdError, reading
-from lfd.files import PARTIAL, file_checksum, read_record
 from lfd.store.schema import FORMAT_VERSION, FULL_SCREENS, MANIFEST
 
 

@@ -14,9 +14,9 @@ import numpy as np
 from lfd.atari.actions import ACTION_NAMES, held
 from lfd.atari.games import title
 from lfd.episode import CHUNK_SHAPE, SCREEN_SHAPE, switches_of
+from lfd.formats.extras import stamp, write_extras
+from lfd.formats.minari import HDF5, METADATA
 from lfd.parallel import progress_bar
-from lfd.sources.extras import stamp, write_extras
-from lfd.sources.minari import HDF5, METADATA
 from lfd.store.dataset import Dataset
 from lfd.store.hdf5 import writing
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import h5py
 
-from lfd.interrupts import deferred_interrupt
+from lfd.common.interrupts import deferred_interrupt
 
 
 @contextmanager

@@ -8,13 +8,13 @@ from typing import Any
 
 import pandas as pd
 
+from lfd.common.errors import LfdError, log
+from lfd.common.files import PARTIAL, remove
+from lfd.common.settings import flag
 from lfd.episode import switches_of
-from lfd.errors import LfdError, log
-from lfd.files import PARTIAL, remove
+from lfd.formats import source
+from lfd.formats.base import Part, SourceOptions
 from lfd.parallel import run_jobs
-from lfd.settings import flag
-from lfd.sources import source
-from lfd.sources.base import Part, SourceOptions
 from lfd.store.dataset import Dataset, has_screens
 from lfd.store.rates import common_rate
 from lfd.store.schema import MANIFEST

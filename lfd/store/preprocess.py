@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from lfd.atari.games import game_id
+from lfd.common.errors import LfdError, log
+from lfd.common.files import claim
+from lfd.common.settings import check_value
 from lfd.episode import MOST_FRAME_SKIP, Pooling
-from lfd.errors import LfdError, log
-from lfd.files import claim
-from lfd.settings import check_value
-from lfd.sources import opened
-from lfd.sources.base import ActionSet, SourceOptions
+from lfd.formats import opened
+from lfd.formats.base import ActionSet, SourceOptions
 from lfd.store.dataset import Dataset
 from lfd.store.importing import Import, by_game, check_not_both, occupied
 from lfd.store.info import info

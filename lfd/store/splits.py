@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from lfd.errors import LfdError, log, unknown
+from lfd.common.errors import LfdError, log, unknown
 from lfd.store.dataset import Dataset
 
 

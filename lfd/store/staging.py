@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from lfd import __version__
+from lfd.common.errors import LfdError, log, reading
+from lfd.common.files import atomic, file_checksum, json_checksum, read_record, write_record
 from lfd.episode import Episode, FullScreens
-from lfd.errors import LfdError, log, reading
-from lfd.files import atomic, file_checksum, json_checksum, read_record, write_record
+from lfd.formats.base import Part, Pending, SourceOptions
 from lfd.parallel import captured_warnings
-from lfd.sources.base import Part, Pending, SourceOptions
 from lfd.store.schema import EPISODE_SCHEMA, FORMAT_VERSION, episode_row, step_table
 
 DONE = "done.json"

@@ -11,8 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lfd.episode import CHUNK_SHAPE, SCREEN_SHAPE, switches_of
-from lfd.files import (
+from lfd.common.files import (
     PARTIAL,
     atomic,
     file_checksum,
@@ -21,6 +20,7 @@ from lfd.files import (
     remove,
     write_record,
 )
+from lfd.episode import CHUNK_SHAPE, SCREEN_SHAPE, switches_of
 from lfd.store.dataset import Dataset, listed_files
 from lfd.store.schema import EPISODE_SCHEMA, EPISODES, FORMAT_VERSION, FULL_SCREENS, MANIFEST
 from lfd.store.staging import Staged

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from lfd.agents.base import Agent, LossOutput
 from lfd.batch import Batch, Needs
+from lfd.common.errors import LfdError, log
 from lfd.data.extras import gather_extras
 from lfd.data.transitions import Transitions
 from lfd.episode import UNKNOWN
-from lfd.errors import LfdError, log
 from lfd.losses.masked import masked_mean
 from lfd.nets.auxiliary import LabelHead
 from lfd.training.config import Settings

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from lfd.errors import LfdError
-from lfd.files import PARTIAL, remove
+from lfd.common.errors import LfdError
+from lfd.common.files import PARTIAL, remove
 from lfd.runs.run import (
     CHECKPOINT,
     CONFIG,

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from lfd.agents.base import Agent
 from lfd.batch import Needs
+from lfd.common.errors import LfdError
 from lfd.data.sprites import DatasetSprites
 from lfd.data.transitions import Transitions
 from lfd.episode import SCREEN_SHAPE
-from lfd.errors import LfdError
 from lfd.nets.encoders import locator_input
 from lfd.nets.fovea import Locator
 from lfd.sprites.model import BOTTOM, LEFT, RIGHT, TOP

@@ -7,15 +7,16 @@ from typing import Any
 
 from lfd.agents.base import Agent
 from lfd.agents.transfer import inherited, transfer
+from lfd.common.errors import LfdError, log
+from lfd.common.settings import field_names, flag
 from lfd.data.config import DataConfig
-from lfd.errors import LfdError, log
 from lfd.nets.fovea import Locator
 from lfd.runs.run import Run
-from lfd.settings import field_names, flag
 from lfd.sprites.model import SpriteModel
 from lfd.store import splits
 from lfd.store.dataset import Dataset
-from lfd.training.config import BUDGETS, Settings, observation_for
+from lfd.training.config import BUDGETS, Settings
+from lfd.training.presets import observation_for
 
 
 class Init:
@@ -98,11 +99,11 @@ class Init:
     def _rate(self) -> dict[str, Any]:
         """The frame skip and the pooling, each if the dataset can give it."""
         rate, episodes = {}, self.dataset.episodes
-        DataConfig().rate(episodes, self.dataset.path)
+        DataConfig.plain({}).rate(episodes, self.dataset.path)
         for name in ("frame_skip", "pooling"):
             value = getattr(self.run.stats, name)
             with suppress(LfdError):
-                DataConfig(**{name: value}).rate(episodes, self.dataset.path)
+                DataConfig.plain({name: value}).rate(episodes, self.dataset.path)
                 rate[name] = value
             if name not in rate:
                 log.warning(

@@ -12,7 +12,7 @@ import torch
 
 from lfd.agents.base import Agent, LossOutput
 from lfd.batch import Batch, Needs
-from lfd.errors import LfdError, log
+from lfd.common.errors import LfdError, log
 from lfd.training.auxiliary import whole_needs
 from lfd.training.callbacks.base import Callback, Stateful
 from lfd.training.config import LOG_STEPS, TrainConfig

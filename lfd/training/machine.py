@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import torch
 
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
 from lfd.parallel import cores
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

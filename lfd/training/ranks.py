@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
 from lfd.parallel.workers import Workers
 
 Value = TypeVar("Value")

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from lfd.agents.base import Agent
-from lfd.data.config import DataConfig
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
+from lfd.common.settings import flag
 from lfd.runs.run import CHECKPOINT, MODEL, Run
 from lfd.runs.tensors import load_state
-from lfd.settings import build, flag
 from lfd.store.dataset import Dataset
 from lfd.training.config import FREE_ON_RESUME, Settings, TrainConfig
 
@@ -33,9 +32,7 @@ def resumed_settings(
         raise LfdError(
             f"{run.path}: is a snapshot, which has weights alone; give it as --init to a new run"
         )
-    # A setting that is newer than the run takes the shared default, not the agent's.
-    defaults = Settings(build(kind.Config, run.settings), DataConfig(), TrainConfig()).flat()
-    stored = {name: x for name, x in (defaults | run.settings).items() if name != "tensorboard"}
+    stored = {name: x for name, x in run.settings.items() if name != "tensorboard"}
     before, now = Settings.gather(kind, stored).flat(), Settings.gather(kind, stored, *layers)
     for setting, value in now.flat().items():
         if value != before[setting] and setting not in FREE_ON_RESUME:

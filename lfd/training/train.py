@@ -12,14 +12,14 @@ import torch
 from lfd.agents import AUTO, agent_name, is_built_in
 from lfd.agents.base import Agent
 from lfd.agents.online import OnPolicy
+from lfd.common.errors import LfdError, log
+from lfd.common.files import claim, remove
+from lfd.common.threads import torch_threads
 from lfd.data.transitions import Transitions
-from lfd.errors import LfdError, log
-from lfd.files import claim, remove
 from lfd.runs.migrate import migrate_agent
 from lfd.runs.run import CONFIG, METRICS, MODEL, TENSORBOARD, Run
 from lfd.store import splits
 from lfd.store.dataset import Dataset, has_screens
-from lfd.threads import torch_threads
 from lfd.training import folder as folders
 from lfd.training.auxiliary import check_auxiliary
 from lfd.training.callbacks.base import Callback
@@ -29,12 +29,13 @@ from lfd.training.callbacks.metrics import MetricsFile, TrainingFigures
 from lfd.training.callbacks.scores import ScoreChecks
 from lfd.training.callbacks.tensorboard import TensorBoard
 from lfd.training.callbacks.validation import VALIDATIONS, Validation
-from lfd.training.config import Settings, observation_for
+from lfd.training.config import Settings
 from lfd.training.description import describe, save_tape
 from lfd.training.fovea import teach_fovea
 from lfd.training.init import Init
 from lfd.training.loop import Diverged, Trainer
 from lfd.training.machine import cudnn_kernels, default_threads, seed_generators
+from lfd.training.presets import observation_for
 from lfd.training.ranks import Ranks, join_ranks
 from lfd.training.resume import checkpoint, resumed_settings
 from lfd.training.sources.choose import make_source

@@ -11,13 +11,13 @@ from lfd.agents.bc import CloningConfig
 from lfd.agents.online import OnPolicy, ReplayConfig
 from lfd.agents.parts.steering import SteeringConfig
 from lfd.agents.parts.windows import WindowConfig
+from lfd.agents.players import PlaySettings
 from lfd.batch import SOFT_LABELS, Batch
+from lfd.common.errors import LfdError, log
+from lfd.common.settings import field_names, flag
 from lfd.data.transitions import Transitions
 from lfd.data.weights import sample_weights
-from lfd.errors import LfdError, log
 from lfd.play.settings import _settings_read
-from lfd.players import PlaySettings
-from lfd.settings import field_names, flag
 from lfd.store.dataset import Dataset
 from lfd.training.config import Settings
 from lfd.training.machine import can_replay, find_device

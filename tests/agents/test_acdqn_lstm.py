@@ -7,7 +7,7 @@ import torch
 from pytest import approx
 
 from lfd.agents.acdqn_lstm import option_labels
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
 from tests.agents import tabular
 from tests.agents.made_up import NOW, fix, make, sample, terms
 

@@ -10,7 +10,7 @@ from torch import nn
 
 from lfd.agents.parts.twin_critics import Twins
 from lfd.agents.rbi import reroute
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
 from tests.agents import tabular
 from tests.agents.made_up import (
     NOW,

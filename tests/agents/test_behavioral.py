@@ -8,7 +8,7 @@ import torch
 from pytest import approx
 
 from lfd.atari.actions import ACTION_NAMES
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
 from tests.agents import tabular
 from tests.agents.made_up import NOW, Lookup, fix, logs, make, sample, terms
 

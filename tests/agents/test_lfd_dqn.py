@@ -5,7 +5,7 @@ import torch
 from pytest import approx
 from torch import nn
 
-from lfd.errors import LfdError
+from lfd.common.errors import LfdError
 from tests.agents import tabular
 from tests.agents.made_up import NOW, Lookup, make, original, sample, terms
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from lfd.commands import COMMANDS, main
-from lfd.errors import reading
+from lfd.common.errors import reading
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ def test_light_commands_do_not_import_torch(words, scripted):
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0
-    assert "lfd.errors" in imported
+    assert "lfd.common.errors" in imported
     assert "torch" not in imported
 
 
@@ -82,7 +82,7 @@ def test_a_flag_that_is_given_twice_is_named(scripted, tmp_path, cli):
     ],
 )
 def test_a_lack_of_memory_is_one_line(allocate, cli, monkeypatch):
-    monkeypatch.setattr("lfd.commands.info.run", lambda _: allocate(2**55))
+    monkeypatch.setattr("lfd.commands.data.run_info", lambda _: allocate(2**55))
     assert "not enough memory" in cli.fails("info")
 
 
@@ -110,6 +110,6 @@ def disguised(_):
 def test_ctrl_c_stops_a_command_whatever_a_library_makes_of_it(work, capsys, monkeypatch, request):
     request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-    monkeypatch.setattr("lfd.commands.info.run", work)
+    monkeypatch.setattr("lfd.commands.data.run_info", work)
     assert main(["info"]) == 130
     assert capsys.readouterr().err == "lfd: interrupted\n"

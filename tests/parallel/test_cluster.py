@@ -25,7 +25,7 @@ sys.stdin.read()
 CLIENT = """
 import json, os, sys, lfd
 from lfd.parallel import cluster, run_jobs
-from lfd.settings import check_value
+from lfd.common.settings import check_value
 ray, dump, rules = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
 lfd.preprocess(dump, out="dataset", ray=ray)
 lfd.evaluate("run", ray=ray, **rules)

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from lfd.errors import LfdError, log
+from lfd.common.errors import LfdError, log
 from lfd.parallel import as_they_end, pool, run_jobs
 
 

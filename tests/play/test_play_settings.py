@@ -1,8 +1,10 @@
+from dataclasses import asdict
 from math import e
 
 import pytest
 import torch
 
+from lfd import AgentConfig
 from lfd.agents.bc import Cloning, CloningConfig
 from lfd.data import Transitions
 from lfd.play.policies import AgentPolicy
@@ -19,7 +21,7 @@ def test_play_settings(tmp_path):
     logits = torch.tensor([[0.8, 0, 0.2, 0, 0, 0]]).log()
 
     def played(past=(), **settings):
-        agent = Cloning(CloningConfig(encoder="tiny", **settings), stats)
+        agent = Cloning(CloningConfig(**asdict(AgentConfig(encoder="tiny", **settings))), stats)
         return agent.sampling(lambda *_: logits)(None, torch.tensor([past]).long())[0].tolist()
 
     assert played(temperature=0.5) == pytest.approx([64 / 68, 0, 4 / 68, 0, 0, 0])

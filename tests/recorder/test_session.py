@@ -6,11 +6,11 @@ from lfd.atari.actions import ACTION_NAMES
 from lfd.atari.emulator import Emulator
 from lfd.atari.screen import shrink
 from lfd.data import Transitions
+from lfd.formats import recording
 from lfd.recorder.pilot import Pilot
 from lfd.recorder.session import Session
 from lfd.recorder.take import Take
 from lfd.recorder.window import Controls, open_window
-from lfd.sources import recording
 from tests.envs.runs import seeing
 
 

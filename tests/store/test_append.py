@@ -6,8 +6,8 @@ import pytest
 
 import lfd
 from lfd.store import importing
+from tests.formats.made_up import shade
 from tests.helpers import contents, dataset, episode
-from tests.sources.made_up import shade
 
 
 def test_appending_gives_what_one_import_gives(scripted_dump, scripted, tmp_path, cli):

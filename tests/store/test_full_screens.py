@@ -13,8 +13,8 @@ from lfd.atari.palette import to_rgb
 from lfd.atari.screen import shrink
 from lfd.store import importing
 from lfd.store.dataset import Dataset
+from tests.formats.made_up import imported, play, png, write_minari_hdf5, write_trial
 from tests.helpers import contents, flip_byte
-from tests.sources.made_up import imported, play, png, write_minari_hdf5, write_trial
 
 START = 40
 """Play from this frame on does not replay from a reset."""

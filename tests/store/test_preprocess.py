@@ -9,8 +9,8 @@ import pytest
 import lfd
 from lfd.atari.emulator import Emulator
 from lfd.atari.screen import shrink
-from lfd.files import claim
-from lfd.sources import recording
+from lfd.common.files import claim
+from lfd.formats import recording
 from lfd.store import writer
 from lfd.store.dataset import Dataset
 from tests.helpers import contents, dataset, episode, flip_byte, without_cache

@@ -9,7 +9,7 @@ import pytest
 import lfd
 from lfd.atari.emulator import Emulator
 from lfd.store.dataset import Dataset
-from tests.sources.made_up import play
+from tests.formats.made_up import play
 
 FINGERPRINT = "25a9a10e3f711c39f06e28e14204d4967f1862e7a1bae7c122005499724de34e"
 ACTIONS = [1] * 10 + [3] * 30 + [4] * 50 + [3] * 30

@@ -13,8 +13,7 @@ LISTING = Path(__file__).with_name("networks.json")
 
 def shapes():
     shipped = {name: make(name, features=128) for name in AGENTS}
-    # A run that lacks a setting gets the config's own default, not the agent's.
-    agents = {n: type(a)(a.Config(encoder="tiny"), a.stats) for n, a in shipped.items()}
+    agents = {name: make(name, **{"preset": "paper"}) for name in AGENTS}
     agents |= {f"{name} as shipped": shipped[name] for name in (*HEADLINE, *BASELINES)}
     agents |= {
         f"bc with {kind}": make("bc", encoder=kind, norm="batch", features=512) for kind in BODIES

@@ -76,7 +76,7 @@ def test_a_callback_can_log_and_finish_a_run_early(scripted, tmp_path):
     result = lfd.train("bc", scripted, out=tmp_path, steps=8, callbacks=[Early()], **QUICK)
     assert result["steps"] == rows(tmp_path, "validation")[-1]["step"] == 3
     assert rows(tmp_path, "mine")[0]["progress"] == 2 / 8
-    with pytest.raises(lfd.LfdError, match="an instance of Callback or a function"):
+    with pytest.raises(lfd.LfdError, match="pass an instance"):
         lfd.train("bc", scripted, out=tmp_path, callbacks=[Early])
 
 

@@ -13,13 +13,13 @@ from lfd.batch import moved
 from lfd.data import Transitions
 from lfd.parallel import as_they_end, cores, seat
 from lfd.parallel.capacity import allowed_cpus
+from lfd.results.sweeps.sweep import _reserved
 from lfd.training.callbacks import crowding
 from lfd.training.callbacks.base import Callback
 from lfd.training.config import LOG_STEPS, TrainConfig
 from lfd.training.machine import share_gpus
 from lfd.training.ranks import Ranks
 from lfd.training.sources.shards import ShardSource
-from lfd.workflows.sweeps.sweep import _reserved
 
 TINY = {"encoder": "tiny", "tensorboard": False}
 

@@ -10,7 +10,7 @@ from lfd.agents import AGENTS, agent_class
 from lfd.agents.base import Agent
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
-from lfd.training import config
+from lfd.training import presets
 from lfd.training.config import Settings
 from tests.agents.made_up import OFFLINE, make
 from tests.helpers import PLAIN, SPRITES, dataset, episode
@@ -74,8 +74,8 @@ def test_sprites_are_refused_without_full_screens(grey, tmp_path, cli):
 def test_the_default_budget_is_so_many_samples_within_one_and_a_few_passes(
     samples, passes, steps, grey, monkeypatch
 ):
-    monkeypatch.setattr(config, "DEFAULT_SAMPLES", samples)
-    monkeypatch.setattr(config, "MAX_PASSES", passes)
+    monkeypatch.setattr(presets, "DEFAULT_SAMPLES", samples)
+    monkeypatch.setattr(presets, "MAX_PASSES", passes)
     training = gathered("bc", grey, {"batch_size": 8}).training
     assert (training.steps, training.minutes) == (steps, None)
 
@@ -87,9 +87,9 @@ def test_every_offline_agents_default_budget_is_in_steps_until_minutes_are_given
 
 
 def test_a_run_keeps_its_default_budget(grey, tmp_path, monkeypatch):
-    monkeypatch.setattr(config, "MAX_PASSES", 1)
+    monkeypatch.setattr(presets, "MAX_PASSES", 1)
     assert lfd.train("bc", grey, out=tmp_path, **PLAIN | {"batch_size": 40})["steps"] == 3
-    monkeypatch.setattr(config, "MAX_PASSES", 2)
+    monkeypatch.setattr(presets, "MAX_PASSES", 2)
     assert lfd.train("bc", grey, out=tmp_path, resume=True)["steps"] == 3
 
 

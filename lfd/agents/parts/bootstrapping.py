@@ -1,29 +1,25 @@
 """Agents that learn from a target network's values, n steps on."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
 from torch import Tensor
 
-from lfd.agents.base import Agent, AgentConfig
+from lfd.agents.base import Agent, RecipeConfig
 from lfd.batch import Needs
+from lfd.common.settings import Count, Range
 from lfd.nets.targets import Target
-from lfd.settings import check_range
 
 
 @dataclass(frozen=True)
-class BootstrappingConfig(AgentConfig):
-    n_step: int = 1
+class BootstrappingConfig(RecipeConfig):
+    n_step: Count = 8
     """Steps of real rewards before a target bootstraps."""
-    target_period: int = 8000
+    target_period: Annotated[int, Range(1, 2**53)] = 8000
     """Copy the target networks after this many gradient steps."""
-    periods: int = 100
+    periods: Annotated[int, Range(1, 2**53)] = 100
     """Also copy them at this many even points of the budget, so that a short run learns too."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "n_step", 1, 2**30)
-        check_range(self, "target_period periods", 1, 2**53)
 
     def period(self, progress: float) -> int:
         return int(progress * self.periods)

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from lfd.agents.parts.windows import Tokens
+from lfd.agents.players import Player, RecurrentPlayer
 from lfd.batch import Batch
 from lfd.nets.encoders import Encoder
 from lfd.nets.memory import unroll
-from lfd.players import Player, RecurrentPlayer
 
 MOST_WIDTH = 256
 

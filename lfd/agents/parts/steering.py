@@ -10,25 +10,21 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from lfd.agents.base import Agent, AgentConfig
+from lfd.agents.base import Agent, RecipeConfig
 from lfd.batch import Batch
+from lfd.common.settings import NonNegative
 from lfd.losses.policy import cross_entropy
 from lfd.nets.encoders import Encoder
-from lfd.settings import check_range
 
 
 @dataclass(frozen=True)
-class SteeringConfig(AgentConfig):
-    steering: bool = False
+class SteeringConfig(RecipeConfig):
+    steering: bool = True
     """Train a clone too, and let the default player steer it by the agent's values."""
     frozen_clone: bool = True
     """Under --init, steer that run's clone as it is, not one that trains further."""
-    shrinkage: float = 0.0
+    shrinkage: NonNegative = 0.02
     """The weight of the squared advantages, which keeps those of untried actions near 0."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "shrinkage", 0)
 
 
 class Steering(nn.Module):

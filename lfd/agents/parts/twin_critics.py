@@ -6,30 +6,25 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from lfd.agents.base import Agent, AgentConfig, Value
+from lfd.agents.base import Agent, RecipeConfig, Value
+from lfd.agents.players import Player
 from lfd.batch import DataStats, Needs
+from lfd.common.settings import Count, Share
 from lfd.losses.value import expected
 from lfd.nets.heads import last_layer, q_head, trunk_and_heads
 from lfd.nets.targets import Target
-from lfd.players import Player
-from lfd.settings import check_range
 
 
 @dataclass(frozen=True)
-class TwinCriticsConfig(AgentConfig):
-    n_step: int = 1
+class TwinCriticsConfig(RecipeConfig):
+    n_step: Count = 8
     """Steps of real rewards before a target bootstraps."""
-    polyak: float = 0.005
+    polyak: Share = 0.05
     """The share of the way that the target networks move in each step."""
-    shared_trunk: bool = False
+    shared_trunk: bool = True
     """Make the actor and the critics heads on one encoder. It is much faster."""
-    shared_value: bool = False
+    shared_value: bool = True
     """Learn Q as a value of the state, plus a small part for each action."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "n_step", 1, 2**30)
-        check_range(self, "polyak", 0, 1)
 
 
 class Twins(nn.ModuleList):

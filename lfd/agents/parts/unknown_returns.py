@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from lfd.batch import Batch, DataStats, ReturnKind
-from lfd.errors import log
+from lfd.common.errors import log
 
 
 class UnknownReturns:

@@ -1,27 +1,24 @@
 """What the agents share that learn from windows of steps."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 
-from lfd.agents.base import AgentConfig
+from lfd.agents.base import RecipeConfig
 from lfd.batch import Batch, Needs
+from lfd.common.settings import Range
 from lfd.nets.encoders import Encoder
-from lfd.settings import check_range
 
 
 @dataclass(frozen=True)
-class WindowConfig(AgentConfig):
-    context: int = 16
+class WindowConfig(RecipeConfig):
+    context: Annotated[int, Range(2, 1024)] = 16
     """For an agent with a memory: the steps that it learns from in each sample. Each costs as much
     as a sample without memory."""
     last_action: bool = False
     """For an agent with a memory: also tell it its last action. Clones then tend to repeat it."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "context", 2, 1024)
 
     @property
     def remembers(self) -> bool:

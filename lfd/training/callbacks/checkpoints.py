@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lfd.files import remove
+from lfd.common.files import remove
 from lfd.runs.run import CHECKPOINT, METRICS, MODEL, SNAPSHOTS, TAPE, write_config
 from lfd.runs.tensors import save_state
 from lfd.training.callbacks.base import Periodic, Row, Stateful

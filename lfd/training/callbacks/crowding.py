@@ -15,8 +15,8 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import torch
 
+from lfd.common.threads import torch_threads
 from lfd.parallel.capacity import allowed_cpus, available_seconds
-from lfd.threads import torch_threads
 from lfd.training.callbacks.base import Callback
 from lfd.training.loop import Trainer
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from lfd.agents.base import LossOutput
 from lfd.batch import Batch
-from lfd.files import atomic, file_checksum
+from lfd.common.files import atomic, file_checksum
 from lfd.parallel import progress_bar
 from lfd.runs.run import checked_metrics
 from lfd.training.callbacks.base import Callback, Row, Stateful

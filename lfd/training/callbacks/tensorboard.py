@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from lfd.errors import import_extra
+from lfd.common.errors import import_extra
 from lfd.training.callbacks.base import Callback, Row
 from lfd.training.loop import Trainer
 

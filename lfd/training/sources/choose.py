@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from lfd.agents.base import Agent
 from lfd.agents.online import OnlineConfig, OnPolicy, ReplayConfig
+from lfd.common.errors import LfdError
 from lfd.data.transitions import Transitions
-from lfd.errors import LfdError
 from lfd.store.dataset import Dataset
 from lfd.training.config import Settings
 from lfd.training.ranks import Ranks

@@ -13,9 +13,9 @@ from torch import Tensor
 from lfd.agents.base import Agent
 from lfd.agents.bc import Cloning
 from lfd.batch import Batch, Needs, joined
+from lfd.common.errors import LfdError
 from lfd.data.transitions import Transitions
 from lfd.data.weights import sample_weights
-from lfd.errors import LfdError
 from lfd.play.view import View
 from lfd.training.config import TrainConfig
 from lfd.training.detours import STEPS, detour, way_back

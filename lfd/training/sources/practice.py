@@ -13,9 +13,9 @@ from torch import Tensor
 from lfd.agents.base import Agent
 from lfd.agents.online import OnlineConfig
 from lfd.batch import Batch, Needs
+from lfd.common.errors import log
 from lfd.data.config import DataConfig
 from lfd.data.returns import transformed
-from lfd.errors import log
 from lfd.play.game import Game
 from lfd.play.policies import AgentPolicy, draw
 from lfd.play.protocol import MOST_EPISODES, Protocol

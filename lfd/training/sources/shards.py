@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from lfd.batch import Batch, Needs
+from lfd.common.errors import LfdError, log
 from lfd.data.samplers import (
     BatchSampler,
     PrioritizedBatchSampler,
@@ -23,7 +24,6 @@ from lfd.data.samplers import (
 )
 from lfd.data.transitions import Transitions, collate
 from lfd.data.weights import sample_weights
-from lfd.errors import LfdError, log
 from lfd.parallel import follow_parent
 from lfd.training.config import LOG_STEPS, LOOKAHEAD, TrainConfig
 from lfd.training.ranks import Ranks

@@ -1,0 +1,243 @@
+"""Atari-HEAD: for each trial a `.txt` with a row a frame, and a `.tar.bz2` of its pictures."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import zstandard
+
+from lfd.atari import palette
+from lfd.atari.replay import replayed_if_exact
+from lfd.atari.screen import shrink
+from lfd.common.errors import LfdError, log, reading
+from lfd.episode import LOST, SCREEN_SHAPE, Episode
+from lfd.formats.archives import members, read_block
+from lfd.formats.base import Part, Pending, SourceOptions, attempt
+from lfd.formats.facts import COUNTERS
+from lfd.formats.limits import PICTURE_BYTES, check_steps
+from lfd.formats.paths import below, first_game, is_hidden, name_in, natural
+from lfd.formats.pictures import Indexed, decode, pack, pictures_in, read_picture
+from lfd.formats.text import TextTable, begins_with, squashed
+
+CREDIT = (
+    "Zhang, Walshe, Liu, Guan, Muller, Whritner, Zhang, Hayhoe and Ballard "
+    "(arXiv:1903.06754); CC BY 4.0"
+)
+STEM = re.compile(r"(\d+)_([A-Za-z]+)_\d+_[A-Za-z]{3}(-\d+){4}")
+HEADER = "frame_id,episode_id,score,duration(ms),unclipped_reward,action,gaze_positions"
+INDEX = "meta_data.csv"
+MOST_MISSING = 0.01
+"""The share of a trial's pictures that may be absent; the one before stands in for each."""
+
+
+class Entry(NamedTuple):
+    """What the index says of a trial."""
+
+    game: str = ""
+    loaded: str = "0"
+    """The trial whose saved game it continues."""
+    averaged: bool = False
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    rows: Path
+    pictures: Path
+    subject: str | None
+    chain: str
+    continued: bool
+    averaged: bool
+    """ALE blended each picture with the one before."""
+
+
+def find(path: Path, options: SourceOptions) -> Iterator[Part]:
+    files = below(path, "*.txt", "*.tar.bz2")
+    if path.is_dir() and STEM.fullmatch(path.name) and not files:  # a trial's unpacked pictures
+        files = [path]
+    stems = {f.with_name(f.name.removesuffix(".txt").removesuffix(".tar.bz2")) for f in files}
+    indexes: dict[Path, dict[str, Entry]] = {}
+    for stem in sorted(stems, key=natural):
+        rows, archive = Path(f"{stem}.txt"), Path(f"{stem}.tar.bz2")
+        named = STEM.fullmatch(stem.name)
+        if not (named or (rows.is_file() and begins_with(rows, HEADER))):
+            continue
+        index = next((f / INDEX for f in stem.parents[:4] if (f / INDEX).is_file()), stem / INDEX)
+        if index not in indexes:
+            indexes[index] = read_index(index)
+        number, subject = named.group(1, 2) if named else (stem.name, None)
+        game, loaded, averaged = indexes[index].get(number, Entry())
+        chain = f"trial {_first_trial(number, indexes[index])}"
+        highscore = stem.parent.name == "highscore"
+        if highscore and not game:  # no index says which continue which
+            chain = f"highscore trials of {subject}"
+        pictures = stem if stem.is_dir() and not archive.exists() else archive
+        trial = Trial(name_in(path, rows), rows, pictures, subject, chain, loaded != "0", averaged)
+        folder = stem.parent.parent if highscore else stem.parent
+        game_id = first_game([game.removesuffix("_highscore"), folder.name])
+        yield Part(trial.name, game_id, (rows, pictures, index), partial(read, trial))
+
+
+def read_index(file: Path) -> dict[str, Entry]:
+    if not file.is_file():
+        return {}
+    with reading(file):
+        table = TextTable(file, str(file), "trialid", squashed)
+        trial, game, loaded = map(table.columns.index, ("trialid", "gamename", "loadtrial"))
+        entries = {}
+        for _, row in table.rows():
+            averaging = dict(zip(table.columns, row, strict=False)).get("frameaveraging", "")
+            averaged = averaging.lower() in ("true", "1")
+            entries[row[trial]] = Entry(row[game], row[loaded] or "0", averaged)
+        return entries
+
+
+def _first_trial(number: str, index: Mapping[str, Entry]) -> str:
+    for _ in index:  # bounded, in case the links form a loop
+        if (loaded := index.get(number, Entry()).loaded) == "0":
+            break
+        number = loaded
+    return number
+
+
+class Rows:
+    """A trial's columns, with NaN for `null`. A frame's gaze is the mean of its samples."""
+
+    def __init__(self, file: Path, name: str) -> None:
+        table = TextTable(file, name, "action", squashed)
+        if table.columns[:7] != [squashed(heading) for heading in HEADER.split(",")]:
+            raise table.fault(table.line, f"the header is not {HEADER}")
+        self.frames: list[str] = []
+        values: list[list[float]] = []
+        for line, cells in table.rows(ragged=True):
+            row = [table.number(cells[i], line, table.headings[i]) for i in (1, 2, 4, 5)]
+            if not (math.isnan(row[-1]) or row[-1] in range(18)):
+                raise table.fault(line, f"action {cells[5]!r} is not 0 to 17")
+            with reading(f"{name} line {line}", "mend its gaze or remove the file"):
+                gaze = np.array([cell for cell in cells[6:] if cell not in ("", "null")], float)
+                gaze = gaze[: len(gaze) // 2 * 2].reshape(-1, 2)
+                gaze = gaze[(np.abs(gaze) < 1e6).all(axis=1)]
+            number = cells[0].rpartition("_")[2]
+            if number.isdecimal() and int(number) != len(values) + 1:
+                raise table.fault(line, f"frame {number} stands where {len(values) + 1} should")
+            self.frames.append(cells[0])
+            values.append([*row, *(gaze.mean(axis=0) if len(gaze) else (math.nan, math.nan))])
+            check_steps(name, len(values))
+        if not values:
+            raise LfdError(f"{name}: holds no frames; restore or remove it")
+        columns = np.array(values)
+        self.games, self.scores, self.rewards, self.actions = columns.T[:4]
+        self.gaze = columns[:, 4:]
+        self._unwrap(name)
+
+    def _unwrap(self, name: str) -> None:
+        """Count on where the score falls only because its counter rolls over."""
+        known = np.flatnonzero(~np.isnan(self.scores))
+        for fall in np.flatnonzero(np.diff(self.scores[known]) < 0):
+            before, row = known[fall], known[fall + 1]
+            if abs(self.games[row] - self.games[before]) > 0:
+                continue
+            change, reward = self.scores[row] - self.scores[before], self.rewards[row]
+            others = np.nansum(self.rewards[before + 1 : row])
+            for counter in COUNTERS:
+                gain = change + counter - others
+                # The authors' converter turns a negative reward into null.
+                unknown = np.isnan(reward) and self.scores[row] % counter > 0
+                if 0 < gain < counter / 10 and (reward in (gain, gain - counter) or unknown):
+                    self.scores[row:] += counter
+                    self.rewards[row] = gain
+                    log.warning(
+                        "%s: the score wraps at %s on row %d", name, f"{counter:,}", row + 1
+                    )
+                    break
+
+    def edges(self) -> list[int]:
+        """Games part where the episode id changes or, without ids, where the score falls."""
+        has_ids = not np.isnan(self.games).all()
+        column = self.games if has_ids else self.scores
+        known = np.flatnonzero(~np.isnan(column))
+        change = np.diff(column[known])
+        return [0, *known[1:][change != 0 if has_ids else change < 0].tolist(), len(column)]
+
+    def starts_with_points(self) -> bool:
+        known = np.flatnonzero(~np.isnan(self.scores))[:1]
+        return any(self.scores[row] > np.nansum(self.rewards[: row + 1]) for row in known)
+
+
+def read(trial: Trial, game: str) -> Iterator[Pending]:
+    for file in (trial.rows, trial.pictures):
+        if not file.exists():
+            raise LfdError(f"{trial.name}: incomplete, {file.name} is missing; put it beside")
+    rows = Rows(trial.rows, trial.name)
+    pictures = _pictures(trial, rows.frames)
+
+    def episode(name: str, steps: slice) -> Episode:
+        stored = Episode(
+            name,
+            game,
+            pack(map(_unpacked, pictures[steps]), name, final=False),
+            np.nan_to_num(rows.actions[steps], nan=LOST).astype(np.int8),
+            np.nan_to_num(rows.rewards[steps]),
+            terminated=steps.stop < len(rows.frames),  # the clock cuts a trial's last game
+            actors="human",
+            gaze=rows.gaze[steps],
+            final_screen=False,
+            continued=steps.start == 0 and (trial.continued or rows.starts_with_points()),
+            subject=trial.subject,
+            chain=trial.chain,
+        )
+        made = replayed_if_exact(stored, rows.rewards[steps], trial.averaged)
+        if trial.averaged and not made.replayable:
+            log.warning(
+                "%s: has frame_averaging, so each picture blends two frames, unlike those that an "
+                "agent will see in play",
+                trial.name,
+            )
+        return made
+
+    for number, edges in enumerate(pairwise(rows.edges())):
+        yield attempt(name := f"{trial.name}#{number}", episode, name, slice(*edges))
+
+
+def _pictures(trial: Trial, frames: list[str]) -> list[bytes]:
+    """Each frame's picture, kept compressed: the archive comes in no useful order."""
+    wanted, found, compressor = set(frames), {}, zstandard.ZstdCompressor(level=1)
+    for frame, picture in _decoded(trial):
+        # ALE rounds a blend to the palette, so the colours cannot tell that it is no single frame.
+        values = None if trial.averaged else palette.from_rgb(picture)
+        kept = shrink(picture) if values is None else values
+        found[frame] = bytes(memoryview(compressor.compress(kept.data)))
+    if len(spare := found.keys() - wanted) > max(1, MOST_MISSING * len(frames)):
+        raise LfdError(f"{trial.name}: is cut, as {len(spare)} pictures have no row; restore it")
+    if missing := [frame for frame in frames if frame not in found]:
+        cause = f"{len(missing)} of {len(frames)} pictures are missing, first {missing[0][:40]}.png"
+        if len(missing) > max(1, MOST_MISSING * len(frames)) or len(missing) == len(frames):
+            raise LfdError(f"{trial.name}: {cause}; restore {trial.pictures.name}")
+        log.warning("%s: %s; the one before stands in", trial.name, cause)
+    latest = next(found[frame] for frame in frames if frame in found)
+    return [latest := found.get(frame, latest) for frame in frames]
+
+
+def _unpacked(picture: bytes) -> np.ndarray | Indexed:
+    """One of `_pictures`. Its size tells a grey picture from a full screen."""
+    pixels = np.frombuffer(zstandard.decompress(picture), np.uint8)
+    if pixels.size == math.prod(SCREEN_SHAPE):
+        return pixels.reshape(SCREEN_SHAPE)
+    return Indexed(pixels.reshape(-1, palette.WIDTH))
+
+
+def _decoded(trial: Trial) -> Iterator[tuple[str, np.ndarray]]:
+    if trial.pictures.is_dir():
+        for file in pictures_in(trial.pictures):
+            yield file.stem, read_picture(file, trial.name)
+        return
+    for path, content in members(trial.pictures, trial.pictures.name):
+        if path.suffix == ".png" and not is_hidden(path.name):
+            place = f"{trial.name} picture {path.name}"
+            yield path.stem, decode(read_block(content, place, PICTURE_BYTES + 1), place)

@@ -1,0 +1,150 @@
+"""Score a run's players."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lfd.agents.base import Agent
+from lfd.agents.players import PlaySettings
+from lfd.common.errors import LfdError, log
+from lfd.common.settings import check_names
+from lfd.play.lookahead import Lookahead
+from lfd.play.outside import Predictor
+from lfd.play.protocol import Protocol
+from lfd.play.rollouts import play_all
+from lfd.play.starts import Start, Starts
+from lfd.results.policies import STATED, Policies, open_policies
+from lfd.results.records import record_path, save_record
+from lfd.results.reporting.video import Studio
+from lfd.results.scores import FEW_DEMONSTRATIONS, REFERENCES, summary, takeover_curve
+from lfd.store.dataset import Dataset
+from lfd.training.machine import find_device
+
+
+def evaluate(
+    run: str | Path | Callable[..., Any] | Predictor,
+    *,
+    player: str | None = None,
+    lookahead: bool = False,
+    dataset: str | Path | None = None,
+    out: str | Path | None = None,
+    name: str | None = None,
+    video: str | Path | None = None,
+    saliency: bool = False,
+    overwrite: bool = False,
+    workers: int | None = None,
+    ray: str | None = None,
+    device: str = "cpu",
+    agent: type[Agent] | None = None,
+    game: str | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Play games in ALE and score them. The result is also saved in RUN/evaluations.
+
+    Args:
+        run: The run's folder or, from Python, a function from an observation to an action,
+            a model of Stable-Baselines3, or what `lfd.load` gave.
+        player: One of the agent's players, by default its first; `random`, `noop` or `tape`; or
+            `all`, for every one on the same starts.
+        lookahead: Let the player try futures in copies of the emulator, at most 100 frames of them
+            for each real one. Its score is no policy's, and is kept apart.
+        dataset: Where human starts come from; by default the dataset that the run was trained on.
+        out: Also save the result as this .json file, or in this folder, for compare and report.
+        name: What tables call the result in --out or --json; by default the name of its agent.
+        video: A folder for a video of each episode, PLAYER-SEED.mp4.
+        saliency: In the videos, colour the sprites or spots that sway the agent's choice. It is
+            slow.
+        overwrite: Replace videos and an --out of the same names.
+        workers: Processes; one for each core by default. They change no score.
+        ray: The address of a Ray cluster to play on.
+        device: Where a run's network runs. On a GPU, one process plays 32 games side by side,
+            which pays for large networks; its other rounding can change the scores.
+        agent: The class of your own that the run was trained with.
+        game: The game that a function plays, if no dataset names it.
+    """
+    check_names(settings.keys() - set(STATED), Protocol, PlaySettings)
+    if saliency and video is None:
+        raise LfdError("--saliency is drawn in videos; add --video DIR")
+    if (place := find_device(device)).type != "cpu":
+        if ray or video or (workers or 1) > 1:
+            raise LfdError(f"--device {device} plays in one process, without videos; use cpu")
+        workers = 1
+    recordings = None if dataset is None else Dataset(dataset)
+    policies = open_policies(run, agent, game, recordings, place, settings)
+    if policies.facts["run"] is None:
+        workers = workers or 1  # a user's function may not pickle, so it stays here unless told
+    protocol, players = Protocol.of(settings), policies.chosen(player)
+    if protocol.takeover and "random" not in players:
+        players.append("random")  # from some states points come whatever one does
+    recordings, starts, rules = _starts(protocol, policies)
+
+    playing, view = policies.make(players, lookahead), policies.view
+    from_run, opens = policies.facts["run"] is not None, protocol.has_prefix
+    unused = {
+        "--dataset": (dataset and from_run and not opens, "add --starts human"),
+        "--include-prefix": (protocol.include_prefix and not opens, "add --starts human"),
+        "--overwrite": (overwrite and not (out or video), "add --out or --video"),
+        "--saliency": (saliency and not set(players) - set(REFERENCES), "this player never looks"),
+        "--workers": (workers and ray and from_run, "with --ray, the cluster's cores count"),
+    }
+    for option, (is_unused, reason) in unused.items():
+        if is_unused:
+            log.warning("%s has no effect: %s", option, reason)
+    if saliency and view.observation == "ram":
+        raise LfdError("--saliency is of pictures, and this player reads RAM; leave it out")
+    results = {
+        player: {
+            **policies.facts,
+            "game": view.game,
+            "player": player,
+            **{fact: getattr(view, fact) for fact in (*STATED, "mode", "difficulty")},
+            "device": place.type,
+            "protocol": rules,
+            "play_settings": changed,
+            "lookahead": isinstance(policy, Lookahead),
+        }
+        for player, (policy, changed) in playing.items()
+    }
+    named = {} if name is None else {"agent": str(name)}
+    path = None if out is None else record_path(Path(out), results[players[0]] | named, overwrite)
+    filmed = [] if video is None else players if player == "all" else players[:1]
+    studios = {p: Studio(Path(video or "").resolve(), p, recordings, saliency) for p in filmed}
+    for studio in studios.values():
+        studio.check(starts, overwrite)
+
+    for player, (policy, _) in playing.items():
+        episodes = play_all(policy, protocol, starts, workers, player, ray, studios.get(player))
+        results[player] |= summary(episodes)
+        results[player]["simulated_frames"] = sum(e.get("simulated_frames", 0) for e in episodes)
+        if protocol.takeover:
+            results[player]["takeover"] = takeover_curve(episodes)
+        policies.keep(results[player])
+        results[player] |= named
+    result = dict(results[players[0]])
+    if len(players) > 1 or protocol.takeover:
+        result["players"] = results
+    if studios:
+        result["videos"] = [str(s.path(start)) for s in studios.values() for start in starts]
+    if path:
+        save_record(path, result)
+        result["path"] = str(path)
+    return result
+
+
+def _starts(
+    protocol: Protocol, policies: Policies
+) -> tuple[Dataset | None, list[Start], dict[str, Any]]:
+    """Where the starts come from, the starts, and the rules as they are recorded."""
+    if not protocol.has_prefix:
+        return None, Starts(protocol).all(), protocol.describe()
+    recordings, held_out = policies.demonstrations()
+    starts = Starts(protocol, recordings, held_out).all()
+    used = sorted({start.demonstration or 0 for start in starts})
+    if len(used) < FEW_DEMONSTRATIONS:
+        log.warning(
+            "the starts come from %d demonstration(s), so the interval understates how "
+            "other people's openings would differ",
+            len(used),
+        )
+    facts = {"dataset": recordings.fingerprint, "demonstrations": used, "episodes": len(starts)}
+    return recordings, starts, protocol.describe() | facts

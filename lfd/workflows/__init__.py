@@ -1,1 +1,0 @@
-"""What joins several parts."""

@@ -1,0 +1,179 @@
+import json
+import multiprocessing
+import os
+import shutil
+import signal
+
+import pytest
+import torch
+
+import lfd
+from lfd.common.threads import torch_threads
+from lfd.parallel import as_they_end
+from lfd.results.sweeps.cell import Cell
+from lfd.results.sweeps.file import read_sweep
+from lfd.runs.run import Run
+from tests.helpers import contents
+
+TRAIN = '[train]\nsteps = 3\nencoder = "tiny"\ntensorboard = false\n'
+EVALUATE = "[evaluate]\nepisodes = 1\nmax-frames = 200\n"
+forks = pytest.mark.skipif(
+    multiprocessing.get_all_start_methods()[0] != "fork" or torch.cuda.is_available(),
+    reason="cells inherit a patch only through a fork",
+)
+
+
+@pytest.fixture
+def write(scripted, tmp_path):
+    """`write(text)` gives a sweep's file, which has the scripted dataset beside it."""
+    (tmp_path / "games").symlink_to(scripted)
+
+    def write(text, top='agents = ["bc"]\ndatasets = ["games"]\n'):
+        (tmp_path / "sweep.toml").write_text(top + text)
+        return tmp_path / "sweep.toml"
+
+    return write
+
+
+def scores(run):
+    return {saved["player"]: saved["episodes"] for saved in Run(run).evaluations()}
+
+
+def test_later_tables_override_earlier_ones(write, tmp_path):
+    (tmp_path / "recipe.toml").write_text("batch-size = 8\nhistory = 2\nepsilon = 0.5")
+    file = write(
+        'seeds = [3, 4]\n[train]\nconfig = "recipe.toml"\nhistory = 3\nminutes = 2\n'
+        "[train.bc]\nepsilon = 0.25\nsteps = 7\n"
+        '[grid]\nlearning-rate = [0.1, 0.01]\n[grid.bc]\nfold = ["1/2"]\n'
+    )
+    cells = read_sweep(file, tmp_path)
+    assert [cell.folder.relative_to(tmp_path).as_posix() for cell in cells] == [
+        f"games/bc,fold=1_2,learning_rate={rate}/seed-{seed}"
+        for seed in (3, 4)
+        for rate in (0.1, 0.01)
+    ]
+    wanted = {"batch_size": 8, "history": 3, "epsilon": 0.25, "steps": 7, "minutes": None}
+    wanted |= {"learning_rate": 0.01, "fold": "1/2", "seed": 4}
+    assert wanted.items() <= cells[-1].settings.items()
+
+
+def test_auto_gets_only_what_it_takes(write, tmp_path):
+    top = 'agents = ["auto", "bc"]\ndatasets = ["games"]\n'
+    file = write("[train]\nminutes = 1\n[train.bc]\nburn_in = 2\n", top)
+    cell = read_sweep(file, tmp_path)[0]
+    assert cell.settings["minutes"] == 1 and cell.asked == {"minutes", "seed"}
+    with pytest.raises(lfd.LfdError, match=r"auto: .*burn.in"):
+        read_sweep(write("[train]\nburn_in = 2\n", top), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("seed = [1]", "did you mean seeds"),
+        ("seeds = 3", "give a list"),
+        ("seeds = [1, 1]", "two runs would share"),
+        ("seeds = [-1]", "--seed is -1"),
+        ("train = 3", "write it as a table"),
+        ("[train]\nstep = 3", "did you mean steps"),
+        ("[train]\nseed = 3", "seeds = [0, 1, 2]"),
+        ('[train]\nconfig = "gone.toml"', "gone.toml: cannot be read"),
+        ('[train]\ndevice = "cuda:99"', "is not available"),
+        ("[train.cb]\nsteps = 3", "[train.cb] names none of the agents"),
+        ("[grid]\nhistory = 3", "give a list"),
+        ('[grid]\nencoder = ["tiny", "natur"]', "--encoder is 'natur'"),
+        ("[[evaluate]]\n[[evaluate]]\nepisode = 3", "did you mean episodes"),
+        ('[evaluate]\nplayer = "gredy"', "did you mean greedy"),
+        ('[evaluate]\nstarts = "human"\nprefix_frames = [9000, 9000]', "lower --prefix-frames"),
+        ("[train", "should be TOML"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_written(write, cli, tmp_path, text, complaint):
+    assert complaint in cli.fails("sweep", write(text), "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_wrong_agents_and_datasets_are_refused(write, cli):
+    assert "did you mean bc" in cli.fails("sweep", write("", 'agents = ["bcc"]'))
+    assert "datasets is missing" in cli.fails("sweep", write("", 'agents = ["bc"]'))
+    assert "no such dataset" in cli.fails("sweep", write('agents = ["bc"]\ndatasets = ["x"]', ""))
+
+
+def test_cells_equal_plain_runs_and_are_never_done_twice(write, cli, scripted, tmp_path):
+    plain, out = tmp_path / "plain", tmp_path / "out"
+    lfd.train("bc", scripted, out=plain, steps=3, encoder="tiny", tensorboard=False, seed=1)
+    lfd.evaluate(plain, player="all", episodes=1, max_frames=200, workers=1)
+    text = f"seeds = [0, 1]\n{TRAIN}threads = 1\n{EVALUATE}"
+
+    def sweep(text):
+        result = json.loads(cli("sweep", write(text), "--out", out, "--workers", 1, "--json"))
+        return [(run["trained"], run["evaluations_played"]) for run in result["runs"]]
+
+    # The second cell takes the three reference players from the first.
+    assert sweep(text + 'player = "all"') == [(True, 5), (True, 2)]
+    cell = out / "games/bc/seed-1"
+    assert (cell / "model.safetensors").read_bytes() == (plain / "model.safetensors").read_bytes()
+    assert scores(cell) == scores(plain)
+
+    before = contents(out)
+    assert sweep(text) == [(False, 0), (False, 0)]
+    assert contents(out) == before
+    shutil.rmtree(cell / "evaluations")
+    assert sweep(text) == [(False, 0), (False, 1)]
+
+    with pytest.raises(lfd.LfdError, match="2 of 2 runs failed"):  # they hold another encoder
+        lfd.sweep(write(text.replace('encoder = "tiny"', "")), out=out, workers=1)
+    assert (cell / "model.safetensors").read_bytes() == (plain / "model.safetensors").read_bytes()
+
+
+def test_a_takeover_is_played_in_whole_rounds_and_only_once(write, tmp_path):
+    rules = '[evaluate]\nstarts = "human"\ntakeover = 2\nepisodes = 1\nmax_frames = 8\n'
+    file, out = write(TRAIN + rules), tmp_path / "out"
+    lfd.sweep(file, out=out, workers=1)
+    saved = Run(out / "games/bc/seed-0").evaluations()
+    curves = {
+        one["player"]: [point["human_fraction"] for point in one["takeover"]] for one in saved
+    }
+    assert curves == {player: [0, 0.5] for player in ("beta", "random", "noop", "tape")}
+    assert lfd.sweep(file, out=out, workers=1)["runs"][0]["evaluations_played"] == 0
+
+
+@forks
+@pytest.mark.usefixtures("run")
+def test_reference_players_are_not_shared_across_frame_skips(write, tmp_path):
+    file = write(f"{TRAIN}[grid]\nframe_skip = [2, 4]\n{EVALUATE}")
+    result = lfd.sweep(file, out=tmp_path / "out", workers=1)
+    assert [run["evaluations_played"] for run in result["runs"]] == [4, 4]
+
+
+@forks
+def test_a_cell_that_raises_or_dies_spoils_no_other(write, tmp_path, monkeypatch, caplog):
+    def run(cell, cores):
+        if cell.settings["seed"] == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+        (tmp_path / f"{1 / (cell.settings['seed'] - 1)}").write_text(str(cores))
+
+    monkeypatch.setattr(Cell, "run", run)
+    monkeypatch.setattr("lfd.results.sweeps.sweep.cores", lambda: 7)
+    with pytest.raises(
+        lfd.LfdError, match=r"2 of 4 runs failed \(games/bc/seed-0, games/bc/seed-1"
+    ):
+        lfd.sweep(write("seeds = [0, 1, 2, 3]"), out=tmp_path / "out", workers=2)
+    assert (tmp_path / "1.0").read_text() == (tmp_path / "0.5").read_text() == "3"
+    assert "seed-0 failed: its process was killed" in caplog.text
+    assert "seed-1 failed: ZeroDivisionError" in caplog.text
+
+
+def add_on_two_threads(size):
+    signal.alarm(60 * (multiprocessing.parent_process() is not None))  # a hang becomes a death
+    with torch_threads(2):
+        return float(torch.ones(size).sum())
+
+
+@forks
+def test_a_job_can_use_threads_after_its_parent_has():
+    assert add_on_two_threads(10**6) == 10**6
+    assert list(as_they_end(add_on_two_threads, [10**6], 1)) == [(10**6, 10**6)]
+
+
+def test_jobs_run_in_new_interpreters_as_a_gpu_needs():
+    assert dict(as_they_end(abs, [-1, -2], 2, spawn=True)) == {-1: 1, -2: 2}
