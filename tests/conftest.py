@@ -18,7 +18,7 @@ torch.set_num_threads(1)
 
 
 def pytest_collection_finish():
-    gc.freeze()  # or each collection, also in each forked worker, walks all of torch's objects
+    gc.freeze()  # or each collection walks all of torch's objects
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,8 +1,6 @@
-"""As on macOS and Windows: workers are spawned, and paths hold blanks and any letters."""
+"""Workers give the same results, also where paths hold blanks and any letters."""
 
 import json
-import multiprocessing
-import os
 import pickle
 import shlex
 import shutil
@@ -12,7 +10,6 @@ import pytest
 import lfd
 from lfd.agents import AGENTS
 from lfd.commands import demo as demo
-from lfd.parallel import run_jobs
 from lfd.play.policies import AgentPolicy
 from lfd.runs.run import Run
 from tests.agents.made_up import make
@@ -33,27 +30,17 @@ def home(tmp_path):
     return folder
 
 
-@pytest.fixture
-def spawn(scripted, run, monkeypatch):
-    """There is no fork. What the tests compare with is made first."""
-    before = multiprocessing.get_start_method(allow_none=True)
-    multiprocessing.set_start_method("spawn", force=True)
-    monkeypatch.delattr(os, "fork", raising=False)
-    yield
-    multiprocessing.set_start_method(before, force=True)
-
-
 def weights(run):
     return (run / "model.safetensors").read_bytes()
 
 
-def test_preprocessing_gives_the_same_bytes(spawn, scripted_dump, scripted, home, cli):
+def test_preprocessing_gives_the_same_bytes(scripted_dump, scripted, home, cli):
     dump = shutil.copytree(scripted_dump, home / "mes parties")
     cli("preprocess", dump, "--out", home / "données 1", "--workers", 2)
     assert contents(home / "données 1") == without_cache(scripted)
 
 
-def test_a_loader_and_a_sweep_give_the_same_weights(spawn, scripted, run, home, cli):
+def test_a_loader_and_a_sweep_give_the_same_weights(scripted, run, home, cli):
     data = shutil.copytree(scripted, home / "données 1")
     words = ["--steps", 20, "--encoder", "tiny", "--tensorboard", "--workers", 1]
     cli("train", "bc", data, "--out", home / "essai 1", *words)
@@ -64,7 +51,7 @@ def test_a_loader_and_a_sweep_give_the_same_weights(spawn, scripted, run, home, 
     assert "beta" in cli("compare", home / "grille 1")
 
 
-def test_evaluation_gives_the_same_scores(spawn, run, home):
+def test_evaluation_gives_the_same_scores(run, home):
     run = run.rename(home / "essai 1")
     rules = {"starts": "human", "prefix_frames": (9, 30), "episodes": 5, "max_frames": 20}
     filmed = lfd.evaluate(run, workers=2, video=home / "vidéos 1", **rules)
@@ -77,13 +64,6 @@ def test_every_agent_can_be_sent_to_a_worker(name):
     agent = make(name)
     policy = pickle.loads(pickle.dumps(AgentPolicy(agent, next(iter(agent.players())))))
     assert policy.agent.state_dict().keys() == agent.state_dict().keys()
-
-
-def test_a_workers_warnings_and_its_death_are_told_by_the_caller(spawn, caplog):
-    list(run_jobs(lfd.common.errors.log.warning, ["first", "second"], 2, None))
-    assert caplog.messages == ["first", "second"]
-    with pytest.raises(lfd.LfdError, match=r"was killed.*__main__"):
-        list(run_jobs(os._exit, [1, 1], 2, None))
 
 
 def test_the_demo_prints_commands_that_repeat_it(home, cli, monkeypatch):

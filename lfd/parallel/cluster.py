@@ -13,14 +13,10 @@ Result = TypeVar("Result")
 
 def in_order(
     function: Callable[[Job], Result], jobs: Sequence[Job], address: str
-) -> Generator[Result, None, None]:
-    """Yield `function(job)` for each job, and raise the first error."""
+) -> Generator[tuple[int, Result], None, None]:
+    """Yield each job's index and `function(job)`."""
     with _submitted(function, jobs, address, lambda *_: {}) as (ray, pending):
-        for result in pending:
-            try:
-                yield ray.get(result)
-            except ray.exceptions.RayTaskError as error:
-                raise error.cause from None
+        yield from enumerate(map(ray.get, pending))
 
 
 def as_they_end(

@@ -1,43 +1,60 @@
-"""Worker processes. Each has a pipe of its own, so one's death harms no other."""
+"""Worker processes: new interpreters, started by loky alike on every system, and never forks.
 
-import ctypes
+Each has a pipe of its own, and no executor: that would fail every job when one worker dies, and
+replace a worker whose memory has grown, along with the object that it holds.
+"""
+
 import logging
 import multiprocessing
 import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from logging.handlers import BufferingHandler
-from multiprocessing.connection import wait
+from multiprocessing import resource_tracker
+from multiprocessing.util import Finalize
 from pathlib import Path
-from typing import Any
+from queue import Empty, SimpleQueue
+from typing import Any, Self
+
+from cloudpickle import dumps, loads
+from loky.backend import get_context
+from loky.backend import resource_tracker as loky_tracker
 
 from lfd.common.errors import LfdError, log, short_of_memory
 
-STOPPING = {signal.SIGINT, signal.SIGTERM}
+IDLE_SECONDS = 120
+"""How long a worker waits to be used again. A new one takes seconds to import torch."""
+KILLED = (
+    "a worker process was killed, perhaps for lack of memory; "
+    "run the command again, with fewer --workers or --threads"
+)
+
+
+class WorkerKilled(LfdError):
+    """A worker died without an answer."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of a job in another process, which lacks the caller's log handlers."""
+    """The result or error of a call, with the warnings that it logged."""
 
     result: Any = None
     error: Exception | None = None
     warnings: Sequence[str] = ()
-    killed: LfdError | None = None
-    """What to say if the process died without an answer."""
 
     @classmethod
-    def of(cls, function: Callable[[Any], Any], job: Any) -> "Outcome":
+    def of(cls, function: Callable[..., Any], *args: Any) -> "Outcome":
         result, error = None, None
         with captured_warnings() as warnings:
             try:
-                result = function(job)
+                result = function(*args)
             except Exception as raised:
                 error = raised
                 if not isinstance(error, LfdError | OSError) and short_of_memory():
@@ -47,7 +64,7 @@ class Outcome:
         return cls(result, error, warnings)
 
     def unwrap(self) -> Any:
-        """Forward the job's warnings to this process's log; then return or raise as it did."""
+        """Log the call's warnings in this process; then return or raise as the call did."""
         for warning in self.warnings:
             log.warning("%s", warning)
         if self.error:
@@ -69,132 +86,193 @@ def captured_warnings() -> Iterator[list[str]]:
         warnings += [record.getMessage() for record in handler.buffer]
 
 
-class Workers:
-    """Up to `count` processes that run `function`. They start when needed, and stay until `close`.
+class Remote:
+    """`make()`, built in a worker process of its own. Use it in `with`, from one thread.
 
-    With `isolated`, for long jobs such as trainings, each job gets a new process. `spawn` starts
-    new interpreters, whatever the platform's default.
+    Calls run in the order of `submit`. Leaving the block ends one that is still under way.
     """
 
-    def __init__(
-        self,
-        function: Callable[[Any], Any],
-        count: int,
-        isolated: bool = False,
-        spawn: bool = False,
-    ) -> None:
-        self.function, self.count, self.isolated = function, count, isolated
-        self.context: Any = multiprocessing.get_context("spawn" if spawn else None)
-        self.processes: dict[Any, Any] = {}
-        """By the pipe to each."""
-        self.busy: dict[Any, int] = {}
-        """The index of the job that each pipe will answer."""
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
 
-    def run(self, jobs: Sequence[Any]) -> Iterator[tuple[int, Outcome]]:
-        """Each job's index and outcome, as they end."""
-        for pipe in list(self.busy):  # from a call that was not read to its end
-            self._stop(pipe)
-        waiting = deque(enumerate(jobs))
-        while waiting or self.busy:
-            while len(self.processes) < min(self.count, len(waiting) + len(self.busy)):
-                self._start()
-            for pipe in [pipe for pipe in self.processes if pipe not in self.busy][: len(waiting)]:
-                self.busy[pipe], job = waiting.popleft()
-                with suppress(ConnectionError):  # its death shows when the answer is read
-                    pipe.send([job])
-            for pipe in wait(list(self.busy)):
-                outcome = self._receive(pipe)
-                index = self.busy.pop(pipe)
-                if self.isolated or outcome.killed:
-                    self._stop(pipe)
-                yield index, outcome
+    def __enter__(self) -> Self:
+        request = dumps(self._make), Path.cwd(), dict(os.environ), sys.path
+        self._worker = _Worker.take()
+        self.built = self._last = self._worker.send(_build, *request)
+        return self
 
-    def close(self) -> None:
-        for pipe in list(self.busy):
-            self.processes[pipe].terminate()  # on which a training saves its run
-        self.busy.clear()
-        for pipe in list(self.processes):
-            self._stop(pipe)
+    def __exit__(self, *_: object) -> None:
+        worker = self._worker
+        if worker.reusable and (self._last is self.built or self._last.outcome):
+            worker.release()
+        else:
+            worker.stop()
 
-    def _start(self) -> None:
-        pipe, theirs = self.context.Pipe()
-        quiet = self.isolated and self.count > 1
-        taken = {process.name for process in self.processes.values()}
-        name = next(name for name in map(str, range(self.count)) if name not in taken)
-        process = self.context.Process(
-            target=_serve, args=(self.function, theirs, quiet), name=name
-        )
-        if self.isolated:
-            _stop_openmp_threads()
-        _mask_signals(block=True)  # until the worker has its own handlers
-        try:
+    def submit(self, method: str, *args: Any) -> "Reply":
+        """Call a method of the object, without waiting."""
+        self._last = self._worker.send(_call, method, *args)
+        return self._last
+
+
+@dataclass
+class Reply:
+    worker: "_Worker"
+    outcome: Outcome | None = None
+
+    def wait(self, cancelled: threading.Event | None = None) -> Outcome | None:
+        """The call's outcome, or None if `cancelled` is set first."""
+        while not (self.outcome or (cancelled and cancelled.is_set())):
+            self.worker.receive(timeout=0.02 if cancelled else None)
+        return self.outcome
+
+    def result(self) -> Any:
+        """Wait, log the call's warnings, and return or raise as it did."""
+        return (self.wait() or Outcome()).unwrap()
+
+
+class _Worker:
+    def __init__(self) -> None:
+        context = get_context("loky")
+        self.pipe, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(theirs,))
+        self.pending: deque[Reply] = deque()
+        self.owner, self.reusable, self.released = os.getpid(), True, 0.0
+        with theirs, _interrupts_blocked():
             process.start()
-            self.processes[pipe] = process
-        finally:
-            theirs.close()
-            _mask_signals(block=False)
+            # It also runs at exit, before multiprocessing waits for its children.
+            self.stop = Finalize(self, _stop, (process, self.pipe, self.pending), exitpriority=0)
+        self.process = process
 
-    def _receive(self, pipe: Any) -> Outcome:
-        with suppress(EOFError, OSError):
-            return pipe.recv()
-        message = (
-            f"{'its' if self.isolated else 'a worker'} process was killed, perhaps for lack of "
-            "memory; run the command again, with fewer --workers"
-        )
-        if not self.isolated:
-            message += " (auto: --resume, and fewer --threads)"
-        if self.context.get_start_method() != "fork":  # a spawned worker runs the script again
-            message += '; a script must call lfd under `if __name__ == "__main__":`'
-        return Outcome(killed=LfdError(message))
+    @classmethod
+    def take(cls) -> "_Worker":
+        """An idle worker, or else a new one."""
+        with suppress(IndexError):
+            while worker := _idle.pop():
+                recent = time.monotonic() - worker.released < IDLE_SECONDS / 2
+                if worker.owner == os.getpid() and recent and worker.process.is_alive():
+                    return worker
+                worker.stop()
+        return cls()
 
-    def _stop(self, pipe: Any) -> None:
-        process = self.processes.pop(pipe)
-        if self.busy.pop(pipe, None) is not None:
-            process.terminate()
-        with pipe, suppress(OSError):
-            pipe.send([])
-        process.join()
+    def release(self) -> None:
+        self.released = time.monotonic()
+        self.send(_release)
+        _idle.append(self)
+
+    def send(self, *call: Any) -> Reply:
+        message, reusable, self.reusable = dumps(call), self.reusable, False
+        self.pending.append(reply := Reply(self))
+        with suppress(ConnectionError):  # its death shows when the reply is read
+            self.pipe.send_bytes(message)
+            self.reusable = reusable  # not if Ctrl-C cut the message short
+        return reply
+
+    def receive(self, timeout: float | None) -> None:
+        """Read the oldest pending reply, if it comes in time."""
+        self.reusable, reusable = False, self.reusable
+        try:
+            if self.pipe.poll(timeout):
+                self.pending[0].outcome, holds_gpu = loads(self.pipe.recv_bytes())
+                self.pending.popleft()
+                reusable &= not holds_gpu
+            self.reusable = reusable
+        except (EOFError, OSError):
+            self.pending.popleft().outcome = Outcome(error=WorkerKilled(KILLED))
 
 
-def seat() -> int:
-    """In a worker: a number below their count, which no other one has at the moment."""
-    return int(multiprocessing.current_process().name)
+_idle: list[_Worker] = []
+
+
+def _stop(process: Any, pipe: Any, pending: deque[Reply]) -> None:
+    if pending:
+        process.terminate()  # on which a training saves its run
+    with pipe, suppress(EOFError, OSError):
+        pipe.send_bytes(b"")
+        while True:
+            pipe.recv_bytes()
+    process.join()
+
+
+@contextmanager
+def _interrupts_blocked() -> Iterator[None]:
+    """A new interpreter inherits the mask, so Ctrl-C cannot make it print a traceback."""
+    if sys.platform == "win32":
+        yield
+        return
+    for tracker in (resource_tracker, loky_tracker):
+        tracker.ensure_running()  # its start would clear the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def follow_parent() -> None:
-    """In a worker: leave Ctrl-C to the parent, and never outlive it."""
+    """In a process that multiprocessing started: leave Ctrl-C to the parent, and end with it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent = multiprocessing.parent_process()
-
-    def watch() -> None:
-        if parent is not None:
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+    if parent := multiprocessing.parent_process():
+        threading.Thread(target=lambda: parent.join() or os._exit(1), daemon=True).start()
 
 
-def _serve(function: Callable[[Any], Any], pipe: Any, quiet: bool) -> None:
-    """A worker's life. Each message is a list of one job, or an empty one to stop."""
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a fork inherits the caller's handler
-    follow_parent()
-    _mask_signals(block=False)
-    if quiet and sys.stderr.isatty():  # several progress bars would draw over each other
-        sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
-    with suppress(KeyboardInterrupt, EOFError, ConnectionError):
-        while message := pipe.recv():
-            outcome = Outcome.of(function, *message)
-            if failure := Outcome.of(pipe.send, outcome).error:  # it does not pickle
-                pipe.send(Outcome(error=failure))
+# The rest runs in the worker.
+
+_built: Outcome | None = None
 
 
-def _mask_signals(block: bool) -> None:
-    if sys.platform != "win32":
-        signal.pthread_sigmask(signal.SIG_BLOCK if block else signal.SIG_UNBLOCK, STOPPING)
+def _serve(pipe: Any) -> None:
+    """Answer calls until an empty message comes. Ctrl-C is the parent's to handle."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    inbox: SimpleQueue[bytes] = SimpleQueue()
+    threading.Thread(target=_listen, args=(pipe, inbox), daemon=True).start()
+    try:
+        with suppress(Empty, KeyboardInterrupt, ConnectionError):
+            while message := inbox.get(timeout=None if _built else IDLE_SECONDS):
+                outcome = Outcome.of(_run, message)
+                holds_gpu = "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized()
+                packed = Outcome.of(dumps, (outcome, holds_gpu))
+                for stream in filter(None, (sys.stdout, sys.stderr)):
+                    stream.flush()
+                pipe.send_bytes(packed.result or dumps((packed, holds_gpu)))
+    finally:
+        os._exit(0)  # on an orderly exit, ale-py prints a line for each emulator still open
 
 
-def _stop_openmp_threads() -> None:
-    """A forked child would wait for them for ever. They start again when needed."""
-    if sys.platform == "linux":
-        with suppress(AttributeError):  # OpenMP is not loaded
-            ctypes.CDLL(None).omp_pause_resource_all(1)
+def _listen(pipe: Any, inbox: SimpleQueue[bytes]) -> None:
+    """Always reading, so that the parent never waits to send, and its death is seen at once."""
+    try:
+        while True:
+            inbox.put(pipe.recv_bytes())
+    finally:
+        os._exit(1)
+
+
+def _run(message: bytes) -> Any:
+    function, *args = loads(message)
+    return function(*args)
+
+
+def _build(make: bytes, folder: Path, environment: dict[str, str], path: list[str]) -> None:
+    global _built
+    os.chdir(folder)
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    os.environ.update(environment)
+    sys.path[:] = path
+    _built = Outcome.of(lambda: loads(make)())
+    if _built.error:
+        raise _built.error
+
+
+def _call(method: str, *args: Any) -> Any:
+    """The first call also passes on the warnings of `make`, and every call its error."""
+    global _built
+    made = (_built or Outcome()).unwrap()
+    _built = Outcome(made)
+    return getattr(made, method)(*args)
+
+
+def _release() -> None:
+    global _built
+    _built = None
+    os.chdir(Path(sys.executable).anchor)  # Windows cannot delete a folder that is in use

@@ -36,6 +36,8 @@ def play_all(
     watch: Watch | None = None,
 ) -> list[dict[str, Any]]:
     """A result for each start."""
+    if any(not next(network.parameters()).is_cpu for network in policy.networks):
+        workers = 1  # a GPU serves one process best
     jobs = _jobs(len(starts), policy.width, cores() if workers is None else workers, bool(ray))
     ends = [len(starts) * job // jobs for job in range(jobs + 1)]
     groups = [(first, starts[first:end]) for first, end in pairwise(ends)]

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -19,7 +19,7 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from lfd.common.errors import LfdError
-from lfd.parallel.workers import Workers
+from lfd.parallel import as_they_end, captured_warnings
 
 Value = TypeVar("Value")
 
@@ -109,20 +109,22 @@ def on_local_ranks(work: Callable[[], Value], size: int) -> Value:
         return work()
     with tempfile.TemporaryDirectory() as folder:
         as_rank = partial(_as_rank, work, size, Path(folder, "rendezvous"))
-        with closing(Workers(as_rank, size)) as workers:
-            outcomes = {}
-            for rank, outcome in workers.run(range(size)):
-                if error := outcome.killed or outcome.error:  # the others' errors follow from it
-                    raise error
-                outcomes[rank] = outcome
-    return outcomes[0].unwrap()
+        with closing(as_they_end(as_rank, range(size), size)) as ended:
+            results = {}
+            for rank, result in ended:
+                if isinstance(result, LfdError):
+                    raise result
+                results[rank] = result
+    return results[0]
 
 
 def _as_rank(work: Callable[[], Value], size: int, rendezvous: Path, rank: int) -> Value:
     os.environ |= {"WORLD_SIZE": str(size), "MASTER_ADDR": "127.0.0.1"}
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    torch.set_num_threads(1)  # a fork cannot use its parent's
+    torch.set_num_threads(1)
     distributed.init_process_group("gloo", rendezvous.as_uri(), rank=rank, world_size=size)
-    result = work()
-    distributed.destroy_process_group()
-    return result
+    try:
+        with captured_warnings() if rank else nullcontext():
+            return work()
+    finally:
+        distributed.destroy_process_group()

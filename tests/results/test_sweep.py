@@ -1,26 +1,19 @@
 import json
-import multiprocessing
 import os
 import shutil
 import signal
+from types import SimpleNamespace
 
 import pytest
-import torch
 
 import lfd
-from lfd.common.threads import torch_threads
-from lfd.parallel import as_they_end
-from lfd.results.sweeps.cell import Cell
 from lfd.results.sweeps.file import read_sweep
+from lfd.results.sweeps.sweep import _attempt
 from lfd.runs.run import Run
 from tests.helpers import contents
 
 TRAIN = '[train]\nsteps = 3\nencoder = "tiny"\ntensorboard = false\n'
 EVALUATE = "[evaluate]\nepisodes = 1\nmax-frames = 200\n"
-forks = pytest.mark.skipif(
-    multiprocessing.get_all_start_methods()[0] != "fork" or torch.cuda.is_available(),
-    reason="cells inherit a patch only through a fork",
-)
 
 
 @pytest.fixture
@@ -137,7 +130,6 @@ def test_a_takeover_is_played_in_whole_rounds_and_only_once(write, tmp_path):
     assert lfd.sweep(file, out=out, workers=1)["runs"][0]["evaluations_played"] == 0
 
 
-@forks
 @pytest.mark.usefixtures("run")
 def test_reference_players_are_not_shared_across_frame_skips(write, tmp_path):
     file = write(f"{TRAIN}[grid]\nframe_skip = [2, 4]\n{EVALUATE}")
@@ -145,35 +137,19 @@ def test_reference_players_are_not_shared_across_frame_skips(write, tmp_path):
     assert [run["evaluations_played"] for run in result["runs"]] == [4, 4]
 
 
-@forks
 def test_a_cell_that_raises_or_dies_spoils_no_other(write, tmp_path, monkeypatch, caplog):
-    def run(cell, cores):
+    def seated(workers, cell):
         if cell.settings["seed"] == 0:
             os.kill(os.getpid(), signal.SIGKILL)
-        (tmp_path / f"{1 / (cell.settings['seed'] - 1)}").write_text(str(cores))
+        seed = cell.settings["seed"]
+        touch = lambda _: (tmp_path / f"{1 / (seed - 1)}").touch()  # noqa: E731
+        return _attempt(1, SimpleNamespace(run=touch))
 
-    monkeypatch.setattr(Cell, "run", run)
-    monkeypatch.setattr("lfd.results.sweeps.sweep.cores", lambda: 7)
+    monkeypatch.setattr("lfd.results.sweeps.sweep._seated", seated)
     with pytest.raises(
         lfd.LfdError, match=r"2 of 4 runs failed \(games/bc/seed-0, games/bc/seed-1"
     ):
         lfd.sweep(write("seeds = [0, 1, 2, 3]"), out=tmp_path / "out", workers=2)
-    assert (tmp_path / "1.0").read_text() == (tmp_path / "0.5").read_text() == "3"
-    assert "seed-0 failed: its process was killed" in caplog.text
+    assert (tmp_path / "1.0").exists() and (tmp_path / "0.5").exists()
+    assert "seed-0 failed: a worker process was killed" in caplog.text
     assert "seed-1 failed: ZeroDivisionError" in caplog.text
-
-
-def add_on_two_threads(size):
-    signal.alarm(60 * (multiprocessing.parent_process() is not None))  # a hang becomes a death
-    with torch_threads(2):
-        return float(torch.ones(size).sum())
-
-
-@forks
-def test_a_job_can_use_threads_after_its_parent_has():
-    assert add_on_two_threads(10**6) == 10**6
-    assert list(as_they_end(add_on_two_threads, [10**6], 1)) == [(10**6, 10**6)]
-
-
-def test_jobs_run_in_new_interpreters_as_a_gpu_needs():
-    assert dict(as_they_end(abs, [-1, -2], 2, spawn=True)) == {-1: 1, -2: 2}

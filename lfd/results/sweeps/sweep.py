@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from lfd.common.errors import LfdError, explain, log
 from lfd.common.files import claim, write_record
 from lfd.common.settings import check_value
@@ -81,8 +79,7 @@ def _here(cells: list[Cell], workers: int) -> Ended:
         find_device(device)
     # Finished cells count too, so that a rerun has the same threads and rounds the same way.
     workers = min(workers, len(cells))
-    # CUDA does not survive a fork.
-    return as_they_end(partial(_seated, workers), cells, workers, spawn=torch.cuda.is_available())
+    return as_they_end(partial(_seated, workers), cells, workers)
 
 
 def _seated(workers: int, cell: Cell) -> _Outcome:
