@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
 from queue import SimpleQueue
@@ -77,8 +77,8 @@ def as_they_end(
     """Run long jobs, none of them in this process. One whose worker dies yields an error."""
     with closing(_share_out(_pack(function, jobs), jobs, min(workers, len(jobs)))) as ended:
         for index, outcome in ended:
-            killed = isinstance(outcome.error, WorkerKilled)
-            yield jobs[index], outcome.error if killed else outcome.unwrap()
+            error = outcome.error
+            yield jobs[index], error if isinstance(error, WorkerKilled) else outcome.unwrap()
 
 
 def _pack(function: Callable[[Any], Any], jobs: Sequence[Any]) -> bytes:
@@ -125,12 +125,15 @@ def _share_out(
                         if isinstance(outcome.error, WorkerKilled):
                             break
 
+    def report(feeding: Future[None]) -> None:
+        if error := feeding.exception():
+            ended.put(error)
+
     firsts = [None] * (count - 1) if here else [waiting.popleft() for _ in range(count)]
     with ThreadPoolExecutor(max(1, count)) as threads:
         try:
             for seat, first in enumerate(firsts):
-                feeding = threads.submit(feed, seat, first)
-                feeding.add_done_callback(lambda done: (e := done.exception()) and ended.put(e))
+                threads.submit(feed, seat, first).add_done_callback(report)
             for _ in jobs:
                 if here and ended.empty():
                     with suppress(IndexError):

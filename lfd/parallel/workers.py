@@ -211,8 +211,13 @@ def _interrupts_blocked() -> Iterator[None]:
 def follow_parent() -> None:
     """In a process that multiprocessing started: leave Ctrl-C to the parent, and end with it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if parent := multiprocessing.parent_process():
-        threading.Thread(target=lambda: parent.join() or os._exit(1), daemon=True).start()
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 # The rest runs in the worker.
