@@ -92,7 +92,7 @@ def evaluate(run: str, episodes: int) -> float:
 
 def emulate(seconds: float) -> float:
     """Frames a second of an ALE on each core, with random keys and no pictures."""
-    return sum(run_jobs(_emulate, [seconds] * cores(), None, "ALE"))
+    return sum(run_jobs(_emulate, [seconds] * cores(), cores(), "ALE"))
 
 
 def _emulate(seconds: float) -> float:

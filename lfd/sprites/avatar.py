@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from lfd.sprites.compiling import compiled
+from lfd.sprites.blobs import compiled, records
 from lfd.sprites.model import (
     COLOR,
     COLUMNS,
@@ -167,7 +167,8 @@ def _minimise(loss: Callable[[Tensor, float], Tensor], weights: list[Tensor], si
 @compiled
 def _all_traits(sprites: np.ndarray) -> np.ndarray:
     found = np.empty((*sprites.shape[:2], len(TRAIT_SIZES)), np.int16)
-    for screen, index in np.ndindex(sprites.shape[:2]):
-        for place, trait in enumerate(traits(sprites[screen, index])):
-            found[screen, index, place] = trait
+    for screen in range(len(sprites)):
+        for index, sprite in enumerate(records(sprites[screen])):
+            for column, trait in enumerate(traits(sprite)):
+                found[screen, index, column] = trait
     return found

@@ -1,25 +1,12 @@
 """Find a screen's sprites, and how they move. All are uint8 [N, COLUMNS]."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numba import njit
 
-from lfd.sprites.compiling import compiled
-from lfd.sprites.model import (
-    BOTTOM,
-    COLOR,
-    COLUMNS,
-    FILL,
-    KIND,
-    LEFT,
-    MOVE_X,
-    MOVE_Y,
-    NEW,
-    PIECE,
-    RIGHT,
-    STILL,
-    TOP,
-    TRACKED,
-)
+from lfd.sprites.model import COLUMNS, NEW, PIECE, SPRITE, STILL, TRACKED
 
 MAX_RECTANGLES, MAX_SPRITES = 8192, 1024
 """On one screen. Only noise has more, and then the lowest are left out."""
@@ -28,73 +15,99 @@ FLICKER_X, FLICKER_Y = 4, 6
 MAX_MISMATCH = 60
 """Between a sprite and what it was a step before; see `_mismatch`."""
 
+Sprite = Any
+"""A record of the dtype SPRITE."""
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a loop once, and keep it on disk where that is possible."""
+    try:
+        return njit(cache=True)(function)
+    except RuntimeError:  # neither the package nor the user's cache folder can be written
+        return njit(function)
+
 
 @compiled
 def find(screen: np.ndarray, backdrop: int, max_size: tuple[int, int]) -> np.ndarray:
     """The shapes of one colour in ALE's palette values [H, W], from the top down."""
     rectangles, parents = _rectangles(screen)
-    boxes, areas = rectangles.copy(), np.zeros(len(rectangles), np.int32)
+    boxes, areas = records(table(rectangles).copy()), np.zeros(len(rectangles), np.int32)
     for index, rectangle in enumerate(rectangles):
         root = parents[index] = parents[parents[index]]  # a parent comes before its children
-        boxes[root, LEFT] = min(boxes[root, LEFT], rectangle[LEFT])
-        boxes[root, RIGHT] = max(boxes[root, RIGHT], rectangle[RIGHT])
-        boxes[root, BOTTOM] = max(boxes[root, BOTTOM], rectangle[BOTTOM])
+        box = boxes[root]
+        box.left, box.right = min(box.left, rectangle.left), max(box.right, rectangle.right)
+        box.bottom = max(box.bottom, rectangle.bottom)
         areas[root] += width(rectangle) * height(rectangle)
     count = 0
     for index, root in enumerate(parents):
         box = boxes[root]
         if width(box) > max_size[0] or height(box) > max_size[1]:
-            if box[COLOR] != backdrop:
-                _copy(rectangles[index], rectangles[count])
-                count += 1
+            rectangles[count] = rectangles[index]
+            count += box.color != backdrop
         elif root == index:
-            box[KIND], box[FILL] = NEW, 255 * areas[root] // (width(box) * height(box))
-            _copy(box, rectangles[count])
+            box.kind, box.fill = NEW, 255 * areas[root] // (width(box) * height(box))
+            rectangles[count] = box
             count += 1
-    return rectangles[: min(count, MAX_SPRITES)].copy()
+    return table(rectangles[: min(count, MAX_SPRITES)]).copy()
 
 
 @compiled
 def follow(now: np.ndarray, before: np.ndarray, earlier: np.ndarray) -> np.ndarray:
     """The sprites of `now`, and those of the frame `before` that have flickered out, each with its
     move since `earlier`, which is what this gave a step ago."""
-    sprites, count, near = np.concatenate((now, before)), len(now), 0
-    for sprite in before:
-        if sprite[KIND] != PIECE:
-            found = _neighbour(sprite, now, near)
+    result = np.empty((len(now) + len(before), COLUMNS), np.uint8)
+    sprites, present, old = records(result), records(now), records(earlier)
+    for index, sprite in enumerate(present):
+        sprites[index] = sprite
+    count, near = len(now), 0
+    for sprite in records(before):
+        if sprite.kind != PIECE:
+            found = _neighbour(sprite, present, near)
             if found < 0:
-                _copy(sprite, sprites[count])
+                sprites[count] = sprite
                 count += 1
             near = max(found, 0)
     near = 0
     for sprite in sprites[:count]:
-        found = -1 if sprite[KIND] == PIECE else _most_similar(sprite, earlier, near)
+        found = -1 if sprite.kind == PIECE else _most_similar(sprite, old, near)
         if found >= 0:
-            sprite[KIND], near = TRACKED, found
-            sprite[MOVE_X] = STILL + middle_x(sprite) - middle_x(earlier[found])
-            sprite[MOVE_Y] = STILL + middle_y(sprite) - middle_y(earlier[found])
-    return sprites[:count]
+            sprite.kind, near = TRACKED, found
+            sprite.move_x = STILL + middle_x(sprite) - middle_x(old[found])
+            sprite.move_y = STILL + middle_y(sprite) - middle_y(old[found])
+    return result[:count]
 
 
-@njit(inline="always")
-def width(sprite: np.ndarray) -> np.int64:
-    return np.int64(sprite[RIGHT]) - np.int64(sprite[LEFT])
+@njit
+def records(sprites: np.ndarray) -> np.ndarray:
+    """The same memory as [N] records. Numba counts the references to a row, which takes longer
+    than the work on it, but not those to a record."""
+    return np.ascontiguousarray(sprites).reshape(-1).view(SPRITE)
 
 
-@njit(inline="always")
-def height(sprite: np.ndarray) -> np.int64:
-    return np.int64(sprite[BOTTOM]) - np.int64(sprite[TOP])
+@njit
+def table(sprites: np.ndarray) -> np.ndarray:
+    return sprites.view(np.uint8).reshape(len(sprites), COLUMNS)
 
 
-@njit(inline="always")
-def middle_x(sprite: np.ndarray) -> np.int64:
+@njit
+def width(sprite: Sprite) -> np.int64:
+    return np.int64(sprite.right) - np.int64(sprite.left)
+
+
+@njit
+def height(sprite: Sprite) -> np.int64:
+    return np.int64(sprite.bottom) - np.int64(sprite.top)
+
+
+@njit
+def middle_x(sprite: Sprite) -> np.int64:
     """In half pixels."""
-    return np.int64(sprite[LEFT]) + np.int64(sprite[RIGHT])
+    return np.int64(sprite.left) + np.int64(sprite.right)
 
 
-@njit(inline="always")
-def middle_y(sprite: np.ndarray) -> np.int64:
-    return np.int64(sprite[TOP]) + np.int64(sprite[BOTTOM])
+@njit
+def middle_y(sprite: Sprite) -> np.int64:
+    return np.int64(sprite.top) + np.int64(sprite.bottom)
 
 
 @compiled
@@ -102,54 +115,69 @@ def _rectangles(screen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Runs of one colour, stacked where they are equal, and a union-find forest of those that
     touch, also at a corner."""
     rows, columns = screen.shape
-    found, parents = (
-        np.empty((MAX_RECTANGLES, COLUMNS), np.uint8),
-        np.empty(MAX_RECTANGLES, np.int32),
-    )
-    above, here = np.empty(columns, np.int32), np.empty(columns, np.int32)
-    words, count, runs_above = screen.view(np.uint64), 0, 0
+    found, parents = np.empty(MAX_RECTANGLES, SPRITE), np.empty(MAX_RECTANGLES, np.uint32)
+    # Indices are unsigned, which spares numba's test for negative ones.
+    owners, ends = np.empty((2, columns), np.uint32), np.empty(columns, np.uint32)
+    words, count, runs, side = screen.view(np.uint64), 0, 0, 0
     for y in range(rows):
-        if y and _equal(words[y], words[y - 1]):
-            for run in above[:runs_above]:
-                found[run, BOTTOM] = y + 1
+        if y and _repeats(words, y):
+            for run in range(runs):
+                found[owners[side, run]].bottom = y + 1
             continue
         if count + columns > MAX_RECTANGLES:
             break
-        right = runs = first = 0
-        while right < columns:
-            left, value = right, screen[y, right]
-            while right < columns and screen[y, right] == value:
-                right += 1
-            while first < runs_above and found[above[first], RIGHT] < left:
+        above, side, runs_above, runs = side, 1 - side, runs, _run_ends(screen, y, ends)
+        left = first = 0
+        for run in range(runs):
+            right, color = np.int64(ends[run]), screen[y, np.uint32(left)] >> 1
+            while first < runs_above and found[owners[above, first]].right < left:
                 first += 1
-            own, last = count, first
-            while last < runs_above and found[above[last], LEFT] <= right:
-                run, last = above[last], last + 1
-                same_span = found[run, LEFT] == left and found[run, RIGHT] == right
-                if same_span and found[run, COLOR] == value >> 1:
-                    own = run
+            own, last = np.uint32(count), first
+            while last < runs_above and found[owners[above, last]].left <= right:
+                other = found[owners[above, last]]
+                if other.color == color and other.left == left and other.right == right:
+                    own = owners[above, last]
+                last += 1
             if own == count:
-                _begin(found[own], value >> 1, left, right, y)
+                _begin(found[own], color, left, right, y)
                 parents[own], count = own, count + 1
-            found[own, BOTTOM] = y + 1
+            found[own].bottom = y + 1
             for touching in range(first, last):
-                if found[above[touching], COLOR] == value >> 1:
-                    _join(parents, above[touching], own)
-            here[runs], runs = own, runs + 1
-        above, here, runs_above = here, above, runs
+                if owners[above, touching] != own and found[owners[above, touching]].color == color:
+                    _join(parents, owners[above, touching], own)
+            owners[side, run], left = own, right
     return found[:count], parents[:count]
 
 
-@njit(inline="always")
-def _begin(rectangle: np.ndarray, color: int, left: int, right: int, top: int) -> None:
-    for column in range(COLUMNS):
-        rectangle[column] = 0
-    rectangle[KIND], rectangle[COLOR], rectangle[FILL] = PIECE, color, 255
-    rectangle[LEFT], rectangle[RIGHT], rectangle[TOP] = left, right, top
-    rectangle[MOVE_X] = rectangle[MOVE_Y] = STILL
+@njit
+def _repeats(words: np.ndarray, y: int) -> bool:
+    """Whether a row equals the one above."""
+    differences = np.uint64(0)
+    for x in range(words.shape[1]):
+        differences |= words[np.uint32(y), x] ^ words[np.uint32(y - 1), x]
+    return not differences
 
 
-@njit(inline="always")
+@njit
+def _run_ends(screen: np.ndarray, y: int, ends: np.ndarray) -> int:
+    """Fill `ends` for a row's runs of one colour, without a branch. Gives their number."""
+    runs, row, before = 0, np.uint32(y), screen[y, 0]
+    for x in range(screen.shape[1]):
+        ends[np.uint32(runs)] = x
+        runs += screen[row, x] != before
+        before = screen[row, x]
+    ends[runs] = screen.shape[1]
+    return runs + 1
+
+
+@njit
+def _begin(piece: Sprite, color: int, left: int, right: int, top: int) -> None:
+    piece.kind, piece.color, piece.fill, piece.mirrored = PIECE, color, 255, 0
+    piece.left, piece.right, piece.top = left, right, top
+    piece.move_x = piece.move_y = STILL
+
+
+@njit
 def _join(parents: np.ndarray, one: int, other: int) -> None:
     while parents[one] != one:
         parents[one] = parents[parents[one]]
@@ -159,58 +187,42 @@ def _join(parents: np.ndarray, one: int, other: int) -> None:
     parents[max(one, other)] = min(one, other)
 
 
-@njit(inline="always")
-def _equal(one: np.ndarray, other: np.ndarray) -> bool:
-    differences = np.uint64(0)
-    for index in range(len(one)):
-        differences |= one[index] ^ other[index]
-    return not differences
-
-
-@njit(inline="always")
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    for column in range(COLUMNS):
-        target[column] = source[column]
-
-
-@njit(inline="always")
-def _neighbour(sprite: np.ndarray, others: np.ndarray, start: int) -> int:
+@njit
+def _neighbour(sprite: Sprite, others: np.ndarray, start: int) -> int:
     """The index of one of its colour nearby, or -1. Screens change little, so the search starts
-    where the last one ended."""
-    for turn in range(len(others)):
-        index = start + turn if start + turn < len(others) else start + turn - len(others)
+    where the last one ended, and wraps round."""
+    for index in range(start - len(others), start):
         other = others[index]
         if (
-            other[COLOR] == sprite[COLOR]
-            and other[LEFT] < sprite[RIGHT] + FLICKER_X
-            and sprite[LEFT] < other[RIGHT] + FLICKER_X
-            and other[TOP] < sprite[BOTTOM] + FLICKER_Y
-            and sprite[TOP] < other[BOTTOM] + FLICKER_Y
+            other.color == sprite.color
+            and other.left < sprite.right + FLICKER_X
+            and sprite.left < other.right + FLICKER_X
+            and other.top < sprite.bottom + FLICKER_Y
+            and sprite.top < other.bottom + FLICKER_Y
         ):
-            return index
+            return index + len(others) * (index < 0)
     return -1
 
 
-@njit(inline="always")
-def _most_similar(sprite: np.ndarray, others: np.ndarray, start: int) -> int:
+@njit
+def _most_similar(sprite: Sprite, others: np.ndarray, start: int) -> int:
     """The index of the sprite of its colour that differs least, or -1."""
     best, least = -1, np.int64(MAX_MISMATCH)
-    for turn in range(len(others)):
-        index = start + turn if start + turn < len(others) else start + turn - len(others)
+    for index in range(start - len(others), start):
         other = others[index]
-        if other[COLOR] == sprite[COLOR] and other[KIND] != PIECE:
+        if other.color == sprite.color and other.kind != PIECE:
             mismatch = _mismatch(sprite, other)
             if mismatch < least:
-                best, least = index, mismatch
+                best, least = index + len(others) * (index < 0), mismatch
             if not mismatch:
                 break
     return best
 
 
-@njit(inline="always")
-def _mismatch(one: np.ndarray, other: np.ndarray) -> np.int64:
+@njit
+def _mismatch(one: Sprite, other: Sprite) -> np.int64:
     """How far the four edges have moved, plus twice the change in width and height."""
-    total = 2 * abs(width(one) - width(other)) + 2 * abs(height(one) - height(other))
-    for edge in range(LEFT, BOTTOM + 1):
-        total += abs(np.int64(one[edge]) - np.int64(other[edge]))
-    return total
+    left, top = np.int64(one.left) - other.left, np.int64(one.top) - other.top
+    wider, taller = width(one) - width(other), height(one) - height(other)
+    edges = abs(left) + abs(left + wider) + abs(top) + abs(top + taller)
+    return edges + 2 * abs(wider) + 2 * abs(taller)

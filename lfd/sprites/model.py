@@ -12,6 +12,9 @@ KIND, COLOR, LEFT, RIGHT, TOP, BOTTOM, FILL, MOVE_X, MOVE_Y, MIRRORED = range(10
 """A sprite is a row of uint8. COLOR is half of ALE's palette value. RIGHT and BOTTOM lie just past
 its box, of which it fills FILL / 255. A move is that of the last step, in half pixels, plus STILL.
 MIRRORED is 0. In training, the avatar's bit 0 mirrors all left to right, and bit 1 upside down."""
+_FIELDS = "kind", "color", "left", "right", "top", "bottom", "fill", "move_x", "move_y", "mirrored"
+SPRITE = np.dtype([(name, np.uint8) for name in _FIELDS])
+"""The same row, as a record."""
 EMPTY, TRACKED, NEW, PIECE = range(4)
 """The kinds: no sprite; one that was there a step before, or not; a rectangle of a large shape."""
 STILL = 128

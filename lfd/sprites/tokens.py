@@ -6,24 +6,24 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numba import njit
 
-from lfd.sprites.blobs import find, follow, height, middle_x, middle_y, width
-from lfd.sprites.compiling import compiled
+from lfd.sprites.blobs import (
+    Sprite,
+    compiled,
+    find,
+    follow,
+    height,
+    middle_x,
+    middle_y,
+    records,
+    width,
+)
 from lfd.sprites.model import (
-    BOTTOM,
-    COLOR,
     COLUMNS,
-    FILL,
-    KIND,
     LARGE_SIZE,
-    LEFT,
-    MOVE_X,
-    MOVE_Y,
     PIECE,
-    RIGHT,
     SCREEN_WIDTH,
     STILL,
     TOKENS,
-    TOP,
     TRACKED,
     USUAL_HEIGHT,
     SpriteModel,
@@ -66,12 +66,12 @@ def tokens(sprites: np.ndarray, model: SpriteModel) -> np.ndarray:
     return _nearest(sprites, model.avatar_scores)
 
 
-@njit(inline="always")
-def traits(sprite: np.ndarray) -> tuple[np.int64, ...]:
+@njit
+def traits(sprite: Sprite) -> tuple[np.int64, ...]:
     """Indices into `SpriteModel.avatar`, for its colour, width, height, area, row and column."""
-    area = width(sprite) * height(sprite) * sprite[FILL] / 255
+    area = width(sprite) * height(sprite) * sprite.fill / 255
     return (
-        np.int64(sprite[COLOR]),
+        np.int64(sprite.color),
         TRAIT_STARTS[1] + width(sprite),
         TRAIT_STARTS[2] + height(sprite),
         TRAIT_STARTS[3] + min(15, np.int64(np.sqrt(area + 0.5))),
@@ -80,12 +80,12 @@ def traits(sprite: np.ndarray) -> tuple[np.int64, ...]:
     )
 
 
-@compiled
+@njit
 def _avatar(sprites: np.ndarray, scores: np.ndarray) -> int:
     """Its index, or -1."""
     best, highest = -1, -np.inf
     for index in range(len(sprites) if len(scores) else 0):
-        if sprites[index, KIND] != PIECE:
+        if sprites[index].kind != PIECE:
             score = 0.0
             for trait in traits(sprites[index]):
                 score += scores[trait]
@@ -95,44 +95,40 @@ def _avatar(sprites: np.ndarray, scores: np.ndarray) -> int:
 
 
 @compiled
-def _nearest(sprites: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    chosen, avatar = np.zeros((TOKENS, COLUMNS), np.uint8), _avatar(sprites, scores)
-    first = chosen[0]
+def _nearest(found: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    result = np.zeros((TOKENS, COLUMNS), np.uint8)
+    sprites, chosen = records(found), records(result)
+    avatar, first = _avatar(sprites, scores), chosen[0]
     if avatar < 0:
-        first[KIND], first[MOVE_X], first[MOVE_Y] = TRACKED, STILL, STILL
-        first[LEFT] = first[RIGHT] = SCREEN_WIDTH // 2
-        first[TOP] = first[BOTTOM] = USUAL_HEIGHT // 2
+        first.kind, first.move_x, first.move_y = TRACKED, STILL, STILL
+        first.left = first.right = SCREEN_WIDTH // 2
+        first.top = first.bottom = USUAL_HEIGHT // 2
     else:
-        for column in range(COLUMNS):
-            first[column] = sprites[avatar, column]
-    ranks, count = np.empty(len(sprites), np.int32), 0
+        chosen[0] = sprites[avatar]
+    ranks, count = np.empty(len(sprites), np.uint32), 0
     for index, sprite in enumerate(sprites):
-        if index != avatar:
-            gap_x = abs(middle_x(sprite) - middle_x(first)) - width(sprite)
-            gap_y = abs(middle_y(sprite) - middle_y(first)) - height(sprite)
-            ranks[count], count = (
-                (gap_x * (gap_x > 0) + gap_y * (gap_y > 0)) * SLOTS + index,
-                count + 1,
-            )
+        gap_x = abs(middle_x(sprite) - middle_x(first)) - width(sprite)
+        gap_y = abs(middle_y(sprite) - middle_y(first)) - height(sprite)
+        ranks[count] = (max(gap_x, 0) + max(gap_y, 0)) * SLOTS + index
+        count += index != avatar
     ranks, turns = _sorted(ranks[:count]), np.zeros(128 * 32, np.int16)
-    for place, rank in enumerate(ranks):
-        half_pixels, index = int(rank) // SLOTS, int(rank) % SLOTS
+    for position, rank in enumerate(ranks):
+        index = rank % SLOTS
         sprite = sprites[index]
-        # What moves matters from twice as far.
-        distance, kind = half_pixels // (4 if _moves(sprite) else 2), _kind(sprite)
-        ranks[place] = min(SLOTS - 1, turns[kind] * TURN_COST + distance) * SLOTS + index
+        # A sprite that moves counts as half as far away.
+        distance, kind = rank // SLOTS >> (1 + _moves(sprite)), _kind(sprite)
+        ranks[position] = min(SLOTS - 1, turns[kind] * TURN_COST + distance) * SLOTS + index
         turns[kind] += 1
-    for place, rank in enumerate(_sorted(ranks)[: TOKENS - 1]):
-        for column in range(COLUMNS):
-            chosen[1 + place, column] = sprites[rank % SLOTS, column]
-    return chosen
+    for position, rank in enumerate(_sorted(ranks)[: TOKENS - 1]):
+        chosen[1 + position] = sprites[rank % SLOTS]
+    return result
 
 
-@compiled
+@njit
 def _sorted(ranks: np.ndarray) -> np.ndarray:
     """A radix sort on the part above the index: several times faster than numba's own sort."""
     for shift in (12, 18):
-        starts, result = np.zeros(65, np.int32), np.empty_like(ranks)
+        starts, result = np.zeros(65, np.uint32), np.empty_like(ranks)
         for rank in ranks:
             starts[(rank >> shift & 63) + 1] += 1
         for digit in range(64):
@@ -144,15 +140,15 @@ def _sorted(ranks: np.ndarray) -> np.ndarray:
     return ranks
 
 
-@njit(inline="always")
-def _moves(sprite: np.ndarray) -> bool:
-    return sprite[MOVE_X] != STILL or sprite[MOVE_Y] != STILL
+@njit
+def _moves(sprite: Sprite) -> bool:
+    return sprite.move_x != STILL or sprite.move_y != STILL
 
 
-@njit(inline="always")
-def _kind(sprite: np.ndarray) -> np.int64:
+@njit
+def _kind(sprite: Sprite) -> np.int64:
     """Colour, size and motion. Without the size, doors would crowd out a key of their colour."""
-    if sprite[KIND] == PIECE:
-        return np.int64(sprite[COLOR]) * 32 + 16
+    if sprite.kind == PIECE:
+        return np.int64(sprite.color) * 32 + 16
     tallness = np.int64(height(sprite) > 2) + (height(sprite) > 6) + (height(sprite) > 11)
-    return np.int64(sprite[COLOR]) * 32 + 4 * tallness + 2 * (width(sprite) > 4) + _moves(sprite)
+    return np.int64(sprite.color) * 32 + 4 * tallness + 2 * (width(sprite) > 4) + _moves(sprite)
