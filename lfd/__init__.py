@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from lfd.results.estimate import estimate as estimate
     from lfd.results.evaluate import evaluate as evaluate
     from lfd.results.reporting.report import report as report
-    from lfd.results.sweeps.sweep import sweep as sweep
+    from lfd.results.sweep import sweep as sweep
     from lfd.runs.export import export as export
     from lfd.runs.verify import verify as verify
     from lfd.store.info import info as info
@@ -67,7 +67,7 @@ _HOMES = {
     "preprocess": "lfd.store.preprocess",
     "record": "lfd.recorder.record",
     "report": "lfd.results.reporting.report",
-    "sweep": "lfd.results.sweeps.sweep",
+    "sweep": "lfd.results.sweep",
     "train": "lfd.training.entry",
     "verify": "lfd.runs.verify",
 }

@@ -21,7 +21,7 @@ from lfd.envs.hybrid import SETTINGS
 from lfd.formats import FORMATS
 from lfd.formats.public_dumps import DUMPS
 from lfd.recorder.window import Controls
-from lfd.results.sweeps.file import KEYS
+from lfd.results.sweep import KEYS
 from lfd.store.schema import EPISODE_SCHEMA, STEP_SCHEMA
 from lfd.training.config import Settings
 

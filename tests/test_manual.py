@@ -22,7 +22,7 @@ import lfd
 from lfd.agents import AGENTS
 from lfd.commands import COMMANDS
 from lfd.results.reporting import run_section
-from lfd.results.sweeps.file import read_sweep
+from lfd.results.sweep import read_sweep
 from tests.formats.made_up import shades, write_d3rlpy
 
 ROOT = Path(__file__).parents[1]

@@ -5,10 +5,9 @@ from typing import Any
 
 import lfd
 from lfd.commands.flags import parse
-from lfd.common.text import number, table
+from lfd.common.text import number, score_name, table
 from lfd.episode import switches_of
 from lfd.parallel import as_they_end
-from lfd.results.demonstrators import score_name
 
 
 def run_fetch(argv: list[str]) -> dict[str, Any]:

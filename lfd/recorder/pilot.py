@@ -16,8 +16,8 @@ from lfd.episode import switches_of
 from lfd.play.policies import AgentPolicy
 from lfd.play.view import Moment, Screen
 from lfd.recorder.take import Take
-from lfd.results.reporting.insight import inspect
-from lfd.results.reporting.panel import Insight
+from lfd.results.panel import Insight
+from lfd.results.video import inspect
 from lfd.runs.run import Run, own_player
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from lfd.atari.actions import AXES, NOOP
 from lfd.recorder.take import Take
 from lfd.recorder.window import Controls
-from lfd.results.reporting import panel
+from lfd.results import panel
 
 if TYPE_CHECKING:
     from lfd.recorder.pilot import Pilot

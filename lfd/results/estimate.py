@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from lfd.agents.base import Agent
 from lfd.agents.players import RecurrentPlayer
@@ -16,13 +17,15 @@ from lfd.common.settings import check_value
 from lfd.data.transitions import Transitions
 from lfd.nets.encoders import Encoder
 from lfd.parallel import progress_bar
-from lfd.results.fitted_q import FittedQ, components
 from lfd.results.policies import STATED
 from lfd.runs.run import Run, own_player
 from lfd.store.dataset import Dataset
 
 COMPONENTS, BATCH_SIZE = 64, 128
 RETURN = {"reward": "clip", "life_cost": 1.0, "discount": 0.95}
+RIDGE = 1e-3
+"""The L2 penalty for each sample. It shrinks the Q of a rare action towards the state's mean."""
+ITERATIONS = 200
 
 
 def estimate(
@@ -54,12 +57,12 @@ def estimate(
     indices = np.linspace(0, len(data) - 1, min(samples, len(data))).astype(np.int64)
     read = _read(opened, trained, players, data, indices)
 
-    now, later = components(torch.cat([read["now"], read["later"]]), COMPONENTS).chunk(2)
+    now, following = components(torch.cat([read["now"], read["following"]]), COMPONENTS).chunk(2)
     steps = read["actions"], read["rewards"], read["discounts"]
-    critic = FittedQ(now, *steps, later, stats.num_actions)
+    critic = FittedQ(now, *steps, following, stats.num_actions)
 
-    def value(chances: Tensor) -> float:
-        return float(critic.values(critic.fit(chances), later, chances).mean())
+    def value(probabilities: Tensor) -> float:
+        return float(critic.values(critic.fit(probabilities), following, probabilities).mean())
 
     return {
         "run": str(run),
@@ -74,7 +77,7 @@ def estimate(
 def _read(
     run: Run, agent: Agent, players: list[str], data: Transitions, indices: np.ndarray
 ) -> dict[str, Tensor]:
-    """The steps, their features, and each policy's chances in the states that they lead to."""
+    """The steps, their features, and each policy's probabilities in the states that they lead to."""
     encoder = next((part for part in agent.modules() if isinstance(part, Encoder)), None)
     if encoder is None:
         raise LfdError(f"{run.path}: has no encoder from make_encoder; use lfd evaluate")
@@ -87,7 +90,7 @@ def _read(
     for start in progress_bar(range(0, len(indices), BATCH_SIZE), desc="estimate"):
         batch = data.gather(indices[start : start + BATCH_SIZE], needs)
         (ahead,) = batch.ahead
-        parts = {"now": encoder(batch.observations), "later": encoder(ahead.observations)}
+        parts = {"now": encoder(batch.observations), "following": encoder(ahead.observations)}
         parts |= {"actions": batch.actions, "rewards": ahead.rewards, "discounts": ahead.discounts}
         parts["demonstrators"] = torch.eye(actions)[ahead.actions]
         for name in players:
@@ -97,3 +100,57 @@ def _read(
         for name, part in parts.items():
             columns[name].append(part)
     return {name: torch.cat(column) for name, column in columns.items()}
+
+
+class FittedQ:
+    """Q(s, a) = φ(s) · (w + w_a). One factorisation serves every policy.
+
+    Shapes: features and next_features [N, F]; actions, rewards and discounts [N].
+    """
+
+    def __init__(
+        self,
+        features: Tensor,
+        actions: Tensor,
+        rewards: Tensor,
+        discounts: Tensor,
+        next_features: Tensor,
+        num_actions: int,
+    ) -> None:
+        self.rewards, self.discounts, self.next_features = rewards, discounts, next_features
+        self.features = features
+        self.codes = _with_one(one_hot(actions, num_actions).float())
+        design = (self.codes[:, :, None] * features[:, None]).flatten(1)
+        gram = (design.T @ design).double() / len(design)
+        self.factor = torch.linalg.cholesky(gram + RIDGE * torch.eye(len(gram)))
+        horizon = 1 / max(1 - float(discounts.max()), 1 / ITERATIONS)
+        self.bounds = (
+            min(0, float(rewards.min())) * horizon,
+            max(0, float(rewards.max())) * horizon,
+        )
+
+    def fit(self, next_probabilities: Tensor) -> Tensor:
+        """The weights [1 + A, F] of the policy with these probabilities [N, A] in the next states."""
+        weights = torch.zeros(self.codes.shape[1], self.features.shape[1])
+        for _ in range(ITERATIONS):
+            following = self.values(weights, self.next_features, next_probabilities)
+            targets = self.rewards + self.discounts * following
+            moments = (self.codes * targets[:, None]).T @ self.features / len(targets)
+            solved = torch.cholesky_solve(moments.double().view(-1, 1), self.factor)
+            weights = solved.float().view_as(weights)
+        return weights
+
+    def values(self, weights: Tensor, features: Tensor, probabilities: Tensor) -> Tensor:
+        """Σ π(b) Q(s, b), within what the rewards allow: off-policy iteration can diverge."""
+        return (features @ weights.T * _with_one(probabilities)).sum(-1).clamp(*self.bounds)
+
+
+def components(features: Tensor, count: int) -> Tensor:
+    """[N, F] -> a constant and at most `count` principal components, each of variance 1."""
+    left, sizes, _ = torch.linalg.svd(features - features.mean(0), full_matrices=False)
+    real = sizes[:count] > 1e-4 * sizes[0]
+    return _with_one(left[:, :count][:, real] * len(features) ** 0.5)
+
+
+def _with_one(columns: Tensor) -> Tensor:
+    return torch.cat([torch.ones(len(columns), 1), columns], dim=1)

@@ -14,9 +14,15 @@ from lfd.play.protocol import Protocol
 from lfd.play.rollouts import play_all
 from lfd.play.starts import Start, Starts
 from lfd.results.policies import STATED, Policies, open_policies
-from lfd.results.records import record_path, save_record
-from lfd.results.reporting.video import Studio
-from lfd.results.scores import FEW_DEMONSTRATIONS, REFERENCES, summary, takeover_curve
+from lfd.results.scores import (
+    FEW_DEMONSTRATIONS,
+    REFERENCES,
+    record_path,
+    save_record,
+    summary,
+    takeover_curve,
+)
+from lfd.results.video import Studio
 from lfd.store.dataset import Dataset
 from lfd.training.machine import find_device
 

@@ -1,14 +1,17 @@
 """What an evaluation says of its episodes, and the results that a run has saved."""
 
+import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lfd.common.files import json_checksum
+from lfd.common.errors import LfdError
+from lfd.common.files import is_record, json_checksum, write_record
 from lfd.play.protocol import Protocol
 from lfd.results.statistics import mean_interval
-from lfd.runs.run import Run
+from lfd.runs.run import FORMAT_VERSION, Run, evaluation_name
 
 REFERENCES = ("random", "noop", "tape")
 """The players that every run has beside its agent's."""
@@ -79,3 +82,21 @@ def newest(results: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
 def saved_results(run: Run) -> list[dict[str, Any]]:
     """The newest results of the run's players as they were trained, with nothing changed."""
     return [r for r in newest(run.evaluations()) if player_label(r) == r["player"]]
+
+
+def record_path(out: Path, result: dict[str, Any], overwrite: bool) -> Path:
+    """Where a result will go, of which all but the scores is known: `out`, or a file in it."""
+    if out.is_dir() or (out.suffix.lower() != ".json" and not out.exists()):
+        owner = re.sub(r"\W", "_", f"{result['agent']} {result['game']}")
+        out = out / f"{owner}-{evaluation_name(result)}"
+    if out.exists() and not is_record(out, "evaluation"):
+        raise LfdError(f"{out}: exists, and is not an lfd evaluation; choose another --out")
+    if out.exists() and not overwrite:
+        raise LfdError(f"{out}: exists; add --overwrite, or choose another --out or --name")
+    if not next(folder for folder in out.absolute().parents if folder.exists()).is_dir():
+        raise LfdError(f"{out}: lies below a file; choose another --out")
+    return out
+
+
+def save_record(path: Path, result: dict[str, Any]) -> None:
+    write_record(path, "evaluation", FORMAT_VERSION, result)

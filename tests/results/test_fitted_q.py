@@ -5,7 +5,7 @@ import torch
 from pytest import approx
 
 from lfd.data import Transitions
-from lfd.results.fitted_q import FittedQ, components
+from lfd.results.estimate import FittedQ, components
 from tests.agents import tabular
 
 

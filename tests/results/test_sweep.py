@@ -7,8 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import lfd
-from lfd.results.sweeps.file import read_sweep
-from lfd.results.sweeps.sweep import _attempt
+from lfd.results.sweep import _attempt, read_sweep
 from lfd.runs.run import Run
 from tests.helpers import contents
 
@@ -48,6 +47,25 @@ def test_later_tables_override_earlier_ones(write, tmp_path):
     wanted = {"batch_size": 8, "history": 3, "epsilon": 0.25, "steps": 7, "minutes": None}
     wanted |= {"learning_rate": 0.01, "fold": "1/2", "seed": 4}
     assert wanted.items() <= cells[-1].settings.items()
+
+
+def test_every_path_starts_from_the_sweeps_file(write, run, tmp_path, monkeypatch):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(elsewhere)
+    for folder in (tmp_path, elsewhere):
+        (folder / "w.csv").write_text("episode,weight\n0,1\n")
+    (tmp_path / "recipe.toml").write_text('init = "run"\nweigh-by = ["w.csv"]')
+    for text, weights in {
+        '[train]\nweigh_by = ["score", "w.csv:weight"]': ("score", f"{tmp_path / 'w.csv'}:weight"),
+        '[grid]\nweigh_by = [["w.csv"]]': (str(tmp_path / "w.csv"),),
+        '[train]\nconfig = "recipe.toml"': (str(tmp_path / "w.csv"),),
+    }.items():
+        (cell,) = read_sweep(write(text), tmp_path / "out")
+        assert cell.settings["weigh_by"] == weights
+    assert cell.settings["init"] == str(run.resolve())
+    (tmp_path / "w.csv").unlink()
+    with pytest.raises(lfd.LfdError, match="is no file"):
+        read_sweep(write(text), tmp_path / "out")
 
 
 def test_auto_gets_only_what_it_takes(write, tmp_path):
@@ -145,7 +163,7 @@ def test_a_cell_that_raises_or_dies_spoils_no_other(write, tmp_path, monkeypatch
         touch = lambda _: (tmp_path / f"{1 / (seed - 1)}").touch()  # noqa: E731
         return _attempt(1, SimpleNamespace(run=touch))
 
-    monkeypatch.setattr("lfd.results.sweeps.sweep._seated", seated)
+    monkeypatch.setattr("lfd.results.sweep._seated", seated)
     with pytest.raises(
         lfd.LfdError, match=r"2 of 4 runs failed \(games/bc/seed-0, games/bc/seed-1"
     ):

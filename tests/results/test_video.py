@@ -10,8 +10,8 @@ import lfd
 from lfd.agents.base import Value
 from lfd.play.policies import AgentPolicy
 from lfd.play.view import Moment
-from lfd.results.reporting import boxes, panel
-from lfd.results.reporting.insight import inspect
+from lfd.results import panel
+from lfd.results.video import inspect
 from lfd.runs.run import Run
 from lfd.sprites.model import STILL, TRACKED, SpriteModel
 from tests.envs.runs import seeing
@@ -102,19 +102,19 @@ def test_only_the_sprite_that_an_agent_minds_sways_it(tokens, sway, run):
 
 def test_boxes_lie_on_their_sprites_and_follow_them():
     rows = np.uint8([sprite(1, 20, 20), sprite(2, 60, 100, move=8), sprite(3, 120, 150)])
-    black, sprites = np.zeros((210, 160, 3), np.uint8), boxes.Sprites(rows, np.array([0, 0, 0.9]))
+    black, sprites = np.zeros((210, 160, 3), np.uint8), panel.Sprites(rows, np.array([0, 0, 0.9]))
 
     def middle(picture, colour):
         y, x = np.nonzero((picture == colour).all(-1))
         return pytest.approx([(x.mean() + 0.5) / 3, (y.mean() + 0.5) / 2], abs=0.6)
 
-    picture = boxes.boxed(black, sprites, age=0.5)
-    assert middle(picture, boxes.AVATAR) == [22, 22]
-    assert middle(picture, boxes.OUTLINE) == [62 + 8 / 2, 102]
-    assert middle(picture[:312], boxes.SWAY_COLOURS[-1]) == [122, 152]  # its tag lies below
-    assert not boxes.boxed(black, sprites, age=2).any()
+    picture = panel.boxed(black, sprites, age=0.5)
+    assert middle(picture, panel.AVATAR) == [22, 22]
+    assert middle(picture, panel.OUTLINE) == [62 + 8 / 2, 102]
+    assert middle(picture[:312], panel.SWAY_COLOURS[-1]) == [122, 152]  # its tag lies below
+    assert not panel.boxed(black, sprites, age=2).any()
     rows[0, 2:6] = 80, 80, 105, 105  # what stands in where there is no avatar
-    assert not (boxes.boxed(black, sprites) == boxes.AVATAR).all(-1).any()
+    assert not (panel.boxed(black, sprites) == panel.AVATAR).all(-1).any()
 
 
 def test_a_video_of_sprites_has_a_legend_and_changes_no_score(once, scripted, tmp_path):

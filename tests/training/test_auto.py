@@ -14,7 +14,7 @@ from lfd.common.settings import as_flags
 from lfd.play.game import Game
 from lfd.play.protocol import MOST_EPISODES, MOST_SEED, Protocol
 from lfd.play.starts import Start
-from lfd.results.sweeps.file import read_sweep
+from lfd.results.sweep import read_sweep
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 from lfd.training import auto

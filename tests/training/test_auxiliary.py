@@ -12,8 +12,8 @@ from lfd.episode import Screens
 from lfd.losses.masked import masked_mean
 from lfd.play.policies import AgentPolicy
 from lfd.play.view import Moment
-from lfd.results.reporting import panel
-from lfd.results.reporting.insight import inspect
+from lfd.results import panel
+from lfd.results.video import inspect
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 from lfd.training.auxiliary import whole_loss, whole_needs

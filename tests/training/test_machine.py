@@ -13,7 +13,7 @@ from lfd.batch import moved
 from lfd.data import Transitions
 from lfd.parallel import as_they_end, cores, seat
 from lfd.parallel.capacity import allowed_cpus
-from lfd.results.sweeps.sweep import _reserved
+from lfd.results.sweep import _reserved
 from lfd.training.callbacks import crowding
 from lfd.training.callbacks.base import Callback
 from lfd.training.config import LOG_STEPS, TrainConfig

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from lfd.results.reporting.boxes import FULL_SWAY, MIN_SWAY, SWAY_COLOURS
+from lfd.results.panel import FULL_SWAY, MIN_SWAY, SWAY_COLOURS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

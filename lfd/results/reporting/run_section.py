@@ -26,8 +26,8 @@ from lfd.results.reporting.returns import return_plots
 from lfd.results.reporting.scores import boards, score_parts
 from lfd.results.reporting.seeing import Still, fitted, what_it_sees
 from lfd.results.reporting.studied import Studied
-from lfd.results.reporting.video import Studio
 from lfd.results.scored import Scored
+from lfd.results.video import Studio
 from lfd.runs.run import own_player
 
 HEADLINE = ["loss", "accuracy"]

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from lfd.atari.actions import ACTION_NAMES
+from lfd.results.panel import Insight, Sprites, boxed
 from lfd.results.reporting import plots
-from lfd.results.reporting.boxes import Sprites, boxed
-from lfd.results.reporting.panel import Insight
 from lfd.results.reporting.parts import FULL, Plot
 from lfd.sprites.model import BOTTOM, LEFT, SpriteModel
 

@@ -1,0 +1,337 @@
+"""Train and score a grid of runs."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import product
+from os.path import normpath
+from pathlib import Path
+from typing import Any
+
+import lfd
+from lfd.agents import AGENTS, AUTO, agent_class
+from lfd.common.errors import LfdError, explain, log, unknown
+from lfd.common.files import claim, file_checksum, json_checksum, read_record, remove, write_record
+from lfd.common.settings import build, check_value, field_names, read_toml, underscored
+from lfd.common.text import some
+from lfd.data.transitions import Transitions
+from lfd.parallel import as_they_end, captured_warnings, cluster, cores, progress_bar, seat
+from lfd.play.protocol import Protocol
+from lfd.play.starts import Starts
+from lfd.results.scores import REFERENCES, saved_results
+from lfd.runs.run import CONFIG, MODEL, TAPE, Run
+from lfd.store.dataset import Dataset
+from lfd.training.auto import plan
+from lfd.training.config import MACHINE_SETTINGS, Settings
+from lfd.training.machine import find_device, share_gpus
+
+KEYS = ("agents", "datasets", "seeds", "train", "grid", "evaluate")
+RECORD = "sweep.json"
+TRAINED = "trained.json"
+"""Marks a run whose training a sweep has finished, with a digest of its settings and files."""
+
+Table = dict[str, Any]
+
+
+def sweep(
+    file: str | Path,
+    *,
+    out: str | Path | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+) -> dict[str, Any]:
+    """Train and score a grid of runs. Run it again to go on where it stopped.
+
+    Args:
+        file: A TOML file that lists `agents`, `datasets` and `seeds`, and may have the tables
+            `train`, `grid` and `evaluate`.
+        out: The folder for the runs; by default runs/NAME, after the file.
+        workers: How many runs train at once and share the cores; by default one for each core.
+        ray: The address of a Ray cluster to work on, whose nodes see the datasets and OUT at the
+            same paths.
+    """
+    check_value("workers", workers, 1)
+    if workers is not None and ray is not None:
+        log.warning("--workers has no effect: with --ray, the cluster's cores set how many run")
+    out = Path("runs", Path(file).stem) if out is None else Path(out)
+    cells = read_sweep(Path(file), out.absolute())
+    if ray is None:
+        for device in {cell.device for cell in cells}:
+            find_device(device)
+        # Finished cells count too, so that a rerun has the same threads and rounds the same way.
+        workers = min(workers or cores(), len(cells))
+        ended = as_they_end(partial(_attempt, workers), cells, workers)
+    else:
+        ended = cluster.as_they_end(partial(_attempt, None), cells, ray, _reserved)
+    runs, failed, warned = {}, [], set[str]()
+    with claim(out, RECORD, "sweep"), closing(ended):
+        write_record(out / RECORD, "sweep", 1, {"file": str(Path(file).absolute())})
+        for cell, outcome in progress_bar(ended, total=len(cells), desc="sweep"):
+            done, warnings = (str(outcome), []) if isinstance(outcome, LfdError) else outcome
+            for warning in set(warnings) - warned:
+                log.warning("%s", warning)
+                warned.add(warning)
+            if isinstance(done, str):
+                log.warning("%s failed: %s", cell.folder, done)
+                failed.append(str(cell.folder.relative_to(out.absolute())))
+            runs[cell.folder] = done
+    if failed:
+        raise LfdError(
+            f"{out}: {len(failed)} of {len(cells)} runs failed ({some(sorted(failed))}); mend the "
+            "cause and run the sweep again, which keeps what is finished"
+        )
+    return {"path": str(out), "runs": [runs[cell.folder] for cell in cells]}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run of a sweep."""
+
+    folder: Path
+    agent: str
+    dataset: Path
+    settings: Table
+    asked: frozenset[str]
+    """The settings that the sweep's file gives. The others are defaults."""
+    evaluations: list[tuple[Protocol, str | None]]
+    """Each has its `--player`. The reference players are always added."""
+
+    @property
+    def device(self) -> str:
+        return self.settings.get("device", "auto")
+
+    def run(self, cores: int) -> dict[str, Any]:
+        """Train and evaluate, skipping whatever is already done."""
+        cores = self.settings.get("threads") or cores
+        trained = self._train(cores)
+        played = sum(self._evaluate(*evaluation, cores) for evaluation in self.evaluations)
+        return {"path": str(self.folder), "trained": trained, "evaluations_played": played}
+
+    def _train(self, cores: int) -> bool:
+        with suppress(LfdError, OSError):  # in any doubt, `train` checks the run itself
+            if read_record(self.folder / TRAINED, "cell", 1)["digest"] == self._digest():
+                return False
+        remove(self.folder / TRAINED)
+        # A line that was removed from the file counts as a change, but a new default does not.
+        names = self.asked | self._asked_before()
+        settings = {k: x for k, x in self.settings.items() if k in names} | {"threads": cores}
+        lfd.train(self.agent, self.dataset, out=self.folder, resume=True, **settings)
+        write_record(self.folder / TRAINED, "cell", 1, {"digest": self._digest()})
+        return True
+
+    def _asked_before(self) -> set[str]:
+        config = Run(self.folder).config if (self.folder / CONFIG).exists() else {}
+        if record := config.get("auto"):  # format 1 has a result, and lists defaults too
+            return set() if "result" in record else set(record["asked"])
+        return set(config.get("asked") or ())
+
+    def _digest(self) -> str:
+        asked = {name: self.settings[name] for name in self.asked - MACHINE_SETTINGS}
+        files = [self.folder / name for name in (CONFIG, MODEL, TAPE)]
+        files += filter(None, map(_weight_table, asked.get("weigh_by", ())))
+        checksums = [file_checksum(file) for file in files]
+        return json_checksum([self.agent, Dataset(self.dataset).fingerprint, asked, checksums])
+
+    def _evaluate(self, protocol: Protocol, asked: str | None, cores: int) -> int:
+        run, played = Run(self.folder), 0
+        own = list(run.agent().players())
+        for player in [*{None: own[:1], "all": own}.get(asked, [str(asked)]), *REFERENCES]:
+            if _saved(run, protocol, player):
+                continue
+            if player in REFERENCES and (shared := self._shared(run, protocol, player)):
+                facts = {name: run.config[name] for name in ("agent", "online_frames")}
+                run.save_evaluation(shared | facts | {"run": str(self.folder)})
+                continue
+            rules, dataset = asdict(protocol), self.dataset if protocol.has_prefix else None
+            lfd.evaluate(self.folder, player=player, dataset=dataset, workers=cores, **rules)
+            if not _saved(run, protocol, player):
+                raise LfdError(f"the scores of {player} could not be saved; check the disk")
+            played += 1
+        return played
+
+    def _shared(self, run: Run, protocol: Protocol, player: str) -> Table | None:
+        """A reference player's result from a cell with the same split, frame skip and actions."""
+
+        def inputs(run: Run) -> tuple[object, ...]:
+            return run.config["dataset"] | {"path": None}, run.stats.frame_skip, run.stats.actions
+
+        for config in sorted(self.folder.parents[1].glob(f"*/*/{CONFIG}")):
+            with suppress(LfdError, OSError):  # the other cell reports its own errors
+                other = Run(config.parent)
+                if inputs(other) == inputs(run) and (result := _saved(other, protocol, player)):
+                    return result
+        return None
+
+
+def _saved(run: Run, protocol: Protocol, player: str) -> Table | None:
+    """The player's result under this protocol, with starts from the run's own dataset."""
+    rules = protocol.describe()
+    if protocol.takeover:
+        del rules["episodes"]  # they are rounded up to whole rounds
+    if protocol.has_prefix:
+        rules["dataset"] = run.config["dataset"]["fingerprint"]
+    for saved in saved_results(run):
+        fits = saved["player"] == player and rules.items() <= saved["protocol"].items()
+        if fits and len(saved["episodes"]) >= protocol.episodes:
+            return saved
+    return None
+
+
+def _attempt(workers: int | None, cell: Cell) -> tuple[Table | str, list[str]]:
+    """In a worker: the cell's result or its error, and its warnings. On Ray, `workers` is None."""
+    with captured_warnings() as warnings:
+        try:
+            if workers:
+                share_gpus(cell.device, seat(), workers)
+            return cell.run(max(1, cores() // workers) if workers else 1), warnings
+        except Exception as error:
+            return explain(error) or f"{type(error).__name__}: {error}", warnings
+
+
+def _reserved(cell: Cell, cluster_has_gpus: bool) -> dict[str, int]:
+    gpus = cluster_has_gpus if cell.device == "auto" else cell.device.startswith("cuda")
+    return {"num_cpus": cell.settings.get("threads") or 1, "num_gpus": int(gpus)}
+
+
+def read_sweep(file: Path, out: Path) -> list[Cell]:
+    """Check all that can be checked before training, and list the cells."""
+    content = read_toml(file)
+    with _within(file):
+        cells = list(_cells(content, file.absolute().parent, out))
+        for folder, count in Counter(cell.folder for cell in cells).items():
+            if count > 1:
+                raise LfdError(
+                    f"two runs would share {folder}; list each value once, and give each "
+                    "dataset's folder its own name"
+                )
+        _check_players(cells)
+    return cells
+
+
+def _cells(content: Table, home: Path, out: Path) -> Iterator[Cell]:
+    """Seeds come outermost, so that a sweep which is cut short has a run of everything."""
+    for key in content.keys() - set(KEYS):
+        raise unknown("key", key, KEYS)
+    agents = _listed("agents", content.get("agents"), str, '["bc", "cql"]')
+    for agent in set(agents) - {*AGENTS, AUTO}:
+        raise unknown("agent", agent, [*AGENTS, AUTO])
+    seeds = _listed("seeds", content.get("seeds", [0]), int, "[0, 1, 2]")
+    paths = _listed("datasets", content.get("datasets"), str, '["data/qbert"]')
+    datasets = [Dataset(_resolved(path, home)) for path in paths]
+    tables = content.get("evaluate", {})
+    tables = _listed("evaluate", [tables] if isinstance(tables, dict) else tables, dict, "[{}]")
+    with _within("[evaluate]"):
+        evaluations = [_evaluation(underscored(table), datasets) for table in tables]
+
+    for seed, dataset, agent in product(seeds, datasets, agents):
+        train, (shared, own) = (_tables(content, name, agent) for name in ("train", "grid"))
+        grid = {name: _listed(name, x, object, "[1, 2]") for name, x in (shared | own).items()}
+        for values in product(*grid.values()):
+            point = dict(zip(grid, values, strict=True))
+            with _within(agent):
+                layers = [layer for table in [*train, point] for layer in _layers(table, home)]
+                settings, asked = _settings(agent, dataset, [*layers, {"seed": seed}])
+            words = [f"{name}={_word(value)}" for name, value in sorted(point.items())]
+            folder = out / dataset.path.name / ",".join([agent, *words]) / f"seed-{seed}"
+            yield Cell(folder, agent, dataset.path, settings, asked, evaluations)
+
+
+def _tables(content: Table, section: str, agent: str) -> list[Table]:
+    """What [section] says of every agent, and what [section.agent] says of this one."""
+    table = content.get(section, {})
+    if not isinstance(table, dict):
+        raise LfdError(f"{section} is {table!r}; write it as a table, under a line [{section}]")
+    own = {name: value for name, value in table.items() if isinstance(value, dict)}
+    for name in own.keys() - set(content["agents"]):
+        raise LfdError(f"[{section}.{name}] names none of the agents; add it, or mend the name")
+    shared = {name: value for name, value in table.items() if name not in own}
+    return [underscored(shared), underscored(own.get(agent, {}))]
+
+
+def _layers(table: Table, home: Path) -> Iterator[Table]:
+    """The table's `config` file and then the table, with their paths resolved from `home`."""
+    if "seed" in table:
+        raise LfdError("seed is set apart; list it at the top, as in seeds = [0, 1, 2]")
+    file = read_toml(_resolved(table["config"], home)) if "config" in table else {}
+    for layer in (file, {name: value for name, value in table.items() if name != "config"}):
+        if "init" in layer:
+            layer["init"] = _resolved(layer["init"], home)
+        if "weigh_by" in layer:  # the built-in weights are single words
+            names = _listed("weigh_by", layer["weigh_by"], str, '["score", "w.csv:weight"]')
+            layer["weigh_by"] = [x if x.isidentifier() else _resolved(x, home) for x in names]
+        yield layer
+
+
+def _settings(agent: str, dataset: Dataset, layers: list[Table]) -> tuple[Table, frozenset[str]]:
+    """Every setting, and the names of those that the file gives."""
+    given, own = {name: value for layer in layers for name, value in layer.items()}, {}
+    if agent == AUTO:
+        config, kind, shared = plan(dataset, given)
+        own, layers = asdict(config), [shared]
+    else:
+        kind = agent_class(agent)
+    settings = Settings.gather(kind, *layers, dataset=dataset)
+    settings.data.rate(dataset.episodes, dataset.path)
+    settings.data.split(dataset.episodes)
+    if settings.training.init:
+        Run(settings.training.init)
+    for name in settings.training.weigh_by:
+        if not (name.isidentifier() or _weight_table(name)):
+            raise LfdError(f"weigh_by names {name}, which is no file; paths start from this one")
+    return settings.flat() | own, frozenset(given)
+
+
+def _evaluation(table: Table, datasets: list[Dataset]) -> tuple[Protocol, str | None]:
+    for name in table.keys() - {*(known := [*field_names(Protocol), "player"])}:
+        raise unknown("setting", name, known)
+    protocol = Protocol.of({name: x for name, x in table.items() if name != "player"})
+    for dataset in datasets if protocol.has_prefix else ():
+        Starts(protocol, dataset, dataset.episodes.index.tolist())
+    return protocol, str(table["player"]) if "player" in table else None
+
+
+def _check_players(cells: list[Cell]) -> None:
+    """Only a built agent knows its players, so build each on one episode's statistics."""
+    if not (named := {player for _, player in cells[0].evaluations} - {None, "all", *REFERENCES}):
+        return
+    stats = Transitions(cells[0].dataset, top_percent=1e-6, cache_mb=0).stats()
+    for cell in {cell.folder.parent.name: cell for cell in cells if cell.agent != AUTO}.values():
+        kind = agent_class(cell.agent)
+        players = kind(build(kind.Config, cell.settings), stats).players()
+        for player in named - players.keys():
+            raise unknown(f"{cell.agent} player", player, [*players, "all"])
+
+
+def _listed(name: str, value: Any, kind: type, example: str) -> list[Any]:
+    if not (isinstance(value, list) and value and all(isinstance(x, kind) for x in value)):
+        found = "missing" if value is None else repr(value)
+        raise LfdError(f"{name} is {found}; give a list, such as {name} = {example}")
+    return value
+
+
+def _resolved(path: object, home: Path) -> str:
+    return normpath(home / Path(str(path)).expanduser())
+
+
+def _weight_table(name: str) -> Path | None:
+    """The file of a `weigh_by` entry, which is FILE or FILE:COLUMN."""
+    return next(
+        (file for file in map(Path, [name, name.rpartition(":")[0]]) if file.is_file()), None
+    )
+
+
+def _word(value: object) -> str:
+    """A setting's value as part of a folder's name."""
+    text = "+".join(map(str, value)) if isinstance(value, list) else str(value)
+    return re.sub(r"[^\w.+-]", "_", text.removesuffix(".toml"))
+
+
+@contextmanager
+def _within(place: object) -> Iterator[None]:
+    try:
+        yield
+    except LfdError as error:
+        raise LfdError(f"{place}: {error}") from None

@@ -1,1 +1,0 @@
-"""`lfd sweep`: a grid of runs."""

@@ -1,0 +1,236 @@
+"""Film episodes as they are played, with the agent's probabilities, value and saliency."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from lfd.agents.players import Player
+from lfd.atari.emulator import Emulator
+from lfd.common.errors import LfdError, import_extra
+from lfd.common.files import atomic
+from lfd.episode import SCREEN_SHAPE
+from lfd.play.lookahead import Lookahead
+from lfd.play.policies import AgentPolicy, Policy
+from lfd.play.starts import Start
+from lfd.play.view import Situation
+from lfd.results import panel
+from lfd.sprites.model import EMPTY, KIND
+from lfd.store.dataset import Dataset
+
+FRAMES_PER_SECOND = 30
+"""Half the console's rate: an image is the maximum of two frames, so flickering sprites show."""
+GRID = 12
+BLUR_SIGMA, SPOT_SIGMA = 3.0, 5.0
+FAINT = 0.1
+"""A change in probability under this is drawn dimly, even where it is the frame's largest."""
+LEGEND = (
+    "Boxes: the sprites that the network reads.    Cyan ring: the avatar.",
+    "Yellow to red: the share of the probabilities that moves when that sprite is removed.",
+)
+
+
+@dataclass(frozen=True)
+class Studio:
+    """Gives each of a player's episodes a camera, and a file in `folder`."""
+
+    folder: Path
+    player: str
+    dataset: Dataset | None = None
+    """Where the openings come from."""
+    saliency: bool = False
+    on_decision: Callable[[int, np.ndarray, panel.Insight], None] | None = None
+    """Called with each decision's frame number, screen and insight."""
+
+    def path(self, start: Start) -> Path:
+        return self.folder / "{}-{:03d}.mp4".format(re.sub(r"\W", "_", self.player), start.seed)
+
+    def check(self, starts: Sequence[Start], overwrite: bool) -> None:
+        """Refuse before any game is played."""
+        import_extra("av", "report")
+        if self.folder.is_file():
+            raise LfdError(f"{self.folder}: is a file; give --video a folder")
+        for path in map(self.path, starts):
+            if path.exists() and not overwrite:
+                raise LfdError(f"{path}: exists; add --overwrite, or choose another --video")
+
+    @contextmanager
+    def __call__(self, policy: Policy, start: Start) -> Iterator["Camera"]:
+        av = import_extra("av", "report")
+        with (
+            atomic(self.path(start)) as temporary,
+            av.open(temporary, "w", "mp4", options={"movflags": "faststart"}) as file,
+        ):
+            options = {"preset": "veryfast", "crf": "24", "threads": "1"}
+            stream = file.add_stream("libx264", FRAMES_PER_SECOND, options)
+
+            def write(image: np.ndarray) -> None:
+                if not stream.codec_context.is_open:
+                    stream.height, stream.width = image.shape[:2]
+                file.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
+
+            camera = Camera(self, policy, self._opening_actors(start), write)
+            yield camera
+            camera.flush()
+            file.mux(stream.encode())
+
+    def _opening_actors(self, start: Start) -> list[str]:
+        """Who plays each frame of the opening."""
+        if self.dataset is None or start.demonstration is None:
+            return ["no-op start"] * len(start.keys)
+        if start.recorded_score is None:
+            return ["recorded keys, blind"] * len(start.keys)
+        actors = self.dataset.steps(start.demonstration)["actor"][: len(start.keys)]
+        return (actors + " (replay)").fillna("demonstrator (replay)").tolist()
+
+
+class Camera:
+    def __init__(
+        self,
+        studio: Studio,
+        policy: Policy,
+        opening_actors: list[str],
+        write: Callable[[np.ndarray], None],
+    ) -> None:
+        self.studio, self.opening_actors, self.write = studio, opening_actors, write
+        self.policy = policy.policy if isinstance(policy, Lookahead) else policy
+        self.kind = "agent" if isinstance(policy, AgentPolicy) else "player"
+        self.kind = "look-ahead" if isinstance(policy, Lookahead) else self.kind
+        sees_sprites = isinstance(self.policy, AgentPolicy) and self.policy.view.sprite_model
+        self.insight: panel.Insight | None = None
+        self.screens: deque[np.ndarray] = deque(maxlen=2)
+        self.legend = LEGEND[: 1 + studio.saliency] if sees_sprites else ()
+        self.written = self.decided = 0
+        """The frames of the last image and of the last decision."""
+        self.frames = self.key = self.score = self.opening_score = 0
+
+    def deciding(self, situation: Situation) -> None:
+        if isinstance(self.policy, AgentPolicy):
+            self.insight = inspect(self.policy, situation, self.studio.saliency)
+            self.decided = self.frames
+            if self.studio.on_decision and self.screens:
+                self.studio.on_decision(self.frames, self._screen(), self.insight)
+
+    def played(self, emulator: Emulator, key: int, reward: int) -> None:
+        # An image waits for the next frame, so that it can show the decision made on it.
+        if self.frames - self.written == 2:
+            self.flush()
+        self.frames, self.key, self.score = self.frames + 1, key, self.score + reward
+        self.opening_score += reward * (self.frames <= len(self.opening_actors))
+        self.screens.append(emulator.rgb())
+
+    def flush(self) -> None:
+        if self.frames == self.written:
+            return
+        facts = {"frame": f"{self.frames:,}", "score": f"{self.score:,}"}
+        if self.frames <= len(self.opening_actors):
+            banner = self.opening_actors[self.frames - 1], panel.DEMONSTRATOR
+        else:
+            banner = f"{self.kind}: {self.studio.player}", panel.AGENT
+            if self.opening_score:
+                facts["since the handover"] = f"{self.score - self.opening_score:,}"
+        age = (self.frames - self.decided) / self.policy.view.frame_skip
+        shown = self._screen(), banner, facts, self.key, self.insight, self.legend, age
+        self.write(panel.draw(*shown))
+        self.written = self.frames
+
+    def _screen(self) -> np.ndarray:
+        return np.maximum(self.screens[0], self.screens[-1])
+
+
+@torch.inference_mode()
+def inspect(policy: AgentPolicy, situation: Situation, saliency: bool = False) -> panel.Insight:
+    """What the agent makes of a situation. A recurrent player must have read the present step."""
+    agent, past_actions = policy.agent, list(situation.past_actions)
+    device = next(agent.parameters()).device
+    observation = torch.from_numpy(situation.observation)[None].to(device)
+    past = torch.tensor([past_actions], dtype=torch.int64, device=device)
+    player = policy.player_after(situation.memory.state_before)
+    probabilities = player(observation, past)[0]
+    # A choice may span several steps. It counts for the action that it ends on.
+    actions = [agent.expand(choice, past_actions)[-1] for choice in range(len(probabilities))]
+    shares = np.bincount(actions, probabilities.numpy(force=True), len(policy.view.actions))
+    value = next(iter(agent.values(observation, past).values()), None)
+    gaze = None
+    if "gaze" in agent.config.auxiliary:
+        gaze = agent._auxiliary.gaze_maps(observation)[0].numpy(force=True)
+    heat = sprites = None
+    if model := policy.view.sprite_model:
+        # The sprites of the newest step, which come before its empty rows.
+        rows = situation.observation[-1, : model.tokens]
+        rows = rows[rows[:, KIND] != EMPTY]
+        sway = np.zeros(len(rows))
+        if saliency and len(rows) > 1:
+            sway[1:] = _sway(player, observation, len(rows), model.tokens, past, probabilities)
+        sprites = panel.Sprites(rows, sway)
+    elif saliency:
+        heat = _saliency(player, situation.observation, past, probabilities)
+    return panel.Insight(
+        dict(zip(policy.view.actions, shares.tolist(), strict=True)),
+        None if value is None else float(value.mean[0]),
+        heat,
+        None if gaze is None else gaze / gaze.max(),
+        sprites,
+    )
+
+
+def _sway(
+    player: Player,
+    observation: Tensor,
+    count: int,
+    tokens: int,
+    past: Tensor,
+    probabilities: Tensor,
+) -> np.ndarray:
+    """[count - 1]: how far removing each sprite moves the player's probabilities.
+
+    The avatar stays, since all the others are measured from it.
+    """
+    batch, others = observation.repeat(count - 1, 1, 1, 1), torch.arange(1, count)
+    # If all rows are full, an empty one would itself change the max-pooled features. A copy of a
+    # neighbour does not, so it replaces the removed sprite.
+    filler = observation[0, -1, others.roll(1)] if count == tokens else 0
+    batch[others - 1, -1, others] = filler
+    return _total_variation(player, batch, past, probabilities)
+
+
+def _total_variation(
+    player: Player, batch: Tensor, past: Tensor, probabilities: Tensor
+) -> np.ndarray:
+    """[B]: the total variation between `probabilities` and the probabilities for each observation."""
+    answers = player(batch, past.expand(len(batch), -1))
+    return (answers - probabilities).abs().sum(-1).numpy(force=True) / 2
+
+
+def _saliency(
+    player: Player, observation: np.ndarray, past: Tensor, probabilities: Tensor
+) -> np.ndarray:
+    """[GRID, GRID], 0 to 1: how far blurring each spot moves the player's probabilities.
+
+    After Greydanus et al. 2018, who compare logits; a player gives only probabilities, so this
+    takes their total variation. Unlike a gradient, it also works for greedy players.
+    """
+    planes = observation.reshape(-1, *SCREEN_SHAPE)
+    blurred = np.stack([cv2.GaussianBlur(plane, (0, 0), BLUR_SIGMA) for plane in planes])
+    changed = planes + _spots() * (blurred.astype(np.float32) - planes)
+    changed = changed.reshape(-1, *observation.shape)
+    batch = torch.from_numpy(changed.round().astype(np.uint8)).to(past.device)
+    moved = _total_variation(player, batch, past, probabilities)
+    return moved.reshape(GRID, GRID) / max(moved.max(), FAINT)
+
+
+@cache
+def _spots() -> np.ndarray:
+    """[GRID², 1, 84, 84]: Gaussian masks, row by row."""
+    side = SCREEN_SHAPE[0]
+    centres = (np.arange(GRID) + 0.5) * side / GRID - 0.5
+    lines = np.exp(-0.5 * ((np.arange(side) - centres[:, None]) / SPOT_SIGMA) ** 2)
+    return np.einsum("ay,bx->abyx", lines, lines).reshape(-1, 1, side, side).astype(np.float32)
