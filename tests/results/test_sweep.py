@@ -156,14 +156,14 @@ def test_reference_players_are_not_shared_across_frame_skips(write, tmp_path):
 
 
 def test_a_cell_that_raises_or_dies_spoils_no_other(write, tmp_path, monkeypatch, caplog):
-    def seated(workers, cell):
+    def attempt(workers, cell):
         if cell.settings["seed"] == 0:
             os.kill(os.getpid(), signal.SIGKILL)
         seed = cell.settings["seed"]
         touch = lambda _: (tmp_path / f"{1 / (seed - 1)}").touch()  # noqa: E731
-        return _attempt(1, SimpleNamespace(run=touch))
+        return _attempt(None, SimpleNamespace(run=touch))
 
-    monkeypatch.setattr("lfd.results.sweep._seated", seated)
+    monkeypatch.setattr("lfd.results.sweep._attempt", attempt)
     with pytest.raises(
         lfd.LfdError, match=r"2 of 4 runs failed \(games/bc/seed-0, games/bc/seed-1"
     ):
