@@ -142,6 +142,12 @@ class Episode:
     difficulty: int | None = None
     episodic_life: bool = False
     """It ends at a lost life, so its score is no game's."""
+    collected_frames: int | None = None
+    """The frames that `collect` played for it; None if it was not collected."""
+    simulated_frames: int | None = None
+    """The frames that its player's look-ahead tried."""
+    player_ledger: str | None = None
+    """The ledger, as JSON, of the run that played all or some of it."""
 
     def __post_init__(self) -> None:
         steps = len(self.actions)

@@ -10,8 +10,7 @@ from lfd.common.errors import LfdError
 from lfd.common.settings import Range, Share, build, flag
 from lfd.data.labels import MAX_WINDOW_FRAMES, parse_rule
 from lfd.episode import Observation, Pooling
-from lfd.store.dataset import has_screens
-from lfd.store.rates import EVERY_FRAME, Rate, common_rate
+from lfd.store.dataset import EVERY_FRAME, Rate, common_rate, has_screens
 from lfd.store.splits import Span, parse_fold, split
 
 PLAIN_DATA: dict[str, Any] = {

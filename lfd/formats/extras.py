@@ -30,6 +30,9 @@ FACTS: dict[str, Any] = {
     "rewinds": int,
     "ram_write_frame": int,
     "ram_write": str,
+    "collected_frames": int,
+    "simulated_frames": int,
+    "player_ledger": str,
     "mode": int,
     "difficulty": int,
 }

@@ -1,5 +1,6 @@
 """A player's games as a dataset."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ from lfd.agents.players import PlaySettings
 from lfd.atari.replay import replay
 from lfd.common.errors import LfdError, log
 from lfd.common.files import claim, json_checksum
+from lfd.common.ledger import merged
 from lfd.common.settings import as_flags, check_names, check_value
 from lfd.common.threads import torch_threads
 from lfd.episode import Episode
@@ -27,6 +29,8 @@ from lfd.play.rollouts import play_group
 from lfd.play.starts import Start, Starts
 from lfd.play.view import View
 from lfd.results.policies import STATED, Policies, open_policies
+from lfd.results.scores import REFERENCES
+from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 from lfd.store.importing import Import, check_not_both, occupied
 from lfd.store.info import info
@@ -96,7 +100,8 @@ def collect(
         starts = _starts(protocol, policies, first_seed("rollouts", protocol.seed) + earlier)
         # Games that a stopped collection finished are kept only for the very same player.
         recipe = [policies.identity(), credit, protocol.describe()]
-        play, parts = partial(_episodes, _Collector(policy, noise), protocol), []
+        ledger = json.dumps({} if player in REFERENCES else _ledger(policies))
+        play, parts = partial(_episodes, _Collector(policy, noise), protocol, ledger), []
         size = 1 if policy.width == 1 else min(max(len(starts) // JOBS, FEWEST_GAMES), MOST_GAMES)
         for first in range(0, len(starts), size):
             group = starts[first : first + size]
@@ -122,6 +127,14 @@ def _earlier_episodes(out: Path, view: View, append: bool, overwrite: bool) -> i
     return len(base.episodes)
 
 
+def _ledger(policies: Policies) -> dict[str, int]:
+    """The online frames that the player itself cost."""
+    facts = policies.facts
+    ledger = Run(facts["run"]).ledger if facts["run"] else {}
+    outside_lfd = max((facts["online_frames"] or 0) - sum(ledger.values()), 0)
+    return merged(ledger, {f"learning:{facts['agent']} {outside_lfd}": outside_lfd})
+
+
 def _starts(protocol: Protocol, policies: Policies, first: int) -> list[Start]:
     if not protocol.has_prefix:
         return Starts(protocol).all(first)
@@ -142,7 +155,7 @@ class _Collector(Policy):
 
     def result(self, game: Game) -> dict[str, Any]:
         keys = np.append(game.start.keys, np.frombuffer(game.pressed, np.int8))
-        return {"keys": keys, "spare": 0 if game.pressed else len(keys)}
+        return self.policy.result(game) | {"keys": keys, "spare": 0 if game.pressed else len(keys)}
 
     def _noisy(self, keys: Sequence[int], random: np.random.Generator) -> Sequence[int]:
         if self.noise and random.random() < self.noise:
@@ -151,7 +164,7 @@ class _Collector(Policy):
 
 
 def _episodes(
-    policy: Policy, protocol: Protocol, starts: Sequence[Start], game: str
+    policy: Policy, protocol: Protocol, ledger: str, starts: Sequence[Start], game: str
 ) -> Iterator[Episode]:
     for start, played in zip(starts, play_group(policy, protocol, starts), strict=True):
         write = start.ram_write
@@ -166,4 +179,12 @@ def _episodes(
         )
         # Games that share an opening must not lie on both sides of a split.
         chain = None if start.demonstration is None else f"opening {start.demonstration}"
-        yield replace(episode, actors="agent", chain=chain)
+        replayed = 0 if start.demonstration is None else len(start.keys)  # no new experience
+        yield replace(
+            episode,
+            actors="agent",
+            chain=chain,
+            collected_frames=len(episode.actions) - replayed,
+            simulated_frames=played.get("simulated_frames"),
+            player_ledger=ledger,
+        )

@@ -1,6 +1,7 @@
 """Open a dataset. No file is read before its checksum has been checked."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -16,8 +17,9 @@ import pyarrow.parquet as pq
 from lfd.atari.actions import held
 from lfd.common.errors import LfdError, reading
 from lfd.common.files import PARTIAL, file_checksum, read_record
-from lfd.episode import LOST, RamWrite
-from lfd.store.schema import FORMAT_VERSION, FULL_SCREENS, MANIFEST
+from lfd.common.ledger import merged
+from lfd.episode import LOST, Pooling, RamWrite
+from lfd.store.schema import EPISODE_SCHEMA, FORMAT_VERSION, FULL_SCREENS, MANIFEST
 
 
 def listed_files(manifest: dict[str, Any]) -> list[dict[str, Any]]:
@@ -58,12 +60,46 @@ class Dataset:
 
     @cached_property
     def episodes(self) -> pd.DataFrame:
-        """A row for each episode; the index is the episode's number."""
-        episodes = self._frame(self.manifest["episodes"])
-        # Episodes that an older lfd stored have no such values.
+        """A row for each episode, indexed by its number. Three columns are derived:
+
+        `collected`: `lfd collect` made it. `correction`: a person took over from an agent.
+        `human`: a demonstrator played all of it.
+        """
+        # Columns that an older lfd did not store are null.
+        stored = self.table(self.manifest["episodes"]).to_pylist()
+        episodes = pa.Table.from_pylist(stored, EPISODE_SCHEMA).to_pandas(use_threads=False)
         for column in ("episodic_life", "full_screens"):
-            episodes[column] = np.equal(episodes.get(column, False), True)
-        return episodes
+            episodes[column] = episodes[column].eq(True)
+        episodes["import_number"] = episodes["import_number"].fillna(0).astype(int)
+        agent_played = episodes["agent_frames"] > 0
+        only_agent = episodes["agent_frames"] == episodes["frames"]
+        recorded = episodes["rewinds"].notna()  # only `lfd record` counts rewinds
+        # Before `collected_frames` was stored, only the credit of their source marked such games.
+        sources = self.manifest["sources"]
+        collectors = [s["format"] for s in sources if str(s["credit"]).startswith("played by ")]
+        collected = episodes["source"].isin(collectors) & only_agent & ~recorded
+        cost = episodes["collected_frames"].fillna(episodes["frames"].where(collected))
+        return episodes.assign(
+            collected_frames=cost,
+            collected=cost.notna(),
+            correction=agent_played & cost.isna() & (recorded | ~only_agent),
+            human=~agent_played & cost.isna(),
+        )
+
+    def ledger(self, episodes: Iterable[int]) -> dict[str, int]:
+        """The online frames that these episodes cost, with those that trained their players."""
+        rows = self.episodes.loc[list(episodes)]
+        costs = {
+            "collected": rows["collected_frames"],
+            "simulated": rows["simulated_frames"],
+            "corrections": rows["agent_frames"].where(rows["rewinds"].notna()),
+        }
+        own = {
+            f"{use}:{rows.at[episode, 'digest'][:12]}": int(frames)
+            for use, column in costs.items()
+            for episode, frames in column.dropna().items()
+        }
+        return merged(own, *map(json.loads, rows["player_ledger"].dropna().unique()))
 
     def steps(self, episode: int) -> pd.DataFrame:
         """A row for each of the episode's steps. Fastest when episodes are asked for in order."""
@@ -132,3 +168,18 @@ def _why_not(path: Path) -> str:
     if inner := sorted(path.glob(f"*/{MANIFEST}")):
         return f"holds a dataset for each game; name one, such as {inner[0].parent}"
     return f"not a dataset (no {MANIFEST}); make one with lfd preprocess"
+
+
+Rate = tuple[int, Pooling]
+"""A frame skip and a pooling."""
+
+EVERY_FRAME: Rate = (1, "none")
+
+
+def common_rate(episodes: pd.DataFrame) -> Rate | None:
+    """The finest rate that all of `episodes` can be shown at, or None if there is none."""
+    rates = set(zip(episodes["frame_skip"].tolist(), episodes["pooling"], strict=True))
+    # Single frames can be skipped and pooled to match a coarser rate, unless that was pooled raw.
+    if len(rates) > 1 and all(pooling != "max-raw" for _, pooling in rates):
+        rates.discard(EVERY_FRAME)
+    return rates.pop() if len(rates) == 1 else None

@@ -15,8 +15,7 @@ from lfd.episode import switches_of
 from lfd.formats import source
 from lfd.formats.base import Part, SourceOptions
 from lfd.parallel import run_jobs
-from lfd.store.dataset import Dataset, has_screens
-from lfd.store.rates import common_rate
+from lfd.store.dataset import Dataset, common_rate, has_screens
 from lfd.store.schema import MANIFEST
 from lfd.store.staging import Job, Staged, job_key
 from lfd.store.writer import publish, write_dataset

@@ -56,6 +56,10 @@ EPISODE_SCHEMA = pa.schema(
         "digest": pa.string(),
         "episodic_life": pa.bool_(),
         "full_screens": pa.bool_(),
+        "collected_frames": pa.int64(),
+        "simulated_frames": pa.int64(),
+        "player_ledger": pa.string(),
+        "import_number": pa.int32(),
     }
 )
 
@@ -113,6 +117,9 @@ def episode_row(episode: Episode, steps: pa.Table, source: str) -> dict[str, Any
         "ram_write_frame": episode.ram_write.frame if episode.ram_write else None,
         "ram_write": episode.ram_write.ram.hex() if episode.ram_write else None,
         "digest": digest.hexdigest(),
+        "collected_frames": episode.collected_frames,
+        "simulated_frames": episode.simulated_frames,
+        "player_ledger": episode.player_ledger,
         "mode": episode.mode,
         "difficulty": episode.difficulty,
     }

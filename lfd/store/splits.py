@@ -39,23 +39,30 @@ def whole(episodes: pd.DataFrame) -> list[Span]:
 def split(
     episodes: pd.DataFrame, fold: str, held_out: Sequence[int] | None = None
 ) -> tuple[list[Span], list[Span]]:
-    """The training and the validation spans: by the episodes that are named, or else by the fold,
-    which keeps a chain of continued games together."""
+    """The training and the validation spans, by the episodes that are named or else by the fold.
+
+    A fold keeps a chain together, and holds out no correction. Its special cases for small data
+    depend on the first import alone, so appending changes no episode's side.
+    """
     spans, parsed = whole(episodes), parse_fold(fold)
-    if held_out is not None or parsed is None:
+    candidates = episodes[~episodes["correction"]]
+    if held_out is not None or parsed is None or candidates.empty:
         return _apart(spans, set(held_out or ()))
     k, n = parsed
-    groups, names = pd.factorize(episodes["chain"].fillna("#" + episodes["episode"].astype(str)))
-    if len(names) > 1:
-        in_fold = groups % n == (k - 1) % min(n, len(names))
-        return _apart(spans, set(np.flatnonzero(in_fold).tolist()))
-    # A lone episode or chain gives up its tail.
-    starts = np.cumsum([0, *episodes["steps"]]).tolist()
-    cut = starts[-1] - starts[-1] // n
-    cuts = [(span, min(max(cut - starts[span.episode], 0), span.stop)) for span in spans]
+    groups, _ = pd.factorize(candidates["chain"].fillna("#" + candidates["episode"].astype(str)))
+    is_first = (candidates["import_number"] == candidates["import_number"].min()).to_numpy()
+    first_groups = groups[is_first].max() + 1
+    if first_groups > 1:
+        in_fold = (groups % n == k - 1) | (groups == (k - 1) % first_groups)
+        return _apart(spans, set(candidates.index[in_fold]))
+    # A lone episode or chain gives up its tail, and the folds count from the group after it.
+    steps, cuts = candidates["steps"][is_first], episodes["steps"].copy()
+    cuts[steps.index] = (steps.sum() - steps.sum() // n - (steps.cumsum() - steps)).clip(0, steps)
+    cuts[candidates.index[(groups > 0) & ((groups - 1) % n == k - 1)]] = 0
+    pairs = list(zip(spans, cuts.tolist(), strict=True))
     return (
-        [Span(span.episode, 0, at) for span, at in cuts if at > 0],
-        [Span(span.episode, at, span.stop) for span, at in cuts if at < span.stop],
+        [Span(span.episode, 0, cut) for span, cut in pairs if cut > 0],
+        [Span(span.episode, cut, span.stop) for span, cut in pairs if cut < span.stop],
     )
 
 

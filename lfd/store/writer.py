@@ -53,12 +53,12 @@ def write_dataset(
             e for e in base.manifest["skipped"] if e["name"].split(" line ")[0] not in mended
         ]
         sources, skipped = _joined(base.manifest["sources"], sources), _joined(earlier, skipped)
+    import_number = 0 if base is None else int(base.episodes["import_number"].max()) + 1
     for group in _in_shards(episodes):
         numbered = dict(enumerate(group, start=len(rows)))
         name = f"{len(shards):05d}-{json_checksum([e.row['digest'] for e in group])[:8]}"
-        rows += [
-            {**e.row, "episode": number, "shard": len(shards)} for number, e in numbered.items()
-        ]
+        shared = {"shard": len(shards), "import_number": import_number}
+        rows += [e.row | shared | {"episode": number} for number, e in numbered.items()]
         shards.append(
             {
                 "steps": _save(work, f"steps/{name}.parquet", _steps_file(numbered)),

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from lfd.store.rates import common_rate
+from lfd.store.dataset import common_rate
 
 
 @pytest.mark.parametrize(
