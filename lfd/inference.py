@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,21 +12,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfd.agents.base import Agent
+from lfd.agents.base import Agent, Value
+from lfd.agents.players import Player
+from lfd.batch import Needs
 from lfd.common.errors import LfdError
 from lfd.data import Transitions
 from lfd.envs import HybridEnv, PolicyWrapper
 from lfd.nets.auxiliary import AuxiliaryHeads
-from lfd.play.adjusted import Adjust, Adjusted, first_encoder
+from lfd.nets.encoders import Encoder
 from lfd.play.game import player_random
-from lfd.play.policies import AgentPolicy, draw
+from lfd.play.policies import AgentPolicy, draw, in_float32
 from lfd.play.settings import with_play_settings
-from lfd.play.view import Moment, View
+from lfd.play.view import SHOWN, Moment, View
 from lfd.runs.run import Run, own_player
 from lfd.store.dataset import Dataset
 from lfd.training.machine import find_device
 
-SHOWN = ("frame_skip", "pooling", "history", "observation", "sprite_model")
+Adjust = Callable[[Tensor, Tensor], Tensor]
+"""(features [B, F], probabilities [B, A]) -> probabilities [B, A]."""
 CHUNK = 256
 """Observations in one pass through a network, so that any number fit in memory."""
 
@@ -57,7 +61,7 @@ def load(
 
 
 class _Episode:
-    """What a player has to know of one game."""
+    """A player's state in one game."""
 
     def __init__(self, view: View, random: np.random.Generator) -> None:
         self.random, self.state = random, None
@@ -69,7 +73,7 @@ class TrainedPolicy:
     """What `lfd.load` gives. It remembers its own actions, so call `reset` before each game.
 
     Observations are uint8: [history, 64, 10] of sprites, [history, 84, 84] in grey,
-    [history, 3, 84, 84] in colour, or [history, 128] from RAM. An action is a place in `actions`.
+    [history, 3, 84, 84] in colour, or [history, 128] from RAM. An action is an index into `actions`.
     """
 
     def __init__(self, run: Run, agent: Agent, player: str, changed: dict[str, Any]) -> None:
@@ -112,9 +116,10 @@ class TrainedPolicy:
         policy, episode = AgentPolicy(self.module, self.player), self._episodes[0]
         batch = torch.tensor(self._checked(observations), device=policy.device)
         past = torch.tensor([episode.past_actions], dtype=torch.int64, device=policy.device)
-        chances = policy.player_after(episode.state)(batch, past.expand(len(batch), -1))
-        firsts = [self.module.expand(c, episode.past_actions)[0] for c in range(chances.shape[1])]
-        return chances.numpy(force=True) @ np.eye(len(self.actions), dtype=np.float32)[firsts]
+        with in_float32(policy.device):
+            choices = policy.player_after(episode.state)(batch, past.expand(len(batch), -1))
+        firsts = [self.module.expand(c, episode.past_actions)[0] for c in range(choices.shape[1])]
+        return choices.numpy(force=True) @ np.eye(len(self.actions), dtype=np.float32)[firsts]
 
     @torch.no_grad()
     def features(self, observations: Any) -> Tensor:
@@ -168,8 +173,8 @@ class TrainedPolicy:
         one = np.ndim(observation) < observations.ndim
         episodes, count = self._episodes, len(observations)
         episodes += [_Episode(self._view, self._random) for _ in range(count - len(episodes))]
-        for place in np.flatnonzero(False if episode_start is None else episode_start):
-            episodes[place] = _Episode(self._view, self._random)
+        for row in np.flatnonzero(False if episode_start is None else episode_start):
+            episodes[row] = _Episode(self._view, self._random)
         actions = np.array(self._act(observations, episodes[:count], deterministic))
         return actions.squeeze(0) if one else actions, None
 
@@ -180,9 +185,14 @@ class TrainedPolicy:
         """
         if dataset is None and settings.get("starts") in ("human", "open-loop"):
             dataset = self._run.config["dataset"]["path"]
-        if dataset is not None and "split" not in settings:
-            seen = self._run.trained_on(Dataset(dataset))
-            settings["split"] = seen.index[seen].tolist() or "train"
+        if dataset is not None:
+            own = self._own_split(Dataset(dataset), settings)
+            if not (own or settings.keys() & {"split", "fold", "held_out"}):
+                raise LfdError(
+                    f"{dataset}: the run trained on none of it, so evaluate starts from all of "
+                    "it; pass split= to open from it all the same"
+                )
+            settings |= own
         shown = "game", "mode", "difficulty", *SHOWN
         return HybridEnv(dataset, **{name: getattr(self._view, name) for name in shown} | settings)
 
@@ -197,36 +207,41 @@ class TrainedPolicy:
         **settings: Any,
     ) -> Transitions:
         """Recordings as the policy sees them. `validation` is what the run did not train on."""
-        recordings = Dataset(dataset)
-        self._view.check(recordings)
-        seen, own = self._run.trained_on(recordings), self._run.settings
-        if not settings.keys() & {"fold", "held_out"}:
-            if seen.all():  # it held out nothing, or a part of its only episode
-                settings |= {name: own[name] for name in ("fold", "held_out") if name in own}
-            elif seen.any():
-                settings["held_out"] = seen.index[~seen].tolist()
-        shown = {name: getattr(self._view, name) for name in SHOWN}
-        return Transitions(recordings, split, **shown | settings)
+        recordings, shown = Dataset(dataset), {name: getattr(self._view, name) for name in SHOWN}
+        own = self._own_split(recordings, settings)
+        return Transitions(recordings, split, **shown | own | settings)
+
+    def _own_split(self, dataset: Dataset, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings that divide `dataset` as the run did, unless `settings` divide it."""
+        self._view.check(dataset)
+        seen = self._run.trained_on(dataset)
+        if settings.keys() & {"fold", "held_out"} or not seen.any():
+            return {}
+        if seen.all() and dataset.fingerprint == self._run.config["dataset"]["fingerprint"]:
+            # It held out nothing, or a part of its only episode.
+            return {name: self._run.settings[name] for name in ("fold", "held_out")}
+        return {"held_out": seen.index[~seen].tolist()}
 
     def _in_chunks(self, network: Callable[[Tensor], Tensor], observations: Any) -> Tensor:
         batch, device = self._checked(observations), next(self.module.parameters()).device
         chunks = (batch[first : first + CHUNK] for first in range(0, len(batch), CHUNK))
-        return torch.cat([network(torch.tensor(chunk, device=device)) for chunk in chunks])
+        with in_float32(device):
+            return torch.cat([network(torch.tensor(chunk, device=device)) for chunk in chunks])
 
     def _act(
         self, observations: np.ndarray, episodes: Sequence[_Episode], greedy: bool = False
     ) -> list[int]:
         moments = {
-            place: Moment.after(e.state, observation, [*e.past_actions], e.random)
-            for place, (e, observation) in enumerate(zip(episodes, observations, strict=True))
+            row: Moment.after(e.state, observation, [*e.past_actions], e.random)
+            for row, (e, observation) in enumerate(zip(episodes, observations, strict=True))
         }
         if self._view.recurrent or not all(episode.plan for episode in episodes):
             policy = AgentPolicy(self.module, self.player, len(episodes))
-            for place, chances in enumerate(policy.probabilities(moments)):
-                episode, moment = episodes[place], moments[place]
+            for row, probabilities in enumerate(policy.probabilities(moments)):
+                episode, moment = episodes[row], moments[row]
                 episode.state = moment.memory.state
                 if not episode.plan:
-                    choice = int(chances.argmax()) if greedy else draw(chances, moment)
+                    choice = int(probabilities.argmax()) if greedy else draw(probabilities, moment)
                     episode.plan.extend(self.module.expand(choice, moment.past_actions))
         actions = [int(episode.plan.popleft()) for episode in episodes]
         for episode, action in zip(episodes, actions, strict=True):
@@ -234,7 +249,7 @@ class TrainedPolicy:
         return actions
 
     def _checked(self, observations: Any, most: float = math.inf) -> np.ndarray:
-        """As [B, history, ...]. Stable-Baselines3 stacks pictures on the last axis."""
+        """As [B, history, ...]. Stable-Baselines3 stacks frames on the last axis."""
         given = observations.numpy(force=True) if torch.is_tensor(observations) else observations
         given, shape = np.asarray(given), self._view.shape
         array = np.moveaxis(given, -1, -3) if given.shape[-3:] == (*shape[1:], shape[0]) else given
@@ -245,3 +260,41 @@ class TrainedPolicy:
                 f"uint8 {list(shape)}, not scaled, as its make_env() and wrap() give them"
             )
         return np.ascontiguousarray(array)
+
+
+def first_encoder(agent: Agent) -> Encoder:
+    for part in agent.modules():
+        if isinstance(part, Encoder):
+            return part
+    raise LfdError(f"{type(agent).__name__} has no features; make its encoder with make_encoder")
+
+
+class Adjusted(Agent):
+    """A player whose probabilities pass through `adjust`. One pass of the encoder serves both."""
+
+    def __init__(self, agent: Agent, player: str, adjust: Adjust) -> None:
+        super().__init__(agent.config, agent.stats)
+        self.agent, self.player, self.adjust = agent, player, adjust
+        self.encoder = first_encoder(agent)
+
+    def needs(self, progress: float) -> Needs:
+        return self.agent.needs(progress)
+
+    def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
+        return self.agent.values(observations, past_actions)
+
+    def players(self) -> Mapping[str, Player]:
+        return {f"{self.player}-adjusted": self._play}
+
+    def _play(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        agent = copy(self.agent)
+        agent.config = self.config  # an evaluation may have changed the play settings
+        outputs: list[Tensor] = []
+        with self.encoder.register_forward_hook(lambda _, __, features: outputs.append(features)):
+            probabilities = agent.players()[self.player](observations, past_actions)
+        adjusted = self.adjust(outputs[0] if outputs else self.encoder(observations), probabilities)
+        if not torch.is_tensor(adjusted) or adjusted.shape != probabilities.shape:
+            raise LfdError(
+                f"adjust must return probabilities, as a tensor {list(probabilities.shape)}"
+            )
+        return adjusted

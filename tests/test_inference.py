@@ -51,6 +51,10 @@ def test_it_serves_stable_baselines_and_evaluate(run):
     logits = policy.module.logits(torch.tensor(observation[None]), None)
     assert policy.probabilities(observation[None]) == pytest.approx((2 * logits).softmax(1).numpy())
     assert policy.predict(observation.transpose(1, 2, 0), deterministic=True)[0] == logits.argmax()
+    exact = policy.probabilities(observation[None])
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        assert np.array_equal(policy.probabilities(observation[None]), exact)
+        assert policy.predict(observation, deterministic=True)[0] == logits.argmax()
     with pytest.raises(lfd.LfdError, match=r"float32 \[4, 84, 84\]; this policy takes uint8"):
         policy(observation / np.float32(255))
 
@@ -95,6 +99,8 @@ def test_it_gives_its_own_data_and_its_auxiliary_predictions(scripted, tmp_path)
     held_out = policy.make_data(scripted, "validation")
     assert set(held_out.column("episode")) == {2}
     assert set(policy.make_data(scripted).column("episode")) == {0, 1, 3}
+    assert policy.make_env(scripted).demonstrations == [0, 1, 3]
+    assert policy.make_env(scripted, split="validation").demonstrations == [2]
 
     batch = held_out.gather([0, 9], lfd.Needs(extras=("ram_labels",)))
     beliefs = policy.auxiliary(batch.observations)
@@ -103,3 +109,12 @@ def test_it_gives_its_own_data_and_its_auxiliary_predictions(scripted, tmp_path)
     assert torch.equal(beliefs["ram"].isnan().any(-1), unknown) and unknown.any()
     with pytest.raises(lfd.LfdError, match="has a memory"):
         policy.adjusted(lambda _, chances: chances)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_weights_have_the_same_names_with_and_without_compiling(run):
+    plain, compiled = lfd.load(run).module, lfd.load(run).module
+    compiled.encoder = torch.compile(compiled.encoder, backend="eager")
+    assert compiled.state_dict().keys() == plain.state_dict().keys()
+    compiled.load_state_dict({name: x * 0 for name, x in plain.state_dict().items()})
+    assert not any(weights.any() for weights in compiled.encoder.parameters())

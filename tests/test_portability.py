@@ -1,15 +1,18 @@
 """Workers give the same results, also where paths hold blanks and any letters."""
 
+import io
 import json
 import pickle
 import shlex
 import shutil
+from contextlib import suppress
 
 import pytest
 
 import lfd
 from lfd.agents import AGENTS
 from lfd.commands import demo as demo
+from lfd.commands import main
 from lfd.play.policies import AgentPolicy
 from lfd.runs.run import Run
 from tests.agents.made_up import make
@@ -88,3 +91,12 @@ def test_exports_and_archives_of_them_come_back(to, scripted_dump, home):
     lfd.export(home / "données 1", to=to, out=home / "à part" / f"jeu 1{'.h5' * (to == 'd3rlpy')}")
     archive = shutil.make_archive(home / "boîte 1", "zip", home, "à part")
     assert lfd.preprocess(archive, out=home / "retour 1")["fingerprint"] == data["fingerprint"]
+
+
+def test_help_prints_where_stdout_is_cp1252(monkeypatch):
+    monkeypatch.setattr("sys.stdout", stdout := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    for name in ("cql", "detached", "ppo"):
+        with suppress(SystemExit):
+            assert main(["train", name, "--help"]) == 0
+    stdout.flush()
+    assert stdout.buffer.getvalue().count(b"--steps") >= 3

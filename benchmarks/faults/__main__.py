@@ -15,10 +15,10 @@ from tempfile import TemporaryDirectory
 import torch
 import tyro
 
-from benchmarks.faults.commands import COMMANDS, surroundings
+from benchmarks.faults.commands import COMMANDS, shortened, surroundings
 from benchmarks.faults.trials import CASES, Trials, Wrong
 from lfd.common.text import table
-from lfd.parallel import run_jobs
+from lfd.parallel import cores, run_jobs
 
 ENDINGS = ("recovered", "refused", "unaffected", "WRONG")
 
@@ -32,9 +32,7 @@ def main(trials: int = 4, seed: int = 0, only: str = "", workers: int | None = N
         only: Keep the kinds whose description matches this pattern, such as `export.*full disk`.
         workers: Trials at once; one for each core by default.
     """
-    torch.set_num_threads(1)
-    for module in ("av", "jinja2", "matplotlib.figure", "onnxscript", "torch.onnx"):
-        import_module(module)  # once here, and not in each fork
+    _prepare()
     jobs = [
         (case, f"{seed} {name}, {fault} {turn}")
         for case, (_, name, fault) in enumerate(CASES)
@@ -45,7 +43,7 @@ def main(trials: int = 4, seed: int = 0, only: str = "", workers: int | None = N
     names = {CASES[case][1].partition(":")[0] for case, _ in jobs} & COMMANDS.keys()
     with TemporaryDirectory() as folder, surroundings(Path(folder)) as mirror:
         attempt = partial(_try, Trials(Path(folder), mirror, names))
-        endings = run_jobs(attempt, jobs, workers, "faults")
+        endings = run_jobs(attempt, jobs, workers or cores(), "faults")
         for (case, _), ending in zip(jobs, endings, strict=True):
             _, name, fault = CASES[case]
             counts[f"{name.partition(':')[0]}, {fault}"][ending] += 1
@@ -57,9 +55,16 @@ def main(trials: int = 4, seed: int = 0, only: str = "", workers: int | None = N
     raise SystemExit(total["WRONG"] > 0)
 
 
+def _prepare() -> None:
+    torch.set_num_threads(1)
+    for module in ("av", "jinja2", "matplotlib.figure", "torch.onnx"):
+        import_module(module)  # once here, and not in each fork
+
+
 def _try(trials: Trials, job: tuple[int, str]) -> str:
+    _prepare()
     (trial, name, fault), seed = CASES[job[0]], job[1]
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, shortened():
         try:
             return trial(trials, name, fault, Path(folder) / "out", Random(seed))
         except Wrong as wrong:

@@ -18,7 +18,7 @@ from unittest.mock import patch
 import tomli_w
 
 import lfd
-from benchmarks.faults.process import LOG_STEPS
+from benchmarks.faults.faults import LOG_STEPS
 from benchmarks.scripted import record_scripted
 from lfd.common.settings import flag
 from lfd.recorder.window import Controls
@@ -142,15 +142,24 @@ def make_inputs(folder: Path) -> None:
 
 
 @contextmanager
-def surroundings(folder: Path) -> Iterator[str]:
-    """A short demo, a scripted window, and a mirror on loopback. Gives its address."""
+def shortened() -> Iterator[None]:
+    """A short demo, and a scripted window."""
     small = {"steps": 20, "members": 1, "batch_size": 8, "threads": 1, "device": "cpu"}
     brief = {"RECORDED_FRAMES": 1500, "RULES": RULES | {"workers": 1}}
     brief["train"] = partial(lfd.train, **small)
-    handler = partial(_QuietHandler, directory=folder / "hosted")
     with (
         patch.multiple("lfd.commands.demo", **brief),
         patch("lfd.recorder.record.open_window", lambda: nullcontext(_ScriptedWindow())),
+    ):
+        yield
+
+
+@contextmanager
+def surroundings(folder: Path) -> Iterator[str]:
+    """All that is `shortened`, and a mirror on loopback. Gives its address."""
+    handler = partial(_QuietHandler, directory=folder / "hosted")
+    with (
+        shortened(),
         patch.dict(os.environ, no_proxy="127.0.0.1"),
         _QuietServer(("127.0.0.1", 0), handler) as server,
     ):

@@ -1,13 +1,56 @@
 """What can go wrong: strikes at a running command, and damage to a stored file."""
 
+import mmap
 import multiprocessing
 import os
 import resource
 import signal
+import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from lfd.parallel import workers
 
 CTRL_C_SENT = "(Ctrl-C)\n"
+CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.truncate"}
+LOG_STEPS = 5
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Counts the changes that a command's processes make to files, and strikes at the set one."""
+
+    counters: str
+    """A file of two integers: the changes so far, and whether the strike has landed."""
+    main: int
+    moment: int
+    strike: Callable[[int], object]
+    trains: bool
+
+    def install(self) -> None:
+        if self.trains:  # a long run's saves, in a short one
+            from lfd.training import loop
+            from lfd.training.callbacks import checkpoints
+
+            loop.LOG_STEPS, checkpoints.CHECKPOINT_SECONDS = LOG_STEPS, 0
+        with Path(self.counters).open("r+b") as file:
+            shared = memoryview(mmap.mmap(file.fileno(), 0)).cast("i")
+
+        def watch(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+                shared[0] += 1
+                if shared[0] > self.moment and not shared[1]:
+                    shared[1] = 1  # first, as the strike may be this process's end
+                    shared[1] = bool(self.strike(self.main))
+
+        sys.addaudithook(watch)
+
+    def serve(self, pipe: Any) -> None:
+        """In place of a worker's own loop."""
+        self.install()
+        workers._serve(pipe)
 
 
 def kill_all(main: int, size: int = 0) -> bool:
@@ -21,12 +64,12 @@ def _kill_parent(main: int, size: int) -> bool:
 
 
 def _kill_worker(main: int, size: int) -> bool:
-    """A worker dies at its own write; a loader, which writes nothing, at its parent's."""
+    """A worker dies at its own write, or at its parent's."""
     if os.getpid() != main:
         os.kill(os.getpid(), signal.SIGKILL)
     for worker in multiprocessing.active_children():
         if worker.pid and os.getpgid(worker.pid) == main:  # a fork also lists its parent's
-            worker.kill()
+            os.kill(worker.pid, signal.SIGKILL)
             return True
     return False
 

@@ -6,7 +6,6 @@ from run to run, and lands between the very writes whose order matters.
 
 import faulthandler
 import gc
-import multiprocessing
 import os
 import select
 import signal
@@ -16,16 +15,14 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
-from typing import Any
+from tempfile import NamedTemporaryFile
 
 import lfd
+from benchmarks.faults.faults import Watch
 from lfd.commands import COMMANDS, main
-from lfd.training import loop
-from lfd.training.callbacks import checkpoints
+from lfd.parallel import workers
 
 PATIENCE_SECONDS = 120
-LOG_STEPS = 5
-CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.truncate"}
 
 for module, _ in COMMANDS.values():  # once here, and not in each fork
     import_module(f"lfd.commands.{module}")
@@ -40,7 +37,8 @@ class Process:
     def __init__(
         self, *words: object, moment: int = 0, strike: Callable[[int], object] = lambda _: False
     ) -> None:
-        self._changes, self._struck = (multiprocessing.RawValue("i") for _ in range(2))
+        self._counters = NamedTemporaryFile(buffering=0)  # noqa: SIM115
+        self._counters.write(bytes(8))
         self._moment, self._strike = moment, strike
         self._output, writer = os.pipe()
         self.id = os.fork()
@@ -50,7 +48,7 @@ class Process:
 
     @property
     def changes(self) -> int:
-        return self._changes.value
+        return int.from_bytes(os.pread(self._counters.fileno(), 4, 0), sys.byteorder)
 
     def wait(self) -> tuple[int, str]:
         """The exit status and what was printed, once every worker has left too."""
@@ -72,16 +70,16 @@ class Process:
         try:
             os.setpgid(0, 0)
             gc.freeze()  # a collection would copy every page
-            multiprocessing.set_start_method("fork", force=True)  # so that workers are watched
             self.id = os.getpid()
             for stream in (1, 2):  # what C libraries print counts too
                 os.dup2(output, stream)
             sys.stdout = sys.stderr = os.fdopen(output, "w", buffering=1)
             signal.signal(signal.SIGINT, signal.default_int_handler)  # a worker ignores it
             faulthandler.register(signal.SIGUSR1, output)
-            # A long run's saves, in a short one.
-            loop.LOG_STEPS, checkpoints.CHECKPOINT_SECONDS = LOG_STEPS, 0
-            sys.addaudithook(self._watch)
+            trains = argv[0] in ("train", "sweep", "demo")
+            watch = Watch(self._counters.name, self.id, self._moment, self._strike, trains)
+            watch.install()
+            workers._serve = watch.serve
             status = main(argv)
             signal.setitimer(signal.ITIMER_REAL, 0)  # a Ctrl-C that comes too late
         except BaseException as error:
@@ -91,10 +89,3 @@ class Process:
                 traceback.print_exc()
         finally:
             os._exit(status)
-
-    def _watch(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
-            self._changes.value += 1
-            if self._changes.value > self._moment and not self._struck.value:
-                self._struck.value = 1  # first, as the strike may be this process's end
-                self._struck.value = bool(self._strike(self.id))

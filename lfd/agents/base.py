@@ -119,6 +119,8 @@ class Agent(nn.Module):
     def __init__(self, config: AgentConfig, stats: DataStats) -> None:
         super().__init__()
         self.config, self.stats = config, stats
+        self.register_state_dict_post_hook(_plain_names)
+        self.register_load_state_dict_pre_hook(_compiled_names)
         self._joystick = Joystick(stats.action_axes)
         frequencies = torch.tensor(stats.label_frequencies)
         self.register_buffer("_frequencies", frequencies, persistent=False)
@@ -216,3 +218,17 @@ class Agent(nn.Module):
     def _remembered(self) -> int:
         """How many past actions the players are given."""
         return self.needs(1.0).past_actions or self.config.stall_steps
+
+
+def _plain_names(agent: Agent, state: dict[str, Any], *_: Any) -> None:
+    """`torch.compile` renames a part's weights. Saved names are the same with and without it."""
+    for name in [name for name in state if "_orig_mod." in name]:
+        state[name.replace("_orig_mod.", "")] = state.pop(name)
+
+
+def _compiled_names(agent: Agent, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    _plain_names(agent, state)
+    for part, _module in agent.named_modules(prefix=prefix.rstrip(".")):
+        plain = part.removesuffix("_orig_mod")
+        for name in [name for name in state if plain != part and name.startswith(plain)]:
+            state[f"{part}.{name.removeprefix(plain)}"] = state.pop(name)

@@ -3,6 +3,7 @@
 import sys
 from contextlib import redirect_stdout
 from functools import cache
+from typing import Any
 
 import numpy as np
 from ale_py import ALEInterface, LoggerMode, roms
@@ -19,6 +20,8 @@ class Emulator:
     `mode` and `difficulty` are the console's switches, in ALE's numbers; None is the default.
     """
 
+    Interface = ALEInterface
+
     def __init__(
         self,
         game: str,
@@ -31,7 +34,7 @@ class Emulator:
         # With ALE_ROMS_DIR set, ale-py prints to stdout, which belongs to --json.
         with reading(f"the ROM of {game}", "reinstall ale-py"), redirect_stdout(sys.stderr):
             rom = roms.get_rom_path(game_id(game))
-        self.ale = ALEInterface()
+        self.ale: Any = self.Interface()
         self.ale.setInt("random_seed", 0)
         self.ale.setFloat("repeat_action_probability", 0.0)
         self.ale.loadROM(str(rom))

@@ -1,19 +1,23 @@
 """What a player can be shown of the console, alike in training and in play."""
 
+from typing import Any
+
 import numpy as np
+from ale_py.env import AtariEnv
 
 from lfd.atari.emulator import Emulator
 from lfd.atari.screen import pool, shrink_color
 from lfd.episode import Observation, Pooling
 
 
-def read(emulator: Emulator, kind: Observation) -> np.ndarray:
+def read(emulator: Emulator | AtariEnv, kind: Observation) -> np.ndarray:
     """The present frame, raw. For sprites, it is in ALE's palette values."""
+    ale: Any = emulator.ale
     if kind == "sprites":
-        return emulator.screen()
+        return ale.getScreen()
     if kind == "grey":
-        return emulator.grey()
-    return emulator.rgb() if kind == "color" else emulator.ale.getRAM()
+        return ale.getScreenGrayscale()
+    return ale.getScreenRGB() if kind == "color" else ale.getRAM()
 
 
 def prepare(

@@ -1,4 +1,4 @@
-"""The one screen pipeline, for stored pictures and for play."""
+"""The one screen pipeline, for stored frames and for play."""
 
 from collections.abc import Callable
 
@@ -7,21 +7,21 @@ import numpy as np
 
 from lfd.episode import SCREEN_SHAPE, Pooling
 
-cv2.setNumThreads(0)  # the pictures are tiny, and OpenCV's threads do not survive a fork
+cv2.setNumThreads(0)  # the frames are tiny, so threads would only cost
 
 USUAL_SCREEN, BANDS = (210, 160), 42
-"""Each band of five rows of such a screen makes two rows of a picture, and no others."""
+"""Each band of five rows of such a screen makes two rows of a frame, and no others."""
 _last = np.zeros((BANDS, 100), np.uint64), np.zeros((BANDS, 2, SCREEN_SHAPE[1]), np.uint8)
 """The bands of the last usual screen, and what they shrank to."""
 
 
-def shrink(picture: np.ndarray) -> np.ndarray:
+def shrink(frame: np.ndarray) -> np.ndarray:
     """uint8 [H, W] grey or [H, W, 3] RGB -> uint8 [84, 84] grey, by area averaging, uncropped."""
-    if picture.ndim == 3:
-        picture = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
-    if picture.shape == USUAL_SCREEN and picture.dtype == np.uint8:
-        return _shrink_changes(picture)
-    return cv2.resize(picture, SCREEN_SHAPE, interpolation=cv2.INTER_AREA)
+    if frame.ndim == 3:
+        frame = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
+    if frame.shape == USUAL_SCREEN and frame.dtype == np.uint8:
+        return _shrink_changes(frame)
+    return cv2.resize(frame, SCREEN_SHAPE, interpolation=cv2.INTER_AREA)
 
 
 def _shrink_changes(screen: np.ndarray) -> np.ndarray:
@@ -38,9 +38,9 @@ def _shrink_changes(screen: np.ndarray) -> np.ndarray:
     return small.reshape(SCREEN_SHAPE).copy()
 
 
-def shrink_color(picture: np.ndarray) -> np.ndarray:
+def shrink_color(frame: np.ndarray) -> np.ndarray:
     """uint8 [H, W, 3] RGB -> uint8 [3, 84, 84]."""
-    return cv2.resize(picture, SCREEN_SHAPE, interpolation=cv2.INTER_AREA).transpose(2, 0, 1)
+    return cv2.resize(frame, SCREEN_SHAPE, interpolation=cv2.INTER_AREA).transpose(2, 0, 1)
 
 
 def pool(
@@ -49,7 +49,7 @@ def pool(
     pooling: Pooling,
     shrink: Callable[[np.ndarray], np.ndarray] = shrink,
 ) -> np.ndarray:
-    """One picture from two adjacent raw screens, so that flickering sprites show."""
+    """One frame from two adjacent raw screens, so that flickering sprites show."""
     if pooling == "max":
         return np.maximum(shrink(before), shrink(after))
     return shrink(np.maximum(before, after) if pooling == "max-raw" else after)

@@ -1,5 +1,6 @@
 """The command line. Each command has a `run_NAME(argv)` and a `show_NAME(result)`."""
 
+import io
 import json
 import logging
 import os
@@ -34,6 +35,8 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     speaks = "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0"  # one for all
     words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # Windows pipes lack the Greek letters
     handler = logging.StreamHandler() if speaks else logging.NullHandler()
     handler.setFormatter(_OneLine())
     log.addHandler(handler)

@@ -5,4 +5,4 @@ import gymnasium
 from lfd.envs.hybrid import HybridEnv as HybridEnv
 from lfd.envs.wrapper import PolicyWrapper as PolicyWrapper
 
-gymnasium.register("lfd/Hybrid-v0", "lfd.envs.hybrid:HybridEnv", kwargs={"split": "train"})
+gymnasium.register("lfd/Hybrid-v0", "lfd.envs.hybrid:HybridEnv")

@@ -1,5 +1,6 @@
 """Hybrid episodes for online RL."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -12,14 +13,14 @@ from ale_py import ALEInterface, ALEState
 
 from lfd.atari.actions import ACTION_NAMES
 from lfd.atari.emulator_pool import ReusableEmulator
+from lfd.atari.palette import WIDTH
 from lfd.common.errors import LfdError, log, unknown
 from lfd.common.settings import build, checked
 from lfd.data.config import DataConfig
 from lfd.play.game import Game
 from lfd.play.protocol import Protocol
-from lfd.play.starts import Start, Starts
+from lfd.play.starts import Start, Starts, episodes_of
 from lfd.play.view import View
-from lfd.store import splits
 from lfd.store.dataset import Dataset
 
 SETTINGS = (
@@ -30,7 +31,7 @@ SETTINGS = (
 OPTIONS = ("starts", "demonstration", "human_frames", "prefix_frames", "prefix_fraction")
 ObsType = Literal["stack", "rgb", "grayscale", "ram"]
 WARM_UP_FRAMES = 60_000
-"""Of openings, replayed at the first reset so that later resets are quick."""
+"""The first reset replays up to so many frames of openings, so that later resets are quick."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,9 @@ class SavedState:
     """A fork, without an emulator."""
     pressed: bytes
     emulator: ALEState | None
-    raw: np.ndarray | None
-    """The console's own observation, if that is shown: ALE's state lacks the screen."""
+    screens: bytes
+    """Compressed. ALE's state lacks them."""
+    obs_type: str
 
 
 class HybridEnv(gymnasium.Env[np.ndarray, int]):
@@ -63,7 +65,7 @@ class HybridEnv(gymnasium.Env[np.ndarray, int]):
     def __init__(
         self,
         dataset: str | Path | None = None,
-        split: Literal["all", "train", "validation"] | Sequence[int] = "all",
+        split: Literal["all", "train", "validation"] | Sequence[int] = "train",
         *,
         render_mode: str | None = None,
         **settings: Any,
@@ -80,11 +82,11 @@ class HybridEnv(gymnasium.Env[np.ndarray, int]):
         self._first_emulator: ReusableEmulator | None = None
         self._frameskip = self._view.frame_skip  # Gymnasium's AtariPreprocessing asks for it
         self._online_frames = 0
-        self._restored_observation: np.ndarray | None = None
         self.render_mode = render_mode
+        self.metadata = self.metadata | {"render_fps": 60 / self._view.frame_skip}
         self.action_space = gymnasium.spaces.Discrete(len(self._view.actions))  # type: ignore[assignment]
-        shape = self._raw().shape if self._obs_type != "stack" else None
-        self.observation_space = gymnasium.spaces.Box(0, 255, shape or self._view.shape, np.uint8)
+        shape = self._view.shape if self._view.history else self._raw().shape
+        self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_first_emulator": None}
@@ -119,15 +121,14 @@ class HybridEnv(gymnasium.Env[np.ndarray, int]):
             self._warm_up()
         self._game = Game(self._view, self._starts.protocol, start, None, self._emulator)
         self._online_frames += len(start.keys) if start.recorded_score is None else 0
-        self._restored_observation = None
         return self._observation(self._game), self._info(self._game)
 
     def save(self) -> SavedState:
         """The game as it stands, for `reset(options={"state": ...})` here or in a twin."""
         if (game := self._game) is None:
             raise gymnasium.error.ResetNeeded("call reset() before save()")
-        seen = self._observation(game) if self._obs_type != "stack" else None
-        return SavedState(game.fork(), bytes(game.pressed), game.emulator.save(), seen)
+        state, screens = game.emulator.save(), zlib.compress(game.emulator.ale.screens(), 1)
+        return SavedState(game.fork(), bytes(game.pressed), state, screens, self._obs_type)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if (game := self._game) is None:
@@ -135,14 +136,18 @@ class HybridEnv(gymnasium.Env[np.ndarray, int]):
         if action not in range(len(self._view.actions)):
             raise LfdError(f"action is {action}; use 0 to {len(self._view.actions) - 1}")
         keys = [self._view.actions[int(action)]] * self._view.frame_skip
-        reward, frames = 0.0, game.frames
-        if not game.over:
-            reward, self._restored_observation = game.step(keys), None
+        frames = game.frames
+        reward = 0.0 if game.over else game.step(keys)
         self._online_frames += game.frames - frames
         return self._observation(game), reward, game.terminated, game.truncated, self._info(game)
 
     def render(self) -> Any:
         return self._game.emulator.rgb() if self._game and self.render_mode else None
+
+    @property
+    def _digests(self) -> list[str]:
+        """Of the episodes that give openings. `evaluate` reads them from a model's environment."""
+        return [*self._dataset.episodes["digest"][self.demonstrations]] if self._dataset else []
 
     @property
     def _emulator(self) -> ReusableEmulator:
@@ -181,15 +186,15 @@ class HybridEnv(gymnasium.Env[np.ndarray, int]):
         saved = options["state"]
         if not isinstance(saved, SavedState) or len(options) > 1:
             raise LfdError("the option state takes what save() gave, and no other option")
-        kind = saved.game.view, None if saved.raw is None else saved.raw.shape
-        if kind != (self._view, None if self._view.history else self.observation_space.shape):
+        if (saved.game.view, saved.obs_type) != (self._view, self._obs_type):
             raise LfdError("the state is of another game or observation; save one from a twin")
         game = saved.game.fork()
         game.emulator, game.protocol = self._emulator, self._starts.protocol
-        game.emulator.restore(saved.emulator)
+        screens = np.frombuffer(zlib.decompress(saved.screens), np.uint8).reshape(-1, WIDTH, 5)
+        game.emulator.restore(saved.emulator, screens)
         game.pressed = bytearray(saved.pressed)
         game.reseed(int(self.np_random.integers(2**32)))
-        self._game, self._restored_observation = game, saved.raw
+        self._game = game
         return self._observation(game), self._info(game)
 
     def _warm_up(self) -> None:
@@ -200,8 +205,6 @@ class HybridEnv(gymnasium.Env[np.ndarray, int]):
             Game(self._view, self._starts.protocol, start, None, self._emulator)
 
     def _observation(self, game: Game) -> np.ndarray:
-        if self._restored_observation is not None:
-            return self._restored_observation.copy()
         return game.observation if self._obs_type == "stack" else self._raw()
 
     def _raw(self) -> np.ndarray:
@@ -236,9 +239,7 @@ def _episodes(
             raise LfdError(f"{name} divides recordings; pass dataset=, or leave it out")
         return []
     if isinstance(split, str):
-        config = DataConfig.plain(settings)
-        spans = splits.part(dataset.episodes, split, config.fold, config.held_out)
-        return [span.episode for span in spans]
+        return episodes_of(dataset, split, settings)
     for episode in set(split) - set(dataset.episodes.index):
         raise LfdError(f"{dataset.path}: has no episode {episode}; mend the split")
     return list(map(int, split))

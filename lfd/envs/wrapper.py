@@ -1,4 +1,4 @@
-"""A stock Gymnasium Atari environment, as a trained policy meets it."""
+"""A stock Gymnasium Atari environment, with a trained policy's observations and actions."""
 
 from collections import deque
 from pathlib import Path
@@ -6,25 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
-from ale_py import ALEInterface
 from ale_py.env import AtariEnv
 
 from lfd.atari.actions import ACTION_NAMES
-from lfd.atari.emulator import Emulator
 from lfd.atari.observations import read
 from lfd.common.errors import LfdError
+from lfd.common.settings import field_names
 from lfd.play.view import Screen, View
 from lfd.runs.onnx import read_metadata
 from lfd.runs.run import Run
 
 if TYPE_CHECKING:
     from lfd.inference import TrainedPolicy
-
-SEEN = (
-    *("game", "actions", "frame_skip", "pooling", "history"),
-    *("mode", "difficulty", "observation", "sprite_model"),
-)
-"""The fields of a `View` that an exported model's metadata holds."""
 
 
 class PolicyWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
@@ -50,7 +43,7 @@ class PolicyWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         self._view = view = _view_of(source)
         _check_setup(atari, view)
         self._actions = _action_numbers(atari, view)
-        self._console, self._screen = _Console(atari.ale), Screen(view)
+        self._atari, self._screen = atari, Screen(view)
         self._stack: deque[np.ndarray] = deque(maxlen=view.history)
         self.action_space = gymnasium.spaces.Discrete(len(view.actions))
         self.observation_space = gymnasium.spaces.Box(0, 255, view.shape, np.uint8)
@@ -69,7 +62,7 @@ class PolicyWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if action not in range(len(self._actions)):
             raise LfdError(f"action is {action}; use 0 to {len(self._actions) - 1}")
-        skip, first = self._view.frame_skip, self._console.ale.getFrameNumber()
+        skip, first = self._view.frame_skip, self._atari.ale.getFrameNumber()
         total, terminated, truncated = 0.0, False, False
         for frame in range(skip):
             if frame == skip - 1:
@@ -77,7 +70,7 @@ class PolicyWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             if not (terminated or truncated):
                 _, reward, terminated, truncated, info = self.env.step(self._actions[int(action)])
                 total += float(reward)
-        if (played := self._console.ale.getFrameNumber() - first) > skip:
+        if (played := self._atari.ale.getFrameNumber() - first) > skip:
             raise LfdError(
                 f"a step played {played} frames, not {skip}; "
                 "leave out the wrapper that skips frames, such as AtariPreprocessing"
@@ -86,14 +79,7 @@ class PolicyWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         return np.array(self._stack), total, terminated, truncated, info
 
     def _frame(self) -> np.ndarray:
-        return read(self._console, self._view.observation)
-
-
-class _Console(Emulator):
-    """An environment's own emulator, only to read from."""
-
-    def __init__(self, ale: ALEInterface) -> None:
-        self.ale = ale
+        return read(self._atari, self._view.observation)
 
 
 def _view_of(source: "TrainedPolicy | str | Path") -> View:
@@ -108,7 +94,7 @@ def _view_of(source: "TrainedPolicy | str | Path") -> View:
     if path.is_dir() or not (path.exists() or path.suffix == ".onnx"):
         return View.of(Run(path).stats)
     facts = read_metadata(path)
-    return View(**{name: facts[name] for name in SEEN if name in facts})
+    return View(**{name: facts[name] for name in field_names(View) if name in facts})
 
 
 def _check_setup(atari: AtariEnv, view: View) -> None:

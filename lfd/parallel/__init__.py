@@ -23,7 +23,6 @@ from lfd.parallel.workers import follow_parent as follow_parent
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
-Ended = Generator[tuple[int, Outcome], None, None]
 
 ALONE_SECONDS = 0.25
 """Work that is done by then starts no worker, unless their number was given."""
@@ -60,11 +59,18 @@ def run_jobs(
     """
     check_value("workers", workers, 0)
     count = min(cores() if workers is None else workers, len(jobs))
+
+    def run(index: int) -> Result:
+        return function(jobs[index])
+
+    # Pickled before any job runs, since one in this process may change what they share.
+    packed = Outcome.of(dumps, run) if count > 1 and ray is None else Outcome()
+    if packed.error and workers:
+        log.warning("--workers has no effect: the work cannot be pickled (%s)", packed.error)
     if ray is not None:
-        results = _in_order(cluster.in_order(partial(Outcome.of, function), jobs, ray))
-    elif count > 1 and (packed := _packed(function, jobs, warn=workers is not None)):
-        here = function if workers is None else None
-        results = _in_order(_share_out(packed, jobs, count, here))
+        results = _in_order(cluster.as_they_end(partial(Outcome.of, run), range(len(jobs)), ray))
+    elif packed.result:
+        results = _in_order(_share_out(packed.result, len(jobs), count, None if workers else run))
     else:
         results = (function(job) for job in jobs)
     with closing(results):
@@ -75,52 +81,38 @@ def as_they_end(
     function: Callable[[Job], Result], jobs: Sequence[Job], workers: int
 ) -> Generator[tuple[Job, Result | LfdError], None, None]:
     """Run long jobs, none of them in this process. One whose worker dies yields an error."""
-    with closing(_share_out(_pack(function, jobs), jobs, min(workers, len(jobs)))) as ended:
+    packed = dumps(lambda index: function(jobs[index]))
+    with closing(_share_out(packed, len(jobs), min(workers, len(jobs)))) as ended:
         for index, outcome in ended:
             error = outcome.error
             yield jobs[index], error if isinstance(error, WorkerKilled) else outcome.unwrap()
 
 
-def _pack(function: Callable[[Any], Any], jobs: Sequence[Any]) -> bytes:
-    """Pickled before any job runs, since one in this process may change what they share."""
-    return dumps((function, jobs))
-
-
-def _packed(function: Callable[[Any], Any], jobs: Sequence[Any], warn: bool) -> bytes | None:
-    packed = Outcome.of(_pack, function, jobs)
-    if packed.error and warn:
-        log.warning("--workers has no effect: the work cannot be pickled (%s)", packed.error)
-    return packed.result
-
-
-class _Jobs:
-    """What a worker holds."""
-
-    def __init__(self, packed: bytes, seat: int, seats: int) -> None:
-        global _seat, _seats
-        _seat, _seats = seat, seats
-        self.function, self.jobs = loads(packed)
-
-    def run(self, index: int) -> Any:
-        return self.function(self.jobs[index])
+def _take_seat(packed: bytes, seat: int, seats: int) -> Callable[[int], Any]:
+    global _seat, _seats
+    _seat, _seats = seat, seats
+    return loads(packed)
 
 
 def _share_out(
-    packed: bytes, jobs: Sequence[Any], count: int, here: Callable[[Any], Any] | None = None
-) -> Ended:
-    """Each job's index and outcome, as they end. With `here`, this process is one of `count`."""
-    waiting, over = deque(range(len(jobs))), threading.Event()
+    packed: bytes, jobs: int, count: int, here: Callable[[int], Any] | None = None
+) -> Generator[tuple[int, Outcome], None, None]:
+    """Each job's index and outcome, as they end. `packed` is a pickled function of the index.
+
+    With that function as `here`, this process is one of the `count` that work.
+    """
+    waiting, over = deque(range(jobs)), threading.Event()
     ended: SimpleQueue[tuple[int, Outcome] | BaseException] = SimpleQueue()
 
     def feed(seat: int, index: int | None) -> None:
         """A thread for each worker, which is replaced if it dies."""
         while not over.wait(ALONE_SECONDS if here else 0) and (waiting or index is not None):
-            with Remote(partial(_Jobs, packed, seat, count)) as remote, suppress(IndexError):
+            with Remote(partial(_take_seat, packed, seat, count)) as remote, suppress(IndexError):
                 if here and ((built := remote.built.wait(over)) is None or built.error):
                     return  # this process can do its share
                 while not over.is_set():
                     turn, index = waiting.popleft() if index is None else index, None
-                    if outcome := remote.submit("run", turn).wait(over):
+                    if outcome := remote.submit("__call__", turn).wait(over):
                         ended.put((turn, outcome))
                         if isinstance(outcome.error, WorkerKilled):
                             break
@@ -134,11 +126,11 @@ def _share_out(
         try:
             for seat, first in enumerate(firsts):
                 threads.submit(feed, seat, first).add_done_callback(report)
-            for _ in jobs:
+            for _ in range(jobs):
                 if here and ended.empty():
                     with suppress(IndexError):
                         index = waiting.popleft()
-                        ended.put((index, Outcome.of(here, jobs[index])))
+                        ended.put((index, Outcome.of(here, index)))
                 if isinstance(result := ended.get(), BaseException):
                     raise result
                 yield result
@@ -146,14 +138,14 @@ def _share_out(
             over.set()
 
 
-def _in_order(ended: Ended) -> Generator[Any, None, None]:
+def _in_order(ended: Generator[tuple[int, Any], None, None]) -> Generator[Any, None, None]:
     """Errors keep their turn too, so the first is the same on any number of workers."""
     early: dict[int, Outcome] = {}
     turn = 0
     with closing(ended):
         for index, outcome in ended:
-            if isinstance(outcome.error, WorkerKilled):
-                raise outcome.error
+            if isinstance(error := getattr(outcome, "error", outcome), WorkerKilled):
+                raise error
             early[index] = outcome
             while turn in early:
                 yield early.pop(turn).unwrap()

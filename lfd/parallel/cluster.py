@@ -1,34 +1,39 @@
 """Jobs on a Ray cluster, whose nodes have lfd installed and see the same files."""
 
 import socket
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from lfd.common.errors import LfdError, import_extra, log, reading
+from lfd.parallel.workers import WorkerKilled
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
-
-
-def in_order(
-    function: Callable[[Job], Result], jobs: Sequence[Job], address: str
-) -> Generator[tuple[int, Result], None, None]:
-    """Yield each job's index and `function(job)`."""
-    with _submitted(function, jobs, address, lambda *_: {}) as (ray, pending):
-        yield from enumerate(map(ray.get, pending))
 
 
 def as_they_end(
     function: Callable[[Job], Result],
     jobs: Sequence[Job],
     address: str,
-    resources: Callable[[Job, bool], Mapping[str, float]],
+    resources: Callable[[Job, bool], Mapping[str, float]] | None = None,
 ) -> Generator[tuple[Job, Result | LfdError], None, None]:
-    """Give each job a process of its own, and the `resources` that it asks for when told whether
-    the cluster has GPUs. A lost job yields its error."""
-    with _submitted(function, jobs, address, resources, max_calls=1) as (ray, pending):
-        waiting = dict(zip(pending, jobs, strict=True))
+    """Each job with its result, or with an error if it was lost.
+
+    `resources` says what a job reserves, given whether the cluster has GPUs; each such job gets a
+    new process. A connection of the caller's own is used, and left open.
+    """
+    ray = import_extra("ray", "ray")
+    if connect := not ray.is_initialized():
+        _connect(ray, address)
+    waiting: dict[Any, Job] = {}
+    try:
+        remote = ray.remote(num_cpus=1, max_calls=int(bool(resources)))(lambda f, job: f(job))
+        shared, has_gpus = ray.put(function), bool(ray.cluster_resources().get("GPU"))
+        asked = [resources(job, has_gpus) if resources else {} for job in jobs]
+        if any(needs.get("num_gpus") for needs in asked) and not has_gpus:
+            log.warning("the Ray cluster at %s has no GPU; jobs that need one will wait", address)
+        for job, needs in zip(jobs, asked, strict=True):
+            waiting[remote.options(**needs).remote(shared, job)] = job
         while waiting:
             (ended,), _ = ray.wait(list(waiting))
             try:
@@ -36,38 +41,14 @@ def as_they_end(
             except ray.exceptions.RayError as error:
                 result = _lost(address, error)
             yield waiting.pop(ended), result
-
-
-@contextmanager
-def _submitted(
-    function: Callable[[Job], Any],
-    jobs: Sequence[Job],
-    address: str,
-    resources: Callable[[Job, bool], Mapping[str, float]],
-    **options: Any,
-) -> Iterator[tuple[Any, list[Any]]]:
-    """Ray, and a future for each job. A connection of the caller's own is used, and left open."""
-    ray = import_extra("ray", "ray")
-    if connect := not ray.is_initialized():
-        _connect(ray, address)
-    pending: list[Any] = []
-    try:
-        remote, shared = ray.remote(num_cpus=1, **options)(_call), ray.put(function)
-        has_gpus = bool(ray.cluster_resources().get("GPU"))
-        asked = [resources(job, has_gpus) for job in jobs]
-        if any(needs.get("num_gpus") for needs in asked) and not has_gpus:
-            log.warning("the Ray cluster at %s has no GPU; jobs that need one will wait", address)
-        for job, needs in zip(jobs, asked, strict=True):
-            pending.append(remote.options(**needs).remote(shared, job))
-        yield ray, pending
     except ray.exceptions.RayError as error:
         raise _lost(address, error) from None
     finally:
         if connect:
             ray.shutdown()  # which ends its jobs too
         else:
-            for result in pending:
-                ray.cancel(result)
+            for pending in waiting:
+                ray.cancel(pending)
 
 
 def _connect(ray: Any, address: str) -> None:
@@ -81,11 +62,7 @@ def _connect(ray: Any, address: str) -> None:
 
 
 def _lost(address: str, error: Exception) -> LfdError:
-    return LfdError(
+    return WorkerKilled(
         f"the Ray cluster at {address} lost a job ({type(error).__name__}); "
         "check `ray status`, and run the command again"
     )
-
-
-def _call(function: Callable[[Job], Result], job: Job) -> Result:
-    return function(job)

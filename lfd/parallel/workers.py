@@ -16,6 +16,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from logging.handlers import BufferingHandler
 from multiprocessing import resource_tracker
 from multiprocessing.util import Finalize
@@ -101,12 +102,14 @@ class Remote:
         self.built = self._last = self._worker.send(_build, *request)
         return self
 
-    def __exit__(self, *_: object) -> None:
-        worker = self._worker
-        if worker.reusable and (self._last is self.built or self._last.outcome):
-            worker.release()
-        else:
+    def __exit__(self, error: object, *_: object) -> None:
+        worker, busy = self._worker, self._last is not self.built and not self._last.outcome
+        if error or busy or not worker.reusable:  # Ctrl-C may have cut a message short
             worker.stop()
+        else:
+            worker.released = time.monotonic()
+            worker.send(_release)
+            _idle.append(worker)
 
     def submit(self, method: str, *args: Any) -> "Reply":
         """Call a method of the object, without waiting."""
@@ -154,30 +157,22 @@ class _Worker:
                 worker.stop()
         return cls()
 
-    def release(self) -> None:
-        self.released = time.monotonic()
-        self.send(_release)
-        _idle.append(self)
-
     def send(self, *call: Any) -> Reply:
-        message, reusable, self.reusable = dumps(call), self.reusable, False
+        message = dumps(partial(*call))
         self.pending.append(reply := Reply(self))
         with suppress(ConnectionError):  # its death shows when the reply is read
             self.pipe.send_bytes(message)
-            self.reusable = reusable  # not if Ctrl-C cut the message short
         return reply
 
     def receive(self, timeout: float | None) -> None:
         """Read the oldest pending reply, if it comes in time."""
-        self.reusable, reusable = False, self.reusable
         try:
             if self.pipe.poll(timeout):
-                self.pending[0].outcome, holds_gpu = loads(self.pipe.recv_bytes())
+                self.pending[0].outcome, self.reusable = loads(self.pipe.recv_bytes())
                 self.pending.popleft()
-                reusable &= not holds_gpu
-            self.reusable = reusable
         except (EOFError, OSError):
             self.pending.popleft().outcome = Outcome(error=WorkerKilled(KILLED))
+            self.reusable = False
 
 
 _idle: list[_Worker] = []
@@ -228,17 +223,20 @@ _built: Outcome | None = None
 def _serve(pipe: Any) -> None:
     """Answer calls until an empty message comes. Ctrl-C is the parent's to handle."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
     inbox: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_listen, args=(pipe, inbox), daemon=True).start()
     try:
         with suppress(Empty, KeyboardInterrupt, ConnectionError):
             while message := inbox.get(timeout=None if _built else IDLE_SECONDS):
-                outcome = Outcome.of(_run, message)
-                holds_gpu = "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized()
-                packed = Outcome.of(dumps, (outcome, holds_gpu))
+                outcome = Outcome.of(lambda call: loads(call)(), message)
+                torch = sys.modules.get("torch")
+                reusable = not (torch and torch.cuda.is_initialized())  # or it would hold a GPU
+                packed = Outcome.of(dumps, (outcome, reusable))
                 for stream in filter(None, (sys.stdout, sys.stderr)):
                     stream.flush()
-                pipe.send_bytes(packed.result or dumps((packed, holds_gpu)))
+                pipe.send_bytes(packed.result or dumps((packed, reusable)))
     finally:
         os._exit(0)  # on an orderly exit, ale-py prints a line for each emulator still open
 
@@ -250,11 +248,6 @@ def _listen(pipe: Any, inbox: SimpleQueue[bytes]) -> None:
             inbox.put(pipe.recv_bytes())
     finally:
         os._exit(1)
-
-
-def _run(message: bytes) -> Any:
-    function, *args = loads(message)
-    return function(*args)
 
 
 def _build(make: bytes, folder: Path, environment: dict[str, str], path: list[str]) -> None:

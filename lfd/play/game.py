@@ -15,10 +15,8 @@ from lfd.atari.emulator_pool import ReusableEmulator
 from lfd.atari.observations import read
 from lfd.common.errors import LfdError
 from lfd.play.protocol import Protocol
-from lfd.play.saved_states import fast_forward
 from lfd.play.starts import Start
-from lfd.play.view import Memory, Screen, Situation
-from lfd.play.view import View as View
+from lfd.play.view import Memory, Screen, Situation, View
 
 _fold_table = cache(fold_table)
 
@@ -34,7 +32,7 @@ class Watcher(typing.Protocol):
 
 
 class Game:
-    """It pickles at any step, and then goes on from a replay."""
+    """One episode. It can be pickled at any step; the copy reaches its state by a replay."""
 
     def __init__(
         self,
@@ -50,7 +48,7 @@ class Game:
         self.emulator = emulator or ReusableEmulator(*view.setup)
         self.memory = Memory()
         self.past_actions = deque([0] * view.past_actions, maxlen=view.past_actions)
-        self._pictures: deque[np.ndarray] = deque(maxlen=view.history)
+        self._stack: deque[np.ndarray] = deque(maxlen=view.history)
         self._screen = Screen(view)
         self.opening_score = self._open(start.keys.tolist())
         self.pressed = bytearray()
@@ -58,7 +56,7 @@ class Game:
         self.score, self.frames, self.idle_frames = 0.0, 0, 0
         self.lives, self.terminated = self.emulator.lives, self.emulator.game_over
         self.life_lost = False
-        """In the last step."""
+        """Whether the last step lost one."""
         self.held = int(start.keys[-1]) if len(start.keys) else NOOP
         self._fire_due = protocol.fire_on_reset and start.demonstration is None
 
@@ -68,17 +66,16 @@ class Game:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.emulator = emulator = ReusableEmulator(*self.view.setup)
-        for keys, emulator.ram_write in (
-            (self.start.keys.tolist(), self.start.ram_write),
-            (self.pressed, None),
-        ):
-            for key in keys:
-                emulator.act(key)
+        emulator.ram_write = self.start.ram_write
+        emulator.fast_forward(self.start.keys)
+        emulator.ram_write = None
+        for key in self.pressed:
+            emulator.act(key)
 
     @property
     def observation(self) -> np.ndarray:
         """uint8, of the view's shape: the same bytes as in training."""
-        return np.array(self._pictures)
+        return np.array(self._stack)
 
     @property
     def truncated(self) -> bool:
@@ -89,7 +86,7 @@ class Game:
         return self._frames_left() <= 0 or self.terminated
 
     def reseed(self, seed: int) -> None:
-        """Its draws and its player's are its own, so that no other episode can change them."""
+        """Each episode owns its generators, so that no other episode can change its draws."""
         self.random = player_random(seed)
         self._sticky_random = np.random.default_rng([seed, 2])
 
@@ -122,13 +119,13 @@ class Game:
         """
         fork = Game.__new__(Game)
         vars(fork).update(vars(self), watcher=None, emulator=None, _sticky_random=None)
-        fork._pictures, fork.past_actions = self._pictures.copy(), self.past_actions.copy()
+        fork._stack, fork.past_actions = self._stack.copy(), self.past_actions.copy()
         fork._screen = copy(self._screen)
         fork.memory, fork.pressed = Memory([*self.memory.unread], self.memory.state), bytearray()
         return fork
 
     def step_with(self, keys: Sequence[int], sticks: np.ndarray, look: bool = True) -> float:
-        """`sticks` says on which frames the keys before stay down. Unseen steps add no picture."""
+        """`sticks` marks the frames that repeat the last action. `look=False` skips the screen."""
         keys = [FIRE] * len(keys) if self._fire_due else keys
         self.past_actions.append(self._fold[keys[0]])
         pressed = []
@@ -149,8 +146,8 @@ class Game:
         return reward
 
     def _frames_left(self) -> int:
-        most = (self.start.takeover or self.protocol).max_frames
-        return min(most - self.frames, self.protocol.stuck_frames - self.idle_frames)
+        limit = (self.start.takeover or self.protocol).max_frames
+        return min(limit - self.frames, self.protocol.stuck_frames - self.idle_frames)
 
     def _open(self, keys: list[int]) -> float:
         """Play the opening without sticky actions, in steps that end at the handover."""
@@ -158,10 +155,9 @@ class Game:
         unseen = 0 if view.recurrent else max(0, len(keys) - view.steps_seen * skip)
         skipped = unseen if start.recorded_score is not None and not self.watcher else 0
         self.emulator.ram_write = start.ram_write
-        score = fast_forward(self.emulator, start.keys[:skipped])
+        score = self.emulator.fast_forward(start.keys[:skipped])
         if not unseen and view.history:
-            self._pictures.extend([self._picture(before=None)] * view.history)
-            self._leave_unread()
+            self._see(before=None, times=view.history)
         ends = range(len(keys) % skip or skip, len(keys) + 1, skip)
         for end in ends[-(view.past_actions + view.steps_seen + 1) :] if skipped else ends:
             if end >= skip:
@@ -185,16 +181,15 @@ class Game:
         before = read(emulator, self.view.observation) if pools else None
         reward += act(keys[-1])
         if look:
-            self._pictures.append(self._picture(before))
-            self._leave_unread()
+            self._see(before)
         return float(reward)
 
-    def _picture(self, before: np.ndarray | None) -> np.ndarray:
-        return self._screen.see(before, read(self.emulator, self.view.observation))
-
-    def _leave_unread(self) -> None:
+    def _see(self, before: np.ndarray | None, times: int = 1) -> None:
+        self._stack += [
+            self._screen.see(before, read(self.emulator, self.view.observation))
+        ] * times
         if self.view.recurrent:
-            self.memory.unread.append(([*self._pictures], [*self.past_actions]))
+            self.memory.unread.append(([*self._stack], [*self.past_actions]))
 
     def _act_watched(self, key: int) -> int:
         over, reward = self.emulator.game_over, self.emulator.act(key)

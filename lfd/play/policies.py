@@ -1,7 +1,9 @@
-"""Whatever chooses the keys: a run's player, or a reference player."""
+"""What chooses the actions: a run's player, or a reference player."""
 
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -17,30 +19,32 @@ from lfd.play.view import Situation, View
 
 Plan = list[Sequence[int]]
 """One or more steps, each a full-set id for each of its frames."""
+SUM_TOLERANCE = 0.02
+"""How far from 1 probabilities may add up. It allows for the rounding of bfloat16."""
 
 
 class Policy:
     width = 1
     """How many games it plays side by side."""
     networks: Sequence[Agent] = ()
-    """Those that it asks, whose weights stand still during a group of games."""
+    """The networks that it runs. Their weights must not change during play."""
 
     def __init__(self, view: View) -> None:
         self.view = view
 
     def plans(self, games: Mapping[int, Game]) -> list[Plan]:
-        """What to do next in each of these games, which are keyed by their place in the batch."""
+        """What to do next in each of these games, which are keyed by their row in the batch."""
         return [self.plan(game) for game in games.values()]
 
     def plan(self, game: Game) -> Plan:
         raise NotImplementedError
 
     def result(self, game: Game) -> dict[str, Any]:
-        """What there is to say of a finished game."""
+        """The record of a finished game."""
         return game.result()
 
     def hold(self, *actions: int) -> Plan:
-        """A step for each of these places in the allowed set."""
+        """A step for each of these indices into `view.actions`."""
         return [[self.view.actions[action]] * self.view.frame_skip for action in actions]
 
 
@@ -54,26 +58,25 @@ class AgentPolicy(Policy):
         self.width = width or (16 if self.device.type == "cpu" else 32)
         self.networks = [agent]
 
-    @torch.inference_mode()
     def probabilities(self, games: Mapping[int, Situation]) -> np.ndarray:
         """[width, choices]."""
         player = self.agent.players()[self.player]
-        observations, past = self._batch(
-            {place: (game.observation, game.past_actions) for place, game in games.items()}
-        )
-        if isinstance(player, RecurrentPlayer):
-            return player.act(self._catch_up(player, games), past).cpu().numpy()
-        return player(observations, past).cpu().numpy()
+        steps = {row: (game.observation, game.past_actions) for row, game in games.items()}
+        with in_float32(self.device), torch.inference_mode():
+            inputs, past = self._batch(steps)
+            if isinstance(player, RecurrentPlayer):
+                inputs, player = self._catch_up(player, games), player.act
+            return player(inputs, past).float().cpu().numpy()
 
     def plans(self, games: Mapping[int, Situation]) -> list[Plan]:
         return [self.hold(*actions) for actions in self.actions(games)]
 
     def actions(self, games: Mapping[int, Situation]) -> list[list[int]]:
-        """For each game a draw, as the places in the allowed set of one or more steps."""
+        """For each game a draw, as the action indices of one or more steps."""
         probabilities = self.probabilities(games)
         return [
-            [*self.agent.expand(draw(probabilities[place], game), game.past_actions)]
-            for place, game in games.items()
+            [*self.agent.expand(draw(probabilities[row], game), game.past_actions)]
+            for row, game in games.items()
         ]
 
     def player_after(self, state: Tensor | None) -> Player:
@@ -82,19 +85,19 @@ class AgentPolicy(Policy):
         return player.after(state) if isinstance(player, RecurrentPlayer) else player
 
     def _catch_up(self, player: RecurrentPlayer, games: Mapping[int, Situation]) -> Tensor:
-        """Let the player read what it has not. Gives the states [width, ...]."""
-        memories = {place: game.memory for place, game in games.items()}
+        """Feed the player the steps that it has not read. Gives the states [width, ...]."""
+        memories = {row: game.memory for row, game in games.items()}
         states = torch.stack([player.initial_state.to(self.device)] * self.width)
-        for place, memory in memories.items():
+        for row, memory in memories.items():
             if memory.state is not None:
-                states[place] = memory.state
+                states[row] = memory.state
         for turn in range(max(len(memory.unread) for memory in memories.values())):
-            steps = {place: m.unread[turn] for place, m in memories.items() if turn < len(m.unread)}
+            steps = {row: m.unread[turn] for row, m in memories.items() if turn < len(m.unread)}
             updated = player.update(states.clone(), *self._batch(steps))
-            for place in steps:
-                memory = memories[place]
-                memory.state_before, memory.state = memory.state, updated[place].clone()
-                states[place] = memory.state
+            for row in steps:
+                memory = memories[row]
+                memory.state_before, memory.state = memory.state, updated[row].clone()
+                states[row] = memory.state
         for memory in memories.values():
             memory.unread.clear()
         return states
@@ -102,8 +105,8 @@ class AgentPolicy(Policy):
     def _batch(self, steps: Mapping[int, tuple[Any, Sequence[int]]]) -> list[Tensor]:
         observations = np.zeros((self.width, *self.view.shape), np.uint8)
         past = np.zeros((self.width, self.view.past_actions), np.int64)
-        for place, step in steps.items():
-            observations[place], past[place] = step
+        for row, step in steps.items():
+            observations[row], past[row] = step[0], list(step[1])
         return [torch.from_numpy(array).to(self.device) for array in (observations, past)]
 
 
@@ -129,9 +132,19 @@ class Tape(Blind):
         return [(self.keys[frame : frame + skip] + [NOOP] * skip)[:skip]]
 
 
+def in_float32(device: torch.device) -> torch.autocast:
+    """Play is in float32, also within a caller's mixed precision."""
+    return torch.autocast(device.type, enabled=False)
+
+
 def draw(probabilities: np.ndarray, game: Situation) -> int:
-    """A choice, by the game's own generator."""
-    ends = probabilities.cumsum(dtype=np.float64)
-    if not (0 < ends[-1] < np.inf and probabilities.min() >= 0):
-        raise LfdError(f"the player's probabilities are {probabilities}; mend or train it again")
-    return int(ends.searchsorted(game.random.random() * ends[-1], side="right"))
+    """Sample an index with the game's own generator."""
+    values = probabilities.tolist()  # for so few, Python is quicker than NumPy
+    ends = list(accumulate(values))
+    if not (abs(ends[-1] - 1) < SUM_TOLERANCE and min(values) >= 0):
+        raise LfdError(
+            f"the policy's output {probabilities.round(3)} is not probabilities (the sum is "
+            f"{ends[-1]:.3g}); return the argmax of Q-values or the softmax of logits, "
+            "or train it again if it has diverged"
+        )
+    return bisect_right(ends, game.random.random() * ends[-1])

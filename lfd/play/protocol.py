@@ -5,20 +5,12 @@ from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
 from lfd.common.errors import LfdError
-from lfd.common.settings import (
-    Count,
-    Range,
-    Share,
-    build,
-    check_names,
-    check_value,
-    flag,
-)
+from lfd.common.settings import Count, Range, Share, build, check_names, check_value, flag
 
 MOST_EPISODES = 10**6
 MOST_SEED = 2**32 - 1
-MOST_NOOPS = 30
-MOST_TAKEOVERS = 1000
+MAX_NOOPS = 30
+MAX_TAKEOVERS = 1000
 PREFIX_FRAMES = (240, 1200)
 
 
@@ -34,12 +26,12 @@ class Protocol:
     prefix_frames: tuple[int, int] | None = None
     """The shortest and longest opening, for human and open-loop starts: 240 1200 by default."""
     prefix_fraction: tuple[float, float] | None = None
-    """The same, in shares of each demonstration's length."""
-    takeover: Annotated[int | None, Range(1, MOST_TAKEOVERS)] = None
+    """The shortest and longest opening, as shares of each demonstration's length."""
+    takeover: Annotated[int | None, Range(1, MAX_TAKEOVERS)] = None
     """Hand over at this many evenly spaced points of each held-out demonstration, and compare
     the points made from there on. Each is played as often as it takes to reach --episodes."""
     sticky: Share = 0.25
-    """The chance, on each of the agent's frames, that the keys before stay down. With
+    """Sticky actions: the probability that a frame repeats the action before it. With
     --takeover the default is 0, as the demonstrator had none."""
     max_frames: Count = 108_000
     """Cut a game short after this many of the agent's frames."""
@@ -50,7 +42,7 @@ class Protocol:
     include_prefix: bool = False
     """Count the opening's points in the score."""
     seed: Annotated[int, Range(0, MOST_SEED)] = 0
-    """Of the starts, the sticky actions and the players' draws."""
+    """The seed of the starts, the sticky actions and the players' draws."""
 
     def __post_init__(self) -> None:
         if self.takeover and self.starts != "human":
@@ -60,13 +52,13 @@ class Protocol:
                 raise LfdError(f"--takeover sets its own openings; leave out {flag(name)}")
         if self.prefix_frames and self.prefix_fraction:
             raise LfdError("--prefix-frames and --prefix-fraction are both given; choose one")
-        for name, most in (("prefix_frames", 10**9), ("prefix_fraction", 1)):
+        for name, limit in (("prefix_frames", 10**9), ("prefix_fraction", 1)):
             if (bounds := getattr(self, name)) is None:
                 continue
             if not self.has_prefix:
                 raise LfdError(f"{flag(name)} needs an opening to measure; add --starts human")
-            check_value(name, bounds[0], 0, most)
-            check_value(name, bounds[1], bounds[0], most)
+            check_value(name, bounds[0], 0, limit)
+            check_value(name, bounds[1], bounds[0], limit)
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Protocol":
@@ -96,7 +88,7 @@ class Protocol:
         rules = asdict(self)
         if self.has_prefix and not (self.prefix_fraction or self.takeover):
             rules["prefix_frames"] = self.prefix_frames or PREFIX_FRAMES
-        rules["noops"] = (1, MOST_NOOPS) if self.starts in ("noop", "open-loop") else None
+        rules["noops"] = (1, MAX_NOOPS) if self.starts in ("noop", "open-loop") else None
         return {name: list(x) if isinstance(x, tuple) else x for name, x in rules.items()}
 
 

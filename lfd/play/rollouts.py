@@ -20,8 +20,8 @@ from lfd.play.vector import VectorGame
 Watch = Callable[[Policy, Start], AbstractContextManager[Watcher]]
 """Gives each episode its watcher."""
 
-MOST_TURNS = 16
-"""Games that a place plays in one job: more leave fewer places empty, and share out less evenly."""
+MAX_GAMES_PER_ROW = 16
+"""Games that a row plays in one job: more leave fewer rows empty, and share out less evenly."""
 RAY_GAMES = 4
 """In one job on a cluster, whose size is not known."""
 
@@ -52,7 +52,7 @@ def _jobs(games: int, width: int, workers: int, on_ray: bool) -> int:
     if width == 1 or on_ray:
         return max(1, math.ceil(games / min(width, RAY_GAMES)))
     workers = max(1, workers)
-    return max(1, min(games, workers * math.ceil(games / (workers * width * MOST_TURNS))))
+    return max(1, min(games, workers * math.ceil(games / (workers * width * MAX_GAMES_PER_ROW))))
 
 
 def _play(
@@ -70,23 +70,23 @@ def play_group(
 ) -> list[dict[str, Any]]:
     """Play `policy.width` episodes at a time, so that they share each forward pass.
 
-    Start n always plays in place n modulo the width, since a place can change how sums round.
+    Start n always plays in row n modulo the width, since a row can change how sums round.
     These are numbered from `first`.
     """
     width = policy.width
-    turns = [iter(starts[(place - first) % width :: width]) for place in range(width)]
+    turns = [iter(starts[(row - first) % width :: width]) for row in range(width)]
     plans: dict[int, deque[Sequence[int]]] = defaultdict(deque)
     watch_one = partial(watch, policy) if watch else None
     vector = VectorGame(policy.view, protocol, width, lambda p: next(turns[p], None), watch_one)
     with torch_threads(1), sparing_blanks(policy.networks), vector:
         while games := vector.games:
-            if waiting := {place: game for place, game in games.items() if not plans[place]}:
-                for (place, game), plan in zip(waiting.items(), policy.plans(waiting), strict=True):
-                    plans[place].extend(plan)
+            if waiting := {row: game for row, game in games.items() if not plans[row]}:
+                for (row, game), plan in zip(waiting.items(), policy.plans(waiting), strict=True):
+                    plans[row].extend(plan)
                     if game.watcher:
                         game.watcher.deciding(game)
-            for place, step in vector.step({p: plans[p].popleft() for p in games}).items():
+            for row, step in vector.step({p: plans[p].popleft() for p in games}).items():
                 if step.game.over:
-                    plans[place].clear()
-    ended = [deque(game for p, game in vector.finished if p == place) for place in range(width)]
+                    plans[row].clear()
+    ended = [deque(game for p, game in vector.finished if p == row) for row in range(width)]
     return [policy.result(ended[(first + n) % width].popleft()) for n in range(len(starts))]

@@ -15,15 +15,15 @@ from lfd.play.view import View
 @dataclass(frozen=True)
 class Step:
     game: Game
-    """If it is over, it has left its place, and still shows its last observation and result."""
+    """If it is over, it has left its row, and still shows its last observation and result."""
     reward: float
 
 
 class VectorGame:
-    """`width` places, each of which begins its next game as soon as one ends. Use it in `with`.
+    """`width` rows, each of which begins its next game as soon as one ends. Use it in `with`.
 
     Args:
-        next_start: Gives a place's next start, or None to leave it empty.
+        next_start: Gives a row's next start, or None to leave it empty.
         watch: Gives each episode its watcher.
     """
 
@@ -37,17 +37,17 @@ class VectorGame:
     ) -> None:
         self.view, self.protocol, self.width = view, protocol, width
         self.games: dict[int, Game] = {}
-        """Those under way, by place."""
+        """Those under way, by row."""
         self.finished: list[tuple[int, Game]] = []
-        """Each with its place, in the order that they ended. Clear it as you please."""
+        """Each with its row, in the order that they ended. Clear it as you please."""
         self._next_start, self._watch = next_start, watch
         self._held = [ExitStack() for _ in range(width)]
 
     def __enter__(self) -> "VectorGame":
         with ExitStack() as stack:
-            for place, held in enumerate(self._held):
+            for row, held in enumerate(self._held):
                 stack.enter_context(held)
-                self._fill(place)
+                self._fill(row)
             self._all_held = stack.pop_all()
         return self
 
@@ -55,24 +55,24 @@ class VectorGame:
         self._all_held.__exit__(*error)
 
     def step(self, keys: Mapping[int, Sequence[int]]) -> dict[int, Step]:
-        """Play a step in these places, given a full-set id for each of its frames."""
+        """Play a step in these rows, given a full-set id for each of its frames."""
         steps = {}
-        for place, some in keys.items():
-            game = self.games[place]
-            steps[place] = Step(game, game.step(some))
+        for row, some in keys.items():
+            game = self.games[row]
+            steps[row] = Step(game, game.step(some))
             if game.over:
-                self._fill(place)
+                self._fill(row)
         return steps
 
-    def _fill(self, place: int) -> None:
-        held = self._held[place]
-        while place not in self.games or self.games[place].over:  # an opening can end a game
-            if place in self.games:
-                self.finished.append((place, self.games[place]))
+    def _fill(self, row: int) -> None:
+        held = self._held[row]
+        while row not in self.games or self.games[row].over:  # an opening can end a game
+            if row in self.games:
+                self.finished.append((row, self.games[row]))
                 held.close()
-            if (start := self._next_start(place)) is None:
-                self.games.pop(place, None)
+            if (start := self._next_start(row)) is None:
+                self.games.pop(row, None)
                 return
             watcher = held.enter_context(self._watch(start)) if self._watch else None
             emulator = held.enter_context(borrowed(*self.view.setup))
-            self.games[place] = Game(self.view, self.protocol, start, watcher, emulator)
+            self.games[row] = Game(self.view, self.protocol, start, watcher, emulator)

@@ -18,17 +18,20 @@ from lfd.episode import SHAPES, Observation, Pooling
 from lfd.sprites.model import SpriteModel
 from lfd.store.dataset import Dataset
 
+SHOWN = ("frame_skip", "pooling", "history", "observation", "sprite_model")
+"""The fields of a `View` that decide its observations."""
+
 
 @dataclass(frozen=True)
 class View:
-    """How a player meets a game."""
+    """A game, and the observations and actions with which a player plays it."""
 
     game: str
     actions: tuple[int, ...]
     frame_skip: int = 4
     pooling: Pooling = "max"
     history: int = 4
-    """Pictures in an observation. 0 for a player that never looks."""
+    """The length of the frame stack. 0 for a player that never looks."""
     past_actions: int = 0
     recurrent: bool = False
     """The player reads every step, also those of the opening and those within its own plans."""
@@ -62,9 +65,8 @@ class View:
         game = game_id(str(game))
         view = cls(game, allowed_actions(game), *rate, config.history, 0, False, mode, difficulty)
         view.check(dataset)
-        return replace(view, observation=config.observation).with_sprites(
-            dataset, config, sprite_model
-        )
+        view = replace(view, observation=config.observation)
+        return view.with_sprites(dataset, config, sprite_model)
 
     def with_sprites(
         self, dataset: Dataset | None, config: DataConfig, model: SpriteModel | None = None
@@ -90,7 +92,6 @@ class View:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of an observation."""
         return self.history, *SHAPES[self.observation]
 
     @property
@@ -106,11 +107,11 @@ class View:
 
 @dataclass
 class Screen:
-    """Turns each step's raw frames into what the view shows of them. A copy goes on alike."""
+    """Turns each step's raw frames into the next entry of the frame stack. It can be copied."""
 
     view: View
     sprites: np.ndarray | None = None
-    """All of the last step's."""
+    """All sprites of the last step, from which moves are measured."""
 
     def see(self, before: np.ndarray | None, after: np.ndarray) -> np.ndarray:
         """From a step's last raw frame and, if there is one, the frame before."""
@@ -133,13 +134,13 @@ class Memory:
     """What a player carries through one game."""
 
     unread: list[tuple[Sequence[np.ndarray], Sequence[int]]] = field(default_factory=list)
-    """For a recurrent player: the pictures and past actions of each step, up to the present."""
+    """For a recurrent player: the observation and past actions of each step not yet read."""
     state: Any = None
-    """The player's own; None until it first looks."""
+    """The player's recurrent state; None before its first step."""
     state_before: Any = None
-    """Before the last step that it read."""
+    """That state as it was one step earlier."""
     search: Any = None
-    """Of a player that looks ahead."""
+    """The plan of a player that looks ahead."""
 
 
 class Situation(typing.Protocol):
@@ -168,5 +169,5 @@ class Moment:
     def after(
         cls, state: Any, observation: np.ndarray, past: list[int], random: np.random.Generator
     ) -> "Moment":
-        """A step on from where a player had `state`."""
+        """The step that follows a player's recurrent `state`."""
         return cls(observation, past, random, Memory([([*observation], past)], state))

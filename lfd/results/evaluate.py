@@ -71,14 +71,14 @@ def evaluate(
     check_names(settings.keys() - set(STATED), Protocol, PlaySettings)
     if saliency and video is None:
         raise LfdError("--saliency is drawn in videos; add --video DIR")
-    if (place := find_device(device)).type != "cpu":
-        if ray or video or (workers or 1) > 1:
-            raise LfdError(f"--device {device} plays in one process, without videos; use cpu")
-        workers = 1
+    if (asked := find_device(device)).type != "cpu" and (ray or video or (workers or 1) > 1):
+        raise LfdError(f"--device {device} plays in one process, without videos; use cpu")
     recordings = None if dataset is None else Dataset(dataset)
-    policies = open_policies(run, agent, game, recordings, place, settings)
+    policies = open_policies(run, agent, game, recordings, asked, settings)
+    if asked.type not in ("cpu", policies.device.type):
+        raise LfdError("device= is for a run's folder; move this policy there yourself")
     if policies.facts["run"] is None:
-        workers = workers or 1  # a user's function may not pickle, so it stays here unless told
+        workers = workers or 1  # a user's function may have side effects
     protocol, players = Protocol.of(settings), policies.chosen(player)
     if protocol.takeover and "random" not in players:
         players.append("random")  # from some states points come whatever one does
@@ -97,14 +97,14 @@ def evaluate(
         if is_unused:
             log.warning("%s has no effect: %s", option, reason)
     if saliency and view.observation == "ram":
-        raise LfdError("--saliency is of pictures, and this player reads RAM; leave it out")
+        raise LfdError("--saliency is drawn on the screen, and this player reads RAM; leave it out")
     results = {
         player: {
             **policies.facts,
             "game": view.game,
             "player": player,
             **{fact: getattr(view, fact) for fact in (*STATED, "mode", "difficulty")},
-            "device": place.type,
+            "device": policies.device.type,
             "protocol": rules,
             "play_settings": changed,
             "lookahead": isinstance(policy, Lookahead),

@@ -15,13 +15,13 @@ from lfd.agents.players import RecurrentPlayer
 from lfd.atari.actions import ACTION_NAMES
 from lfd.batch import DataStats
 from lfd.common.errors import LfdError, import_extra, reading, short_of_memory
-from lfd.common.files import atomic
+from lfd.common.files import atomic, check_version
 from lfd.runs.run import Run, own_player
 from lfd.sprites.model import SpriteModel
 
 FORMAT_VERSION = 1
 RESIZE = "resize to 84x84 by area averaging (OpenCV's INTER_AREA)"
-PICTURES = {
+POOLINGS = {
     "none": f"take the step's last frame in ALE's grey, and {RESIZE}",
     "max": f"take the step's last two frames in ALE's grey, {RESIZE}, then take their maximum; "
     "Gymnasium's AtariPreprocessing takes it first, and gives other pixels",
@@ -100,17 +100,13 @@ def read_metadata(path: Path) -> dict[str, Any]:
         if not (text := next((each.value for each in stored if each.key == "lfd"), None)):
             raise LfdError(f"{path}: is no model that lfd exported; {advice}")
         facts = json.loads(text)
-        if (version := facts["format_version"]) > FORMAT_VERSION:
-            raise LfdError(
-                f"{path}: has format version {version}, and this lfd reads up to "
-                f"{FORMAT_VERSION}; upgrade lfd"
-            )
+        check_version(path, facts["format_version"], FORMAT_VERSION)
         fitted = facts.get("sprite_model") and SpriteModel.read(facts["sprite_model"])
         return facts | {"actions": tuple(facts["actions"]), "sprite_model": fitted}
 
 
 def _trace(model: nn.Module, example: list[Tensor], facts: dict[str, Any]) -> Any:
-    """Export quietly: torch's remarks are about its own insides."""
+    """Export quietly: torch's warnings are about its own internals."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
@@ -129,7 +125,7 @@ def _trace(model: nn.Module, example: list[Tensor], facts: dict[str, Any]) -> An
 
 
 def _observations(stats: DataStats) -> str:
-    thing, how = "picture", PICTURES[stats.pooling]
+    thing, how = "frame", POOLINGS[stats.pooling]
     if stats.observation == "color":
         how = how.replace("ALE's grey", "ALE's RGB") + "; put the colours before the rows"
     if stats.observation == "ram":
@@ -145,26 +141,21 @@ def _observations(stats: DataStats) -> str:
 
 def _describe(agent: Agent, player: str, outputs: dict[str, Tensor]) -> dict[str, Any]:
     stats, past, choices = agent.stats, agent._remembered(), outputs["probabilities"].shape[1]
+    copied = "game", "mode", "difficulty", "frame_skip", "history", "pooling", "observation"
     facts: dict[str, Any] = {
-        "game": stats.game,
-        "mode": stats.mode,
-        "difficulty": stats.difficulty,
+        **{name: getattr(stats, name) for name in copied},
         "player": player,
-        "frame_skip": stats.frame_skip,
-        "history": stats.history,
-        "pooling": stats.pooling,
-        "observation": stats.observation,
         "actions": list(stats.actions),
         "action_names": [ACTION_NAMES[action] for action in stats.actions],
         "inputs": {"observations": _observations(stats)},
         "outputs": {
-            "probabilities": f"float32 [batch, {choices}]: draw a place i from it, and hold ALE's "
+            "probabilities": f"float32 [batch, {choices}]: draw an index i from it, and hold ALE's "
             "full-set action actions[i] for a step."
         },
     }
     if past:
         facts["inputs"]["past_actions"] = (
-            f"int64 [batch, {past}]: the last steps' places in `actions`, the oldest first; "
+            f"int64 [batch, {past}]: the last steps' indices into `actions`, the oldest first; "
             "0 before the game began."
         )
     plans = [
@@ -174,8 +165,8 @@ def _describe(agent: Agent, player: str, outputs: dict[str, Tensor]) -> dict[str
     if any(plan != [choice] for after in plans for choice, plan in enumerate(after)):
         facts["plans"] = plans
         facts["outputs"]["probabilities"] = (
-            f"float32 [batch, {choices}]: draw a choice c from it. After the action at place p, "
-            "plans[p][c] lists places i; hold ALE's full-set action actions[i] for a step each."
+            f"float32 [batch, {choices}]: draw a choice c from it. After the action of index p, "
+            "plans[p][c] lists indices i; hold ALE's full-set action actions[i] for a step each."
         )
     if isinstance(recurrent := agent.players()[player], RecurrentPlayer):
         facts["initial_state"] = recurrent.initial_state.tolist()

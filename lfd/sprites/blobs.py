@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
-from numba import njit
 
 from lfd.sprites.model import COLUMNS, NEW, PIECE, SPRITE, STILL, TRACKED
 
 MAX_RECTANGLES, MAX_SPRITES = 8192, 1024
-"""On one screen. Only noise has more, and then the lowest are left out."""
+"""Limits for one screen. Only noise has more; what lies lowest is then left out."""
 FLICKER_X, FLICKER_Y = 4, 6
 """A sprite has flickered out if none of its colour is within so many pixels on the next frame."""
 MAX_MISMATCH = 60
-"""Between a sprite and what it was a step before; see `_mismatch`."""
+"""The `_mismatch` from which two sprites, a step apart, no longer count as the same."""
 
+njit: Any = numba.njit  # its types are not Python's
 Sprite = Any
 """A record of the dtype SPRITE."""
 
@@ -127,7 +128,7 @@ def _rectangles(screen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if count + columns > MAX_RECTANGLES:
             break
         above, side, runs_above, runs = side, 1 - side, runs, _run_ends(screen, y, ends)
-        left = first = 0
+        left, first = np.int64(0), 0
         for run in range(runs):
             right, color = np.int64(ends[run]), screen[y, np.uint32(left)] >> 1
             while first < runs_above and found[owners[above, first]].right < left:

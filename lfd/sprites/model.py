@@ -20,7 +20,7 @@ EMPTY, TRACKED, NEW, PIECE = range(4)
 STILL = 128
 
 TOKENS, COLUMNS = SHAPES["sprites"]
-"""Of one step of an observation. The first row is the avatar."""
+"""The shape of one step of an observation. The first row is the avatar."""
 PALETTE_SIZE = 32
 """The last stands for every colour that is not among the commonest."""
 USUAL_SIZE, LARGE_SIZE = (24, 32), (32, 50)
@@ -29,12 +29,12 @@ SCREEN_WIDTH, USUAL_HEIGHT = 160, 210
 
 @dataclass(frozen=True)
 class SpriteModel:
-    """What the training episodes tell of a game. A run keeps it."""
+    """What is fitted to a game's training episodes. A run stores it."""
 
     backdrop: int
     """The commonest colour. Large shapes of it are left out."""
     max_size: tuple[int, int] = USUAL_SIZE
-    """Of a sprite, across and down. A larger shape, such as a wall, is kept as its rectangles."""
+    """A sprite's largest width and height. A larger shape, such as a wall, is kept as its rectangles."""
     avatar: tuple[float, ...] = ()
     """A score for each of `tokens.traits`; the sprite with the highest sum is the avatar. It is
     empty where no sprite follows the joystick, and the middle of the screen stands in."""

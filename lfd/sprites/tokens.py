@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from numba import njit
 
 from lfd.sprites.blobs import (
     Sprite,
@@ -14,6 +13,7 @@ from lfd.sprites.blobs import (
     height,
     middle_x,
     middle_y,
+    njit,
     records,
     width,
 )
@@ -33,7 +33,7 @@ TRAIT_SIZES = (128, LARGE_SIZE[0] + 1, LARGE_SIZE[1] + 1, 16, 64, 21)
 """How many values each of `traits` takes."""
 TRAIT_STARTS = np.cumsum([0, *TRAIT_SIZES])
 TURN_COST = 48
-"""What a sprite's distance, in pixels, counts more for each nearer one of its kind."""
+"""Pixels added to a sprite's distance for each nearer one of its kind, so kinds take turns."""
 SLOTS = 4096
 """More than there are sprites, so that one integer can hold a rank and an index."""
 
@@ -113,11 +113,11 @@ def _nearest(found: np.ndarray, scores: np.ndarray) -> np.ndarray:
         count += index != avatar
     ranks, turns = _sorted(ranks[:count]), np.zeros(128 * 32, np.int16)
     for position, rank in enumerate(ranks):
-        index = rank % SLOTS
-        sprite = sprites[index]
+        sprite = sprites[rank % SLOTS]
         # A sprite that moves counts as half as far away.
         distance, kind = rank // SLOTS >> (1 + _moves(sprite)), _kind(sprite)
-        ranks[position] = min(SLOTS - 1, turns[kind] * TURN_COST + distance) * SLOTS + index
+        cost = min(SLOTS - 1, turns[kind] * TURN_COST + distance)
+        ranks[position] = cost * SLOTS + rank % SLOTS
         turns[kind] += 1
     for position, rank in enumerate(_sorted(ranks)[: TOKENS - 1]):
         chosen[1 + position] = sprites[rank % SLOTS]

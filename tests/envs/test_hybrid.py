@@ -4,9 +4,6 @@ from copy import deepcopy
 import gymnasium
 import numpy as np
 import pytest
-from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_atari_env
-from stable_baselines3.common.vec_env import VecFrameStack
 
 import lfd
 from lfd.atari.emulator import Emulator
@@ -59,19 +56,6 @@ def test_no_op_starts_need_no_dataset_and_keep_the_mode():
             lfd.HybridEnv(**settings)
 
 
-def test_stable_baselines_wraps_it_learns_on_it_and_is_scored(scripted, tmp_path):
-    raw = {"dataset": scripted, "obs_type": "rgb"}
-    env = VecFrameStack(make_atari_env(ID, seed=0, env_kwargs=raw), 2)
-    small = {"features_extractor_kwargs": {"features_dim": 8}}
-    model = PPO("CnnPolicy", env, n_steps=8, batch_size=8, n_epochs=1, policy_kwargs=small).learn(8)
-    rules = {"game": "breakout", "episodes": 2, "max_frames": 200, "pooling": "max-raw"}
-    result = lfd.evaluate(model, out=tmp_path / "ppo.json", **rules)
-    assert (result["agent"], result["history"], result["online_frames"]) == ("PPO", 2, 32)
-    assert lfd.evaluate(model, **rules)["episodes"] == result["episodes"]
-    with pytest.raises(lfd.LfdError, match="has 4 actions, and pong has 6"):
-        lfd.evaluate(model, game="pong")
-
-
 @pytest.mark.parametrize("obs_type", ["stack", "rgb"])
 def test_a_saved_state_goes_on_as_the_original_does(obs_type, scripted):
     def played(env):
@@ -119,3 +103,20 @@ def test_it_counts_what_it_plays_and_not_what_it_replays(scripted):
     assert env.online_frames == 6 + 4
     env.reset(options={"starts": "noop"})
     assert env.online_frames == 6 + 4 + env.ale.getEpisodeFrameNumber() > 10
+
+
+def test_a_restored_game_shows_the_saved_screen_to_wrappers_and_to_render():
+    inner = lfd.HybridEnv(game="pong", obs_type="rgb", render_mode="rgb_array")
+    env = gymnasium.wrappers.AtariPreprocessing(inner, noop_max=0, frame_skip=1)
+    env.reset(seed=0)
+    then = [env.step(0)[0] for _ in range(100)][-1]
+    saved, rendered = inner.save(), inner.render()
+    assert not np.array_equal([env.step(2)[0] for _ in range(40)][-1], then)
+    assert np.array_equal(env.reset(options={"state": saved})[0], then)
+    assert np.array_equal(inner.render(), rendered)
+    assert not np.array_equal(env.step(0)[0], then)
+
+
+def test_it_renders_at_the_consoles_speed():
+    rates = [lfd.HybridEnv(game="pong", frame_skip=n).metadata["render_fps"] for n in (1, 3, 4)]
+    assert rates == [60, 20, 15]

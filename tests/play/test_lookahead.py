@@ -105,3 +105,15 @@ def test_futures_leave_a_recurrent_players_state_alone(run):
     policy.probabilities({0: game})
     assert game.memory.search.simulator.frames > 0
     assert game.memory.state[0] == game.frames // 4 + 1
+
+
+def test_a_danger_at_the_first_step_stays_the_most_urgent(run, monkeypatch):
+    search, dangers = Search(*waiting(run, 40)), iter([0, 5])
+
+    def play(futures, *_):
+        futures[0].danger, futures[0].loss = next(dangers), 1.0
+
+    monkeypatch.setattr(search.simulator, "play", play)
+    monkeypatch.setattr(search, "_late_changes", lambda *_: [None, None])
+    search._check(future := search.simulator.present(), None)
+    assert future.trouble == 0

@@ -12,9 +12,10 @@ from lfd.atari.actions import FIRE
 from lfd.atari.emulator import Emulator
 from lfd.data import Transitions
 from lfd.data.config import DataConfig
-from lfd.play.game import Game, View
+from lfd.play.game import Game
 from lfd.play.protocol import Protocol
 from lfd.play.starts import Start
+from lfd.play.view import View
 from lfd.results.statistics import mean_interval
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
