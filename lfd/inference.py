@@ -73,7 +73,7 @@ class TrainedPolicy:
     """What `lfd.load` gives. It remembers its own actions, so call `reset` before each game.
 
     Observations are uint8: [history, 64, 10] of sprites, [history, 84, 84] in grey,
-    [history, 3, 84, 84] in colour, or [history, 128] from RAM. An action is an index into `actions`.
+    [history, 3, 84, 84] in colour, or [history, 128] from RAM. Actions are indices into `actions`.
     """
 
     def __init__(self, run: Run, agent: Agent, player: str, changed: dict[str, Any]) -> None:

@@ -119,8 +119,6 @@ class Agent(nn.Module):
     def __init__(self, config: AgentConfig, stats: DataStats) -> None:
         super().__init__()
         self.config, self.stats = config, stats
-        self.register_state_dict_post_hook(_plain_names)
-        self.register_load_state_dict_pre_hook(_compiled_names)
         self._joystick = Joystick(stats.action_axes)
         frequencies = torch.tensor(stats.label_frequencies)
         self.register_buffer("_frequencies", frequencies, persistent=False)
@@ -206,6 +204,18 @@ class Agent(nn.Module):
             scores(observations, past_actions), self.config
         )
 
+    def state_dict(self, *args: Any, **options: Any) -> Any:
+        """`torch.compile` renames a part's weights. These names are the same with and without."""
+        state = super().state_dict(*args, **options)
+        for name in [name for name in state if "_orig_mod." in name]:
+            state[name.replace("_orig_mod.", "")] = state.pop(name)
+        return state
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **options: Any) -> Any:
+        own = {name.replace("_orig_mod.", ""): name for name in super().state_dict()}
+        state = {own.get(name.replace("_orig_mod.", ""), name): x for name, x in state_dict.items()}
+        return super().load_state_dict(state, *args, **options)
+
     def _policy_heads(self) -> list[nn.Linear]:
         """Layers from an encoder's features to the actions' logits. A transfer takes the first,
         and sets them all."""
@@ -218,17 +228,3 @@ class Agent(nn.Module):
     def _remembered(self) -> int:
         """How many past actions the players are given."""
         return self.needs(1.0).past_actions or self.config.stall_steps
-
-
-def _plain_names(agent: Agent, state: dict[str, Any], *_: Any) -> None:
-    """`torch.compile` renames a part's weights. Saved names are the same with and without it."""
-    for name in [name for name in state if "_orig_mod." in name]:
-        state[name.replace("_orig_mod.", "")] = state.pop(name)
-
-
-def _compiled_names(agent: Agent, state: dict[str, Any], prefix: str, *_: Any) -> None:
-    _plain_names(agent, state)
-    for part, _module in agent.named_modules(prefix=prefix.rstrip(".")):
-        plain = part.removesuffix("_orig_mod")
-        for name in [name for name in state if plain != part and name.startswith(plain)]:
-            state[f"{part}.{name.removeprefix(plain)}"] = state.pop(name)

@@ -42,7 +42,7 @@ class Transitions(torch.utils.data.Dataset[Batch]):
     def __init__(
         self,
         dataset: str | Path | Dataset,
-        split: Literal["all", "train", "validation"] = "all",
+        split: Literal["all", "train", "validation"] = "train",
         *,
         n_step: int = 1,
         sprite_model: SpriteModel | None = None,

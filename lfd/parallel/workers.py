@@ -157,8 +157,8 @@ class _Worker:
                 worker.stop()
         return cls()
 
-    def send(self, *call: Any) -> Reply:
-        message = dumps(partial(*call))
+    def send(self, function: Callable[..., Any], *args: Any) -> Reply:
+        message = dumps(partial(function, *args))
         self.pending.append(reply := Reply(self))
         with suppress(ConnectionError):  # its death shows when the reply is read
             self.pipe.send_bytes(message)

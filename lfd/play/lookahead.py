@@ -162,7 +162,7 @@ class Simulator:
 
     def _step(self, future: Future, sticks: np.ndarray) -> None:
         game, view, before = future.game, future.game.view, future.game.frames
-        # Observations cost nearly as much as frames, so only those that a network will see are made.
+        # Observations are costly, so only those that a network will see are made.
         look = self.shared_steps(self.horizon, future.actions) <= future.steps
         keys = [view.actions[future.actions[future.steps]]] * view.frame_skip
         changes = keys[0] != game.held and not self.rewardless

@@ -1,5 +1,5 @@
 """Screens as sprites, measured from the avatar: the sprite that the joystick moves.
 
-`blobs` finds the sprites of a screen, `tokens` picks those that a network sees, and `fit` learns
-from recordings what `model` holds. The idea is old (Liang et al. 2016; Agnew and Domingos 2020).
+`tokens` finds the sprites of a screen and picks those that a network sees. `fit` learns from
+recordings what `model` holds. The idea is old (Liang et al. 2016; Agnew and Domingos 2020).
 """

@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from lfd.atari.actions import AXES
-from lfd.sprites.blobs import compiled, records
 from lfd.sprites.model import (
     COLOR,
     COLUMNS,
@@ -32,7 +31,7 @@ from lfd.sprites.model import (
     TOP,
     SpriteModel,
 )
-from lfd.sprites.tokens import TRAIT_SIZES, TRAIT_STARTS, steps, tokens, traits
+from lfd.sprites.tokens import TRAIT_SIZES, TRAIT_STARTS, compiled, records, steps, tokens, traits
 
 REACTION_FRAMES = range(2, 7)
 """A key that was down so many frames ago shows in the avatar's last move."""

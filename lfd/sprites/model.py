@@ -34,7 +34,7 @@ class SpriteModel:
     backdrop: int
     """The commonest colour. Large shapes of it are left out."""
     max_size: tuple[int, int] = USUAL_SIZE
-    """A sprite's largest width and height. A larger shape, such as a wall, is kept as its rectangles."""
+    """A sprite's largest width and height. A larger shape, such as a wall, stays rectangles."""
     avatar: tuple[float, ...] = ()
     """A score for each of `tokens.traits`; the sprite with the highest sum is the avatar. It is
     empty where no sprite follows the joystick, and the middle of the screen stands in."""

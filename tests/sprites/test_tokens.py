@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from lfd.sprites.blobs import find
 from lfd.sprites.model import (
     BOTTOM,
     COLOR,
@@ -19,7 +18,7 @@ from lfd.sprites.model import (
     USUAL_SIZE,
     SpriteModel,
 )
-from lfd.sprites.tokens import TRAIT_STARTS, step, tokens
+from lfd.sprites.tokens import TRAIT_STARTS, find, step, tokens
 
 MODEL = SpriteModel(backdrop=0)
 BOX = slice(COLOR, BOTTOM + 1)
