@@ -101,7 +101,7 @@ def _peer(*arguments: object) -> float:
 def _bare(name: str, dataset: Path, shared: dict[str, object]) -> float:
     """One batch that lies on the device, again and again; on a GPU, as a graph."""
     settings = Settings.gather(agent_class(name), {"preset": "paper"}, shared, {"cuda_graph": True})
-    data, config = Transitions(dataset), settings.training
+    data, config = Transitions(dataset, "all"), settings.training
     agent, device = agent_class(name)(settings.agent, data.stats()), find_device(config.device)
     batch = data.gather(range(config.batch_size), agent.needs(0)).to(device)
     learner, weights = Learner(agent, config, device, Ranks()), torch.ones(config.batch_size)

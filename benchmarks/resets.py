@@ -20,9 +20,9 @@ RESETS, CHECKED, STEPS = 100, 10, 10
 
 def measure(path: str) -> list[str]:
     """Openings have the default's random lengths. Times are the CPU's."""
-    env, resets, steps, equal = lfd.HybridEnv(path, sticky=0), [], [], 0
+    env, resets, steps, equal = lfd.HybridEnv(path, "all", sticky=0), [], [], 0
     env.reset(seed=0)
-    dataset, data = Dataset(path), Transitions(path)
+    dataset, data = Dataset(path), Transitions(path, "all")
     for number in range(RESETS):
         began = time.process_time()
         observation, info = env.reset()

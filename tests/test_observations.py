@@ -47,9 +47,11 @@ def test_batches_hold_the_consoles_own_colours_and_bytes(data):
         emulator.act(key)
     frames, colors = np.array([88, 92, 96, 100]), np.moveaxis(colors, -1, 1)
     pooled = np.maximum(colors[frames], colors[frames - 1])
-    assert np.array_equal(Transitions(data, observation="color")[100].observations[0], pooled)
     assert np.array_equal(
-        Transitions(data, observation="ram")[100].observations[0], np.array(rams)[frames]
+        Transitions(data, "all", observation="color")[100].observations[0], pooled
+    )
+    assert np.array_equal(
+        Transitions(data, "all", observation="ram")[100].observations[0], np.array(rams)[frames]
     )
 
 
@@ -58,7 +60,7 @@ def test_batches_hold_the_consoles_own_colours_and_bytes(data):
 )
 def test_a_hybrid_episode_shows_the_bytes_of_training(kind, pooling, data):
     seen = {"observation": kind, "pooling": pooling}
-    batch = Transitions(data, **seen).gather(range(40, 120, 4), lfd.Needs())
+    batch = Transitions(data, "all", **seen).gather(range(40, 120, 4), lfd.Needs())
     env = lfd.HybridEnv(data, sticky=0, prefix_frames=(40, 40), **seen)
     first, _ = env.reset(options={"demonstration": 0, "human_frames": 40})
     shown = [first, *(env.step(action)[0] for action in batch.actions.tolist())]

@@ -28,7 +28,7 @@ from lfd.store.dataset import Dataset
 
 def write_arrays(dataset: str, path: str) -> None:
     """The same play for d3rlpy: a pooled picture for every fourth frame."""
-    data = Transitions(dataset, history=1, cache_mb=0)
+    data = Transitions(dataset, "all", history=1, cache_mb=0)
     rows = np.flatnonzero(data.column("step") % 4 == 0)
     batch = data.__getitems__(rows)
     episodes = data.column("episode")[rows]
@@ -109,7 +109,7 @@ def _emulate(seconds: float) -> float:
 
 def stacks(dataset: str, seconds: float) -> float:
     """Random stacks a second, on one thread."""
-    data, random = Transitions(dataset, n_step=0, cache_mb=0), np.random.default_rng(0)
+    data, random = Transitions(dataset, "all", n_step=0, cache_mb=0), np.random.default_rng(0)
 
     def read() -> object:
         return data.__getitems__(random.integers(len(data), size=BATCH_SIZE))
@@ -120,7 +120,7 @@ def stacks(dataset: str, seconds: float) -> float:
 
 def h5py_stacks(dataset: str, seconds: float) -> float:
     """The same stacks, each from one slice of an open file."""
-    source, data = Dataset(dataset), Transitions(dataset, cache_mb=0)
+    source, data = Dataset(dataset), Transitions(dataset, "all", cache_mb=0)
     shards = source.episodes["shard"]
     files = {shard: h5py.File(source.frames_file(shard)) for shard in set(shards)}
     pictures = [files[shard][str(episode)] for episode, shard in shards.items()]

@@ -52,7 +52,7 @@ def estimate(
     if source.game != stats.game:
         raise LfdError(f"{source.path}: holds {source.game}; use a --dataset of {stats.game}")
     view = {name: getattr(stats, name) for name in (*STATED, "sprite_model")}
-    data = Transitions(source, aligned_steps=True, **view, **RETURN)  # type: ignore[arg-type]
+    data = Transitions(source, "all", aligned_steps=True, **view, **RETURN)  # type: ignore[arg-type]
     players = list(trained.players()) if player in (None, "all") else [own_player(trained, player)]
     indices = np.linspace(0, len(data) - 1, min(samples, len(data))).astype(np.int64)
     read = _read(opened, trained, players, data, indices)

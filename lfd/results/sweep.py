@@ -297,7 +297,7 @@ def _check_players(cells: list[Cell]) -> None:
     """Only a built agent knows its players, so build each on one episode's statistics."""
     if not (named := {player for _, player in cells[0].evaluations} - {None, "all", *REFERENCES}):
         return
-    stats = Transitions(cells[0].dataset, top_percent=1e-6, cache_mb=0).stats()
+    stats = Transitions(cells[0].dataset, "all", top_percent=1e-6, cache_mb=0).stats()
     for cell in {cell.folder.parent.name: cell for cell in cells if cell.agent != AUTO}.values():
         kind = agent_class(cell.agent)
         players = kind(build(kind.Config, cell.settings), stats).players()

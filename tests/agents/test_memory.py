@@ -49,7 +49,9 @@ def played(policy, batch):
 
 
 def test_a_gru_remembers_a_cue_that_the_plain_clone_has_lost(cues, tmp_path):
-    games = [Transitions(cues).gather(range(first, first + 7), lfd.Needs()) for first in (0, 7)]
+    games = [
+        Transitions(cues, "all").gather(range(first, first + 7), lfd.Needs()) for first in (0, 7)
+    ]
 
     def chances_of_the_right_key(name, **settings):
         lfd.train("bc", cues, out=tmp_path / name, **QUICK | {"batch_size": 8} | settings)
@@ -64,7 +66,7 @@ def test_a_gru_remembers_a_cue_that_the_plain_clone_has_lost(cues, tmp_path):
 
 
 def test_a_window_holds_the_steps_before_and_moves_as_one(cues):
-    samples = Transitions(cues)
+    samples = Transitions(cues, "all")
     batch, steps = samples.gather([9], lfd.Needs(window=5)), samples.gather([7, 8, 9], lfd.Needs())
     (window,) = batch.windows
     assert window.inside.tolist() == window.usable.tolist() == [[False, False, True, True, True]]
@@ -86,7 +88,7 @@ def test_training_play_and_onnx_compute_alike(name, settings, cues, tmp_path):
         "learning_rate": 0.01,
     }
     lfd.train(name, cues, out=tmp_path, **QUICK | settings)
-    policy, samples = lfd.load(tmp_path), Transitions(cues)
+    policy, samples = lfd.load(tmp_path), Transitions(cues, "all")
     game = samples.gather(range(7, 14), policy.module.needs(1.0))  # the one of the best score
     chances = played(policy, game)
     last = samples.gather([12], policy.module.needs(1.0))  # its window is the game so far

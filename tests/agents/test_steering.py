@@ -105,6 +105,6 @@ def test_the_clone_learns_the_labels_on_a_network_of_its_own(name):
 def test_under_init_the_clone_stays_as_it_was(frozen, run, scripted, tmp_path):
     settings = {"init": str(run), "frozen_clone": frozen, "steering_strength": 0.0}
     lfd.train("lfd-dqn", scripted, out=tmp_path / "on", steps=3, tensorboard=False, **settings)
-    pictures = Transitions(scripted).__getitems__([50, 300]).observations.numpy()
+    pictures = Transitions(scripted, "all").__getitems__([50, 300]).observations.numpy()
     before, after = (lfd.load(path).probabilities(pictures) for path in (run, tmp_path / "on"))
     assert np.allclose(before, after, atol=1e-6) == frozen

@@ -58,9 +58,9 @@ def test_an_import_streams_and_stores_each_picture_once(noise_dump, noise, tmp_p
 
 
 def test_reading_every_sample_keeps_within_the_cache_and_levels_off(noise):
-    Transitions(noise)[0]
+    Transitions(noise, "all")[0]
     with traced() as memory:
-        data, held = Transitions(noise, cache_mb=2, n_step=0), []
+        data, held = Transitions(noise, "all", cache_mb=2, n_step=0), []
         for _ in range(2):
             for first in range(0, len(data) - 32, 32):
                 data.__getitems__(range(first, first + 32))
@@ -75,7 +75,7 @@ def test_no_python_object_is_kept_for_each_sample(tmp_path):
     path = dataset(tmp_path, episode([1] * 8000))
 
     def build():
-        data = Transitions(path)
+        data = Transitions(path, "all")
         samplers = [
             UniformBatchSampler(len(data), 4),
             WeightedBatchSampler(data.column("return"), 4),

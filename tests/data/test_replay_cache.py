@@ -23,7 +23,7 @@ def data(once, tmp_path):
 
 
 def stacks(data, pooling="max-raw"):
-    return Transitions(data, pooling=pooling).gather(range(0, 320, 4), lfd.Needs())
+    return Transitions(data, "all", pooling=pooling).gather(range(0, 320, 4), lfd.Needs())
 
 
 def test_max_raw_gives_the_pixels_of_gymnasiums_preprocessing(data):

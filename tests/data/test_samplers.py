@@ -108,7 +108,7 @@ def test_saved_state_gives_the_same_draws_through_workers(make, scripted):
     draws(sampler, 3)
     twin.load_state_dict(sampler.state_dict())
     loader = DataLoader(
-        Transitions(scripted), batch_sampler=twin, collate_fn=collate, num_workers=1
+        Transitions(scripted, "all"), batch_sampler=twin, collate_fn=collate, num_workers=1
     )
     assert [batch.indices.tolist() for batch in islice(loader, 5)] == list(islice(sampler, 5))
 

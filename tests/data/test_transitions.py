@@ -46,14 +46,14 @@ def test_a_cut_recording_bootstraps_and_its_last_returns_are_unknown(tmp_path):
 
 def test_nothing_bootstraps_from_a_repeated_last_picture(tmp_path):
     cut = episode([0, 0, 0], shades=[1, 2, 3, 3], terminated=False, final_screen=False)
-    batch = everything(Transitions(dataset(tmp_path, cut), history=1, **PLAIN), n_steps=(5,))
+    batch = everything(Transitions(dataset(tmp_path, cut), "all", history=1, **PLAIN), n_steps=(5,))
     assert shades(batch.observations) == [[1], [2]]
     assert batch.ahead[0].discounts.tolist() == [1 / 4, 1 / 2]
 
 
 def test_a_step_sums_its_frames_before_clipping_and_pools_adjacent_frames(tmp_path):
     played = episode([3, 4, 0, 0, 0, -9], shades=[10, 50, 20, 30, 70, 40, 60])
-    data = Transitions(dataset(tmp_path, played), frame_skip=2, history=3, discount=0.5)
+    data = Transitions(dataset(tmp_path, played), "all", frame_skip=2, history=3, discount=0.5)
     batch = everything(data, n_steps=(1,))
     assert batch.ahead[0].rewards.tolist() == [1, 1, 0, 0, -1, -1]
     assert batch.returns["discounted"][0] == 1 + 0 - 1 / 4
@@ -63,7 +63,7 @@ def test_a_step_sums_its_frames_before_clipping_and_pools_adjacent_frames(tmp_pa
 
 def test_a_lost_life_can_end_the_return_and_the_bonus_is_added(tmp_path):
     path = dataset(tmp_path, episode([1, 2, 4, 8], lives=np.array([3, 2, 2, 0])))
-    data = Transitions(path, life_terminal=True, terminal_bonus=-4, **PLAIN)
+    data = Transitions(path, "all", life_terminal=True, terminal_bonus=-4, **PLAIN)
     batch = everything(data, n_steps=(1,))
     assert batch.ahead[0].rewards.tolist() == [1, 2 - 4, 4, 8 - 4]
     assert batch.ahead[0].discounts.tolist() == [0.5, 0, 0.5, 0]
@@ -92,7 +92,7 @@ def test_nothing_crosses_an_episodes_edge(tmp_path_factory, lengths, skip, n, ca
         for e, r in enumerate(rewards)
     ]
     path = dataset(tmp_path_factory.mktemp("data"), *episodes)
-    data = Transitions(path, frame_skip=skip, reward="raw", discount=0.9, cache_mb=cache_mb)
+    data = Transitions(path, "all", frame_skip=skip, reward="raw", discount=0.9, cache_mb=cache_mb)
     batch = everything(data, n_steps=(n,), past_actions=2, future_actions=3)
     (ahead,) = batch.ahead
     for i, (e, t) in enumerate(zip(data.column("episode"), data.column("step"), strict=True)):
@@ -118,8 +118,8 @@ def test_actions_count_by_the_games_set_and_lost_ones_are_no_samples(tmp_path):
 
 def test_the_delay_counts_frames_and_label_rules_leave_actions_alone(tmp_path):
     path = dataset(tmp_path, episode([0] * 5, [0, 0, 1, 0, 3], frame_skip=4, pooling="max"))
-    assert everything(Transitions(path, action_delay=8)).actions.tolist() == [1, 0, 2, 2, 2]
-    batch = everything(Transitions(path, label="next:4"))
+    assert everything(Transitions(path, "all", action_delay=8)).actions.tolist() == [1, 0, 2, 2, 2]
+    batch = everything(Transitions(path, "all", label="next:4"))
     assert (batch.actions.tolist(), batch.labels.tolist()) == ([0, 0, 1, 0, 2], [0, 1, 1, 2, 2])
 
 
@@ -162,13 +162,13 @@ def test_a_lone_episode_gives_up_its_tail_and_no_reward_leaks(tmp_path):
 
 def test_an_agents_steps_are_left_out_of_a_shared_recording(tmp_path):
     path = dataset(tmp_path, episode([0] * 3, actors=np.array(["agent", "human", "agent"])))
-    assert Transitions(path).column("step").tolist() == [1]
-    assert len(Transitions(path, include_agent_steps=True)) == 3
+    assert Transitions(path, "all").column("step").tolist() == [1]
+    assert len(Transitions(path, "all", include_agent_steps=True)) == 3
 
 
 @pytest.mark.parametrize(("method", "workers"), [("fork", 2), ("spawn", 1)])
 def test_workers_give_the_same_batches_after_the_parent_has_read(method, workers, scripted):
-    data = Transitions(scripted, cache_mb=1)
+    data = Transitions(scripted, "all", cache_mb=1)
 
     def batches(**options):
         shuffled = {"shuffle": True, "generator": torch.Generator().manual_seed(0)}
@@ -180,7 +180,7 @@ def test_workers_give_the_same_batches_after_the_parent_has_read(method, workers
 
 def test_a_lost_life_costs_each_step_that_covers_it_and_the_return_goes_on(tmp_path):
     path = dataset(tmp_path, episode([0, 5, 0, 5], lives=np.array([3, 2, 2, 2])), episode([1, 0]))
-    data = Transitions(path, frame_skip=2, discount=0.5, life_cost=3)
+    data = Transitions(path, "all", frame_skip=2, discount=0.5, life_cost=3)
     batch = everything(data, n_steps=(1,))
     assert batch.ahead[0].rewards.tolist() == [1 - 3, 1 - 3, 1, 1, 1, 0]
     assert batch.returns["discounted"][0] == 1 - 3 + 1 / 2
@@ -189,7 +189,9 @@ def test_a_lost_life_costs_each_step_that_covers_it_and_the_return_goes_on(tmp_p
 def test_extras_come_by_name(tmp_path):
     looked = episode([0, 0], gaze=np.array([[10, 20], [np.nan, np.nan]]))
     path = dataset(tmp_path / "gaze", episode([0, 0, 0], [0, LOST, 0]), looked)
-    extras = everything(Transitions(path), extras=("episode", "step", "gaze")).to("cpu").extras
+    extras = (
+        everything(Transitions(path, "all"), extras=("episode", "step", "gaze")).to("cpu").extras
+    )
     assert extras["episode"].tolist() == [0, 0, 1, 1]
     assert extras["step"].tolist() == [0, 2, 0, 1]
     assert extras["gaze"].nan_to_num(-1).tolist() == [[-1, -1], [-1, -1], [10, 20], [-1, -1]]
@@ -204,15 +206,15 @@ def test_extras_come_by_name(tmp_path):
 def test_aligned_steps_begin_only_where_a_regular_player_chose(hold, expected, tmp_path):
     keys = [0] * 3 + ([3] * hold + [4] * hold) * 40
     data = dataset(tmp_path, episode([0] * 203, keys[:203]))
-    assert Transitions(data, aligned_steps=True).column("step").tolist() == list(expected)
-    assert len(Transitions(data)) == 203
+    assert Transitions(data, "all", aligned_steps=True).column("step").tolist() == list(expected)
+    assert len(Transitions(data, "all")) == 203
 
 
 def test_an_aligned_step_has_the_action_chosen_and_not_the_one_that_stuck(tmp_path):
     right_and_left = [3] * 4 + [4] * 4
     late = [4, 3, 3, 3, 3, 3, 4, 4]  # the same choices, which took effect one and two frames late
     data = dataset(tmp_path, episode([0] * 200, (right_and_left * 4 + late) * 5, game="breakout"))
-    assert Transitions(data, aligned_steps=True).column("action").tolist() == [2, 3] * 25
+    assert Transitions(data, "all", aligned_steps=True).column("action").tolist() == [2, 3] * 25
 
 
 def test_trajectories_lie_a_step_apart_within_an_episode(tmp_path):
@@ -222,6 +224,6 @@ def test_trajectories_lie_a_step_apart_within_an_episode(tmp_path):
 
 def test_trajectories_stop_at_a_lost_life_and_at_an_unknown_action(tmp_path):
     game = episode([0] * 7, [0, 0, 0, 0, LOST, 0, 0], lives=np.array([3, 2, 2, 2, 2, 2, 2]))
-    data = Transitions(dataset(tmp_path, game), life_terminal=True, **PLAIN)
+    data = Transitions(dataset(tmp_path, game), "all", life_terminal=True, **PLAIN)
     steps = data.column("step")
     assert [steps[run].tolist() for run in data.trajectories()] == [[0, 1], [2, 3], [5, 6]]

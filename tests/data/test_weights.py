@@ -8,7 +8,7 @@ from tests.helpers import dataset, episode
 
 def test_success_is_winning_points_before_losing_anything(tmp_path):
     played = episode([0, 1, 0, 0, 0, 5, 0, -1, 0], lives=np.array([2, 2, 2, 1, 1, 1, 1, 1, 1]))
-    success = Transitions(dataset(tmp_path, played)).column("success")
+    success = Transitions(dataset(tmp_path, played), "all").column("success")
     assert success.tolist() == [1, 1, 0, 0, 1, 1, 0, 0, 0]
 
 

@@ -13,7 +13,7 @@ ID = "lfd.envs:lfd/Hybrid-v0"
 
 
 def test_the_registered_environment_opens_with_training_episodes(scripted, caplog):
-    env, data = gymnasium.make(ID, dataset=scripted), Transitions(scripted)
+    env, data = gymnasium.make(ID, dataset=scripted), Transitions(scripted, "all")
     used = set()
     for seed in range(12):
         observation, info = env.reset(seed=seed)

@@ -98,7 +98,9 @@ def test_d3rlpy_keeps_its_pictures_and_says_what_it_assumed(samples, tmp_path, c
     with h5py.File(samples / "d3rlpy/breakout-random.h5", locking=False) as file:
         assert file["version"][()] == b"2.1"
         assert np.array_equal(data.screens(2)[:-1, None], file["observations_2"])
-    assert len(lfd.data.Transitions(data)) == 446  # as d3rlpy counts: the cut step leads nowhere
+    assert (
+        len(lfd.data.Transitions(data, "all")) == 446
+    )  # as d3rlpy counts: the cut step leads nowhere
 
 
 def test_d3rlpy_version_1_needs_end_flags(tmp_path, cli):

@@ -58,7 +58,7 @@ def recorded_pictures(folder):
 def test_our_pictures_are_the_recorders_own(samples, tmp_path):
     lfd.preprocess(samples / BREAKOUT, out=tmp_path)
     # Rows 4 to 214 were recorded at frames 112, 116, ..., 952.
-    batch = Transitions(tmp_path).__getitems__(range(112, 953, 4))
+    batch = Transitions(tmp_path, "all").__getitems__(range(112, 953, 4))
     assert np.array_equal(batch.observations[:, -1], recorded_pictures(samples / BREAKOUT)[4:215])
 
 
@@ -79,7 +79,7 @@ def test_an_episode_that_does_not_replay_keeps_its_own_pictures(samples, tmp_pat
     assert data.actions(0)[:212].tolist() == np.array([0, 1, 3, 4])[rows["actions"][4:216]].tolist()
     assert pd.isna(data.steps(0)["action"][212])  # the recorder's restart is no label
     with pytest.raises(lfd.LfdError, match="stored with --frame-skip 4"):
-        Transitions(data, frame_skip=2)
+        Transitions(data, "all", frame_skip=2)
 
 
 def test_the_search_gives_up_as_soon_on_a_long_row(samples, tmp_path, cli, monkeypatch):

@@ -35,7 +35,7 @@ def test_play_settings(tmp_path):
 
 
 def test_stall_steps_get_a_clone_moving_that_would_wait_for_ever(scripted):
-    stats = Transitions(scripted).stats()
+    stats = Transitions(scripted, "all").stats()
 
     def score(stall_steps):
         agent = Cloning(

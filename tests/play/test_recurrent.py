@@ -32,7 +32,9 @@ def test_a_state_begins_with_the_game_and_runs_through_the_opening(counter, scri
     starts = [exact_start(Dataset(scripted), 0, frames, 0) for frames in handovers]
     played = play_group(policy, Protocol(sticky=0, max_frames=4), starts)
     for frames, (state, key) in zip(handovers, played, strict=True):
-        seen = Transitions(scripted).gather(range(0, frames + 1, 4), lfd.Needs()).observations
+        seen = (
+            Transitions(scripted, "all").gather(range(0, frames + 1, 4), lfd.Needs()).observations
+        )
         assert state == pytest.approx([len(seen), seen[:, -1].float().mean((1, 2)).sum().item()])
         assert key == (0, 1, 3, 4)[len(seen) % 4]
 

@@ -20,7 +20,7 @@ def test_collected_games_replay_train_and_can_be_extended(run, tmp_path, cli):
     assert (result["episodes"], result["replayable"]) == (2, 2)
     assert result["sources"][0]["credit"] == "played by bc:beta --temperature 2.0"
     assert set(Dataset(out).steps(1)["actor"]) == {"agent"}
-    assert len(Transitions(out)) == result["steps"]
+    assert len(Transitions(out, "all")) == result["steps"]
 
     assert "add --append" in cli.fails(*words)
     assert "episodes added: 2" in cli(*words, "--append", "--temperature", 2)

@@ -85,7 +85,7 @@ def test_the_agent_sees_what_training_shows_and_only_the_person_is_cloned(
     session.close()
 
     lfd.preprocess(tmp_path / "dump", out=tmp_path / "data", workers=1)
-    assert Transitions(tmp_path / "data").column("step").tolist() == [*range(6, 75), 95]
+    assert Transitions(tmp_path / "data", "all").column("step").tolist() == [*range(6, 75), 95]
     batch = (
         lfd.load(run)
         .make_data(tmp_path / "data", "all", include_agent_steps=True)

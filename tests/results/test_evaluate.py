@@ -34,7 +34,7 @@ def test_training_and_play_see_the_same_bytes(skip, pooling, handover, scripted)
     )
     game = Game(view, Protocol(sticky=0), exact_start(recordings, 0, handover, seed=0))
     frames = range(handover, handover + 150, skip)
-    batch = Transitions(scripted, **settings).gather(frames, lfd.Needs(past_actions=3))
+    batch = Transitions(scripted, "all", **settings).gather(frames, lfd.Needs(past_actions=3))
     for frame, stack, past in zip(frames, batch.observations, batch.past_actions, strict=True):
         assert np.array_equal(game.observation, stack)
         assert list(game.past_actions) == past.tolist()
@@ -178,7 +178,7 @@ def test_the_gymnasium_environment(scripted):
     env = lfd.HybridEnv(scripted, prefix_frames=(100, 300), max_frames=8, render_mode="rgb_array")
     check_env(env)
     observation, info = env.reset(seed=1)
-    data = Transitions(scripted)
+    data = Transitions(scripted, "all")
     at = (data.column("episode") == info["demonstration"]) & (
         data.column("step") == info["human_frames"]
     )

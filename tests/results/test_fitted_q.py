@@ -12,7 +12,7 @@ from tests.agents import tabular
 @pytest.mark.parametrize("seed", range(3))
 def test_it_finds_any_policys_exact_value(seed, once):
     settings = {name: tabular.SETTINGS[name] for name in ("frame_skip", "reward", "discount")}
-    data = Transitions(once("tabular", tabular.record), pooling="none", **settings)
+    data = Transitions(once("tabular", tabular.record), "all", pooling="none", **settings)
     batch = data.__getitems__(range(len(data)))
     (ahead,) = batch.ahead
     now, later = (x.observations[:, -1, 0, 0].long() for x in (batch, ahead))

@@ -51,7 +51,7 @@ class Diarist:
 def test_an_outside_policy_states_its_view_is_reset_and_follows_the_opening(scripted):
     policy, rules = Diarist(), {"starts": "human", "prefix_frames": (90, 90), "max_frames": 3}
     lfd.evaluate(policy, dataset=scripted, episodes=2, **rules)
-    data = Transitions(scripted, history=2, frame_skip=3, pooling="none")
+    data = Transitions(scripted, "all", history=2, frame_skip=3, pooling="none")
     batch = data.gather(range(0, 91, 3), lfd.Needs())
     pictures = [observation.numpy().tobytes() for observation in batch.observations]
     assert policy.games == [[*zip(pictures, [*batch.actions[:-1].tolist(), None], strict=True)]] * 2

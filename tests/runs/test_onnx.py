@@ -35,7 +35,7 @@ def test_the_model_and_its_metadata_alone_give_torchs_probabilities(run, scripte
     past = np.arange(3 * 64).reshape(3, 64) % 4
     (probabilities,) = session.run(None, {"observations": observations, "past_actions": past})
 
-    batch = Transitions(scripted).gather(frames, lfd.Needs())
+    batch = Transitions(scripted, "all").gather(frames, lfd.Needs())
     expected = Run(run).agent().players()["beta"](batch.observations, torch.tensor(past))
     assert probabilities == pytest.approx(expected.numpy(), abs=1e-6)
     assert np.ptp(probabilities, axis=0).max() > 1e-5  # or any input would pass
@@ -99,7 +99,7 @@ def test_a_model_minds_its_past_actions_as_the_player_does(scripted, tmp_path):
         "bc", scripted, out=tmp_path, steps=1, encoder="strips", stall_steps=4, hold_fire=False
     )
     export_onnx(tmp_path, tmp_path / "bc.onnx")
-    batch = Transitions(scripted).gather([100, 100], lfd.Needs())
+    batch = Transitions(scripted, "all").gather([100, 100], lfd.Needs())
     past = torch.tensor([[0, 0, 0, 0], [0, 1, 2, 3]])
     inputs = {"observations": batch.observations.numpy(), "past_actions": past.numpy()}
     (probabilities,) = onnxruntime.InferenceSession(tmp_path / "bc.onnx").run(None, inputs)

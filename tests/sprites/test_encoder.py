@@ -13,7 +13,7 @@ from tests.helpers import dataset, episode
 
 @pytest.fixture
 def data(scripted):
-    return Transitions(scripted, observation="sprites", history=1, label_window=4)
+    return Transitions(scripted, "all", observation="sprites", history=1, label_window=4)
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_members_learn_from_their_own_samples_and_play_as_their_mean(data, batch
 
 def test_soft_labels_weigh_near_frames_and_success_more(tmp_path):
     made = dataset(tmp_path, episode([0, 1, 0, 0], actions=[0, 1, 1, 3]))
-    batch = Transitions(made, label_window=3, success_weight=3).__getitems__([0, 2])
+    batch = Transitions(made, "all", label_window=3, success_weight=3).__getitems__([0, 2])
     # The frames count 3, 2 and 1. Two steps of four lead to the point, so weights are 3/2 and 1/2.
     expected = [np.array([3, 2 + 1, 0]) / 6 * 3 / 2, np.array([0, 3, 2 + 1]) / 6 / 2]
     assert np.allclose(batch.targets[:, :3], expected)
@@ -88,5 +88,5 @@ def test_soft_labels_weigh_near_frames_and_success_more(tmp_path):
 
 def test_the_label_window_can_follow_the_length_of_a_key_press(tmp_path):
     made = dataset(tmp_path, episode([0] * 17, actions=[0] * 9 + [1] * 2 + [3] * 2 + [1] * 4))
-    fitted, two = (Transitions(made, label_window=x).__getitems__(range(17)) for x in (0, 2))
+    fitted, two = (Transitions(made, "all", label_window=x).__getitems__(range(17)) for x in (0, 2))
     assert fitted.targets.equal(two.targets)

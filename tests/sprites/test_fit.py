@@ -103,7 +103,10 @@ def test_a_second_reading_replays_and_extracts_nothing(scripted, monkeypatch):
 @pytest.mark.parametrize("opening", [0, 2, 7, 241])
 def test_play_shows_the_very_sprites_of_training(scripted, settings, opening):
     settings = {"observation": "sprites", "history": 1} | settings
-    data, env = Transitions(scripted, **settings), lfd.HybridEnv(scripted, sticky=0, **settings)
+    data, env = (
+        Transitions(scripted, "all", **settings),
+        lfd.HybridEnv(scripted, sticky=0, **settings),
+    )
     seen, _ = env.reset(options={"demonstration": 0, "human_frames": opening})
     assert np.array_equal(seen, data[opening].observations[0])
     skip, keys = settings.get("frame_skip", 4), Dataset(scripted).keys(0).tolist()
@@ -120,6 +123,6 @@ def test_the_real_atari_head_trial_gives_sprites_and_colour(samples, tmp_path):
         == "sprites"
     )
     avatars = sprites(dataset).gather(range(0, 15_000, 50), lfd.Needs()).observations[:, 0, 0]
-    colors = Transitions(dataset, observation="color", history=1)[900].observations
+    colors = Transitions(dataset, "all", observation="color", history=1)[900].observations
     assert (avatars[:, 1] == 21).float().mean() > 0.95  # her yellow, (210, 164, 74)
     assert not colors[0, 0, 0].equal(colors[0, 0, 2])

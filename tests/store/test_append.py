@@ -19,7 +19,7 @@ def test_appending_gives_what_one_import_gives(scripted_dump, scripted, tmp_path
     )
     assert (info["added_episodes"], info["fingerprint"]) == (3, lfd.info(scripted)["fingerprint"])
     assert first.items() < contents(out / "frames").items()
-    assert len(lfd.data.Transitions(out)) == len(lfd.data.Transitions(scripted))
+    assert len(lfd.data.Transitions(out, "all")) == len(lfd.data.Transitions(scripted, "all"))
 
     before = contents(out)
     renamed = shutil.copyfile(scripted_dump / "1.lfd", tmp_path / "again.lfd")

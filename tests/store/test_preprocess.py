@@ -122,7 +122,7 @@ def test_damage_to_any_file_is_found(pattern, harm, data, cli):
     harm(file) if harm else file.unlink()
     assert file.name in cli.fails("verify", data)
     with pytest.raises(lfd.LfdError, match=file.name):
-        lfd.data.Transitions(data)
+        lfd.data.Transitions(data, "all")
 
 
 def test_an_abandoned_overwrite_is_not_published_by_a_later_command(dump, data, cli, monkeypatch):

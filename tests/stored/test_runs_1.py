@@ -29,7 +29,7 @@ def then(tmp_path, monkeypatch):
 
 def probabilities(run, **settings):
     """Of each player in three states."""
-    observations = Transitions("dataset").__getitems__([60, 150, 450]).observations
+    observations = Transitions("dataset", "all").__getitems__([60, 150, 450]).observations
     past = torch.tensor([[0, 1, 2, 3] * 16] * 3)
     players = lfd.load(run, **settings).module.players()
     return {name: player(observations, past).numpy() for name, player in players.items()}

@@ -21,7 +21,7 @@ def unpacked(tmp_path, monkeypatch):
 
 
 def probabilities():
-    batch = Transitions("dataset")[60]
+    batch = Transitions("dataset", "all")[60]
     return Run("run").agent().players()["beta"](batch.observations, batch.past_actions)[0].tolist()
 
 
@@ -32,7 +32,7 @@ def test_the_dataset_opens():
 
 
 def test_the_dataset_gives_the_same_batch():
-    batch = Transitions("dataset", n_step=3).__getitems__([60, 150, 300 + 150])
+    batch = Transitions("dataset", "all", n_step=3).__getitems__([60, 150, 300 + 150])
     assert batch.actions.tolist() == [1, 3, 1]  # FIRE, LEFT, FIRE
     # The games' points fall on frames 160 and 164, and a step is four frames.
     assert batch.returns["discounted"].tolist() == pytest.approx([0.99**25, 0.99**2, 0.99**3])

@@ -24,7 +24,7 @@ QUICK = {"encoder": "tiny", "features": 32, "tensorboard": False}
 
 
 def labels(data, name, **settings):
-    samples = Transitions(data, **settings)
+    samples = Transitions(data, "all", **settings)
     batch = samples.gather(range(len(samples)), lfd.Needs(extras=(f"{name}_labels",)))
     return batch.extras[f"{name}_labels"].numpy()
 
@@ -64,7 +64,7 @@ def test_ram_labels_keep_the_order_of_the_bytes_that_vary(scripted):
 
 @pytest.mark.parametrize("name", OFFLINE)
 def test_the_heads_train_every_agents_encoder(name, looks):
-    agent, samples = make(name, features=8, auxiliary=("point",)), Transitions(looks)
+    agent, samples = make(name, features=8, auxiliary=("point",)), Transitions(looks, "all")
     torch.nn.init.normal_(agent._auxiliary["point"].weight)
     progress = 0.9 if name == "sac" else 0.0  # whose policy rests at first
     output, total = whole_loss(

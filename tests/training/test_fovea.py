@@ -32,7 +32,9 @@ def briefly(monkeypatch):
 
 
 def moments(data, episodes, count):
-    replays = Moments(View.of(Transitions(data).stats()), Dataset(data), np.random.default_rng(0))
+    replays = Moments(
+        View.of(Transitions(data, "all").stats()), Dataset(data), np.random.default_rng(0)
+    )
     return (game for _, game in replays.along(episodes, count))
 
 
@@ -51,7 +53,7 @@ def test_the_locator_learns_where_the_paddle_is_and_then_stands_still(scripted, 
 
 
 def test_it_plays_no_frame_and_learns_only_once(scripted, tmp_path, briefly, monkeypatch):
-    Transitions(scripted, observation="sprites")[0]  # which replays, unless it is cached
+    Transitions(scripted, "all", observation="sprites")[0]  # which replays, unless it is cached
     monkeypatch.setattr(Emulator, "act", None)
     run, heir = tmp_path / "run", tmp_path / "heir"
     lfd.train("bc", scripted, out=run, **QUICK)
@@ -98,7 +100,9 @@ def test_onnx_looks_where_the_run_does(scripted, tmp_path, observation, briefly)
     lfd.train("bc", scripted, out=run, observation=observation, **QUICK)
     lfd.export(run, to="onnx", out=model)
     pictures = (
-        Transitions(scripted, observation=observation).__getitems__([9, 70, 150]).observations
+        Transitions(scripted, "all", observation=observation)
+        .__getitems__([9, 70, 150])
+        .observations
     )
     (theirs,) = onnxruntime.InferenceSession(model).run(None, {"observations": pictures.numpy()})
     ours = Run(run).agent().players()["beta"](pictures, torch.zeros(3, 0, dtype=torch.int64))

@@ -131,7 +131,7 @@ def test_a_cell_reserves_the_gpu_that_it_will_use_on_ray(settings, has_gpus, res
 
 def test_a_devices_priorities_are_read_only_where_the_loop_waits(scripted):
     config = TrainConfig(sampler="prioritized", batch_size=2)
-    source = ShardSource(Transitions(scripted), config, Ranks())
+    source = ShardSource(Transitions(scripted, "all"), config, Ranks())
     next(source.draws(lambda _: (0.0, lfd.Needs()), torch.device("cpu")))
     unreadable = torch.ones(1, 2, device="meta")
     for _ in range(LOG_STEPS - 1):

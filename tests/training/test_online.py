@@ -96,7 +96,7 @@ def test_ppo_learns_what_pays_and_the_kl_term_holds_it_back(scripted, tmp_path, 
         return Run(tmp_path / "ppo").agent().players()["pi"](pictures, PAST)[0, 3]
 
     monkeypatch.setattr(practice.Practice, "_step", pay_for_left)
-    pictures = lfd.data.Transitions(scripted)[100].observations
+    pictures = lfd.data.Transitions(scripted, "all")[100].observations
     assert Run(run).agent().players()["beta"](pictures, PAST)[0, 3] < 0.4
     assert left(kl=100) < 0.5 < 0.8 < left()
 
@@ -108,7 +108,7 @@ def test_imitation_alone_favours_the_demonstrators_keys(form, scripted, tmp_path
     settings = {"imitation_reward": form, "game_weight": 0, "encoder": "tiny", "discount": 0}
     settings |= {"frames": 640, "learning_rate": 5e-3, "epochs": 3, **SMALL}
     lfd.train("ppo", scripted, out=tmp_path, **settings)
-    pictures = lfd.data.Transitions(scripted)[100].observations
+    pictures = lfd.data.Transitions(scripted, "all")[100].observations
     assert Run(tmp_path).agent().players()["pi"](pictures, PAST)[0].argmax() == 2
 
 

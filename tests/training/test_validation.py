@@ -23,7 +23,7 @@ class Guess(Agent):
 
 def judge(folder, chances, *episodes):
     settings = {"frame_skip": 1, "reward": "raw", "discount": 0.5}
-    data = Transitions(dataset(folder, *episodes), **settings)
+    data = Transitions(dataset(folder, *episodes), "all", **settings)
     agent = Guess(AgentConfig(), data.stats())
     agent.chances = torch.tensor(chances)
     figures = validate(agent, data, 1.0, 100, torch.device("cpu"))
