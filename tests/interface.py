@@ -191,7 +191,7 @@ def _keys(value, path=""):
 
 
 def _names():
-    data = lfd.data.Transitions("demo/dataset")
+    data = lfd.data.Transitions("demo/dataset", "all")
     columns = typing.get_args(typing.get_type_hints(data.column)["name"])
     names = {
         "Transitions attribute": [name for name in vars(data) if not name.startswith("_")],

@@ -93,7 +93,7 @@ def test_no_python_object_is_kept_for_each_sample(tmp_path):
 
 @pytest.mark.parametrize("steps", [3 * CHUNK_SCREENS, 100 * CHUNK_SCREENS])
 def test_a_sample_unpacks_only_its_own_chunks(steps, tmp_path, monkeypatch):
-    data = Transitions(dataset(tmp_path, episode([0] * steps)), cache_mb=0, n_step=0)
+    data = Transitions(dataset(tmp_path, episode([0] * steps)), "all", cache_mb=0, n_step=0)
     unpacked, unpack = [], frames._Reader.chunk
     monkeypatch.setattr(frames._Reader, "chunk", lambda *a: unpacked.append(1) or unpack(*a))
     data[steps - CHUNK_SCREENS]  # its stack lies across two chunks

@@ -57,4 +57,4 @@ def test_the_cache_is_reused_mended_and_kept_out_of_a_read_only_dataset(
 
 def test_pictures_that_do_not_replay_cannot_be_pooled_raw(tmp_path):
     with pytest.raises(lfd.LfdError, match="not every episode replays; use max"):
-        Transitions(dataset(tmp_path, episode([0] * 9)), pooling="max-raw")
+        Transitions(dataset(tmp_path, episode([0] * 9)), "all", pooling="max-raw")

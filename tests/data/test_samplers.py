@@ -116,7 +116,7 @@ def test_saved_state_gives_the_same_draws_through_workers(make, scripted):
 def test_balancing_actions(tmp_path):
     actions = np.repeat([0, 1, 3], [77, 17, 6])
     weights = sample_weights(
-        Transitions(dataset(tmp_path, episode([0] * 100, actions))), ["actions"]
+        Transitions(dataset(tmp_path, episode([0] * 100, actions)), "all"), ["actions"]
     )
     shares = np.bincount(actions, weights)[[0, 1, 3]] / weights.sum()
     assert shares == pytest.approx([0.388235, 0.342857, 0.268908], abs=1e-5)
@@ -132,12 +132,14 @@ def test_balancing_actions(tmp_path):
     ],
 )
 def test_other_weights(scores, by, weights, tmp_path):
-    data = Transitions(dataset(tmp_path, *(episode([score]) for score in scores)), reward="raw")
+    data = Transitions(
+        dataset(tmp_path, *(episode([score]) for score in scores)), "all", reward="raw"
+    )
     assert sample_weights(data, by) == pytest.approx(weights)
 
 
 def test_a_users_own_column(tmp_path):
-    data = Transitions(dataset(tmp_path / "data", episode([0, 0]), episode([0])))
+    data = Transitions(dataset(tmp_path / "data", episode([0, 0]), episode([0])), "all")
     table = tmp_path / "mine.csv"
     table.write_text("episode,skill\n1,5\n0,2\n")
     assert sample_weights(data, [f"{table}:skill"]).tolist() == [2, 2, 5]

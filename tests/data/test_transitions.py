@@ -23,7 +23,7 @@ def shades(observations):
 
 
 def test_n_step_and_monte_carlo_returns(tmp_path):
-    data = Transitions(dataset(tmp_path, episode([1, 0, 2, 4]), episode([8, 8])), **PLAIN)
+    data = Transitions(dataset(tmp_path, episode([1, 0, 2, 4]), episode([8, 8])), "all", **PLAIN)
     batch = everything(data, n_steps=(2, 3))
     two, three = batch.ahead
     assert (two.rewards[0], two.discounts[0]) == (1, 0.25)
@@ -36,7 +36,7 @@ def test_n_step_and_monte_carlo_returns(tmp_path):
 
 
 def test_a_cut_recording_bootstraps_and_its_last_returns_are_unknown(tmp_path):
-    data = Transitions(dataset(tmp_path, episode([1] * 8, terminated=False)), **PLAIN)
+    data = Transitions(dataset(tmp_path, episode([1] * 8, terminated=False)), "all", **PLAIN)
     batch = everything(data, n_steps=(3,))
     assert batch.ahead[0].discounts[-3:].tolist() == [1 / 8, 1 / 4, 1 / 2]
     assert shades(batch.ahead[0].observations)[-1] == [5, 6, 7, 8]
@@ -72,7 +72,7 @@ def test_a_lost_life_can_end_the_return_and_the_bonus_is_added(tmp_path):
 
 def test_a_setting_that_needs_lives_is_refused_without_them(tmp_path):
     with pytest.raises(LfdError, match="does not record lives"):
-        Transitions(dataset(tmp_path, episode([0, 0])), life_terminal=True)
+        Transitions(dataset(tmp_path, episode([0, 0])), "all", life_terminal=True)
 
 
 @given(
@@ -110,7 +110,7 @@ def test_nothing_crosses_an_episodes_edge(tmp_path_factory, lengths, skip, n, ca
 
 
 def test_actions_count_by_the_games_set_and_lost_ones_are_no_samples(tmp_path):
-    data = Transitions(dataset(tmp_path, episode([0] * 4, [4, LOST, 2, 6])), **PLAIN)
+    data = Transitions(dataset(tmp_path, episode([0] * 4, [4, LOST, 2, 6])), "all", **PLAIN)
     assert data.actions == (0, 1, 3, 4, 11, 12)
     assert everything(data).actions.tolist() == [3, 0, 2]  # LEFT, UP as NOOP, UPRIGHT as RIGHT
     assert data.stats().action_frequencies == pytest.approx([1 / 3, 0, 1 / 3, 1 / 3, 0, 0])
@@ -195,7 +195,7 @@ def test_extras_come_by_name(tmp_path):
     assert extras["episode"].tolist() == [0, 0, 1, 1]
     assert extras["step"].tolist() == [0, 2, 0, 1]
     assert extras["gaze"].nan_to_num(-1).tolist() == [[-1, -1], [-1, -1], [10, 20], [-1, -1]]
-    blind = Transitions(dataset(tmp_path / "blind", episode([0, 0])))
+    blind = Transitions(dataset(tmp_path / "blind", episode([0, 0])), "all")
     with pytest.raises(LfdError, match="does not record gaze"):
         everything(blind, extras=("gaze",))
     with pytest.raises(LfdError, match="unknown extra 'steps'; did you mean step"):
@@ -218,7 +218,7 @@ def test_an_aligned_step_has_the_action_chosen_and_not_the_one_that_stuck(tmp_pa
 
 
 def test_trajectories_lie_a_step_apart_within_an_episode(tmp_path):
-    data = Transitions(dataset(tmp_path, episode([0] * 5), episode([0] * 4)), frame_skip=2)
+    data = Transitions(dataset(tmp_path, episode([0] * 5), episode([0] * 4)), "all", frame_skip=2)
     assert [run.tolist() for run in data.trajectories()] == [[0, 2, 4], [5, 7]]
 
 

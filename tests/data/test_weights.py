@@ -13,5 +13,5 @@ def test_success_is_winning_points_before_losing_anything(tmp_path):
 
 
 def test_early_steps_weigh_more(tmp_path):
-    weights = sample_weights(Transitions(dataset(tmp_path, episode([0] * 9))), ["early"])
+    weights = sample_weights(Transitions(dataset(tmp_path, episode([0] * 9)), "all"), ["early"])
     assert weights == pytest.approx(1 / (np.arange(9) + 4 / 4 + 1))

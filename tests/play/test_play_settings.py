@@ -17,7 +17,7 @@ from tests.helpers import dataset, episode
 
 def test_play_settings(tmp_path):
     # Pong: NOOP, FIRE, RIGHT, LEFT, RIGHTFIRE, LEFTFIRE.
-    stats = Transitions(dataset(tmp_path, episode([0] * 10, [0] * 8 + [3] * 2))).stats()
+    stats = Transitions(dataset(tmp_path, episode([0] * 10, [0] * 8 + [3] * 2)), "all").stats()
     logits = torch.tensor([[0.8, 0, 0.2, 0, 0, 0]]).log()
 
     def played(past=(), **settings):
