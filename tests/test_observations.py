@@ -23,8 +23,11 @@ RULES = {"starts": "human", "prefix_frames": (20, 30), "max_frames": 24, "episod
 @pytest.fixture(scope="module")
 def data(once):
     def walk(out):
-        rules = {"game": "breakout", "episodes": 2, "max_frames": 120, "starts": "reset"}
-        lfd.collect(lambda observation: 0, noise=1, sticky=0, out=out, workers=1, **rules)
+        for seed in range(2):
+            actions = np.random.default_rng(seed).choice([0, 1, 3, 4], 30).repeat(4)
+            (dump := out.with_name("walk-dump")).mkdir(exist_ok=True)
+            (dump / f"{seed}.csv").write_text("\n".join(map(str, ["action", *actions])))
+        lfd.preprocess(dump, game="breakout", action_set="full", out=out, workers=1)
 
     return once("breakout-walk", walk)
 
@@ -61,7 +64,7 @@ def test_batches_hold_the_consoles_own_colours_and_bytes(data):
 def test_a_hybrid_episode_shows_the_bytes_of_training(kind, pooling, data):
     seen = {"observation": kind, "pooling": pooling}
     batch = Transitions(data, "all", **seen).gather(range(40, 120, 4), lfd.Needs())
-    env = lfd.HybridEnv(data, sticky=0, prefix_frames=(40, 40), **seen)
+    env = lfd.HybridEnv(data, "all", sticky=0, prefix_frames=(40, 40), **seen)
     first, _ = env.reset(options={"demonstration": 0, "human_frames": 40})
     shown = [first, *(env.step(action)[0] for action in batch.actions.tolist())]
     assert np.array_equal(batch.observations, shown[:-1])

@@ -109,7 +109,7 @@ def episodes_of(dataset: Dataset, split: str, settings: Mapping[str, Any]) -> li
 def _usable(protocol: Protocol, dataset: Dataset, episodes: Sequence[int]) -> list[int]:
     if (rows := dataset.episodes.loc[list(episodes)]).empty:
         raise LfdError(f"{dataset.path}: the split holds no whole episode; choose another")
-    if "human" in rows and (rows := rows[rows["human"]]).empty:
+    if (rows := rows[rows["human"]]).empty:
         raise LfdError(
             f"{dataset.path}: an agent played in every episode that may give a start; "
             "use --starts noop, or another --dataset"

@@ -88,7 +88,7 @@ def test_a_lack_of_memory_is_not_blamed_on_the_player(shortages, run, tmp_path, 
 
 
 def test_a_crash_of_the_tracer_is_one_line(run, tmp_path, cli, monkeypatch):
-    monkeypatch.setattr("lfd.runs.onnx._trace", lambda *_: os._exit(1))
+    monkeypatch.setattr("lfd.commands.data._export", lambda _: os._exit(1))
     out = tmp_path / "bc.onnx"
     assert "lack of memory" in cli.fails("export", run, "--to", "onnx", "--out", out)
     assert not out.exists()

@@ -105,7 +105,7 @@ def test_play_shows_the_very_sprites_of_training(scripted, settings, opening):
     settings = {"observation": "sprites", "history": 1} | settings
     data, env = (
         Transitions(scripted, "all", **settings),
-        lfd.HybridEnv(scripted, sticky=0, **settings),
+        lfd.HybridEnv(scripted, "all", sticky=0, **settings),
     )
     seen, _ = env.reset(options={"demonstration": 0, "human_frames": opening})
     assert np.array_equal(seen, data[opening].observations[0])
