@@ -1,6 +1,7 @@
 """Run independent jobs on several processes or a Ray cluster, with a progress bar."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -131,6 +132,8 @@ def _share_out(
                     with suppress(IndexError):
                         index = waiting.popleft()
                         ended.put((index, Outcome.of(here, index)))
+                while ended.empty():
+                    time.sleep(0.002)  # on Windows, Ctrl-C cannot end the wait of `get`
                 if isinstance(result := ended.get(), BaseException):
                     raise result
                 yield result

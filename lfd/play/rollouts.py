@@ -1,29 +1,27 @@
 """Let a policy play many episodes, on any number of workers, with the same scores."""
 
 import math
-from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from functools import partial
-from itertools import pairwise
+from collections.abc import Callable, Generator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from itertools import chain, pairwise
 from typing import Any
 
+from lfd.atari.emulator_pool import borrowed
 from lfd.common.threads import torch_threads
 from lfd.nets.padding import sparing_blanks
 from lfd.parallel import cores, run_jobs
-from lfd.play.game import Watcher
+from lfd.play.game import Game, Watcher
 from lfd.play.policies import Policy
 from lfd.play.protocol import Protocol
 from lfd.play.starts import Start
-from lfd.play.vector import VectorGame
 
 Watch = Callable[[Policy, Start], AbstractContextManager[Watcher]]
 """Gives each episode its watcher."""
 
 MAX_GAMES_PER_ROW = 16
-"""Games that a row plays in one job: more leave fewer rows empty, and share out less evenly."""
+"""In one job. More keep the batch fuller, but spread less evenly over the workers."""
 RAY_GAMES = 4
-"""In one job on a cluster, whose size is not known."""
+"""The games of one job on a cluster, whose size is not known."""
 
 
 def play_all(
@@ -31,34 +29,25 @@ def play_all(
     protocol: Protocol,
     starts: Sequence[Start],
     workers: int | None,
-    label: str,
+    label: str | None,
     ray: str | None = None,
     watch: Watch | None = None,
 ) -> list[dict[str, Any]]:
     """A result for each start."""
     if any(not next(network.parameters()).is_cpu for network in policy.networks):
         workers = 1  # a GPU serves one process best
-    jobs = _jobs(len(starts), policy.width, cores() if workers is None else workers, bool(ray))
+    # As few equal jobs as keep every worker busy to the end.
+    count = cores() if workers is None else max(1, workers)
+    jobs = count * math.ceil(len(starts) / (count * policy.width * MAX_GAMES_PER_ROW))
+    if policy.width == 1 or ray:
+        jobs = math.ceil(len(starts) / min(policy.width, RAY_GAMES))
+    jobs = max(1, min(jobs, len(starts)))
     ends = [len(starts) * job // jobs for job in range(jobs + 1)]
-    groups = [(first, starts[first:end]) for first, end in pairwise(ends)]
-    # One thread everywhere: the number of threads can change how sums round.
-    with torch_threads(1):
-        played = run_jobs(partial(_play, policy, protocol, watch), groups, workers, label, ray)
-        return [result for results in played for result in results]
 
+    def play(span: tuple[int, int]) -> list[dict[str, Any]]:
+        return play_group(policy, protocol, starts[slice(*span)], watch, first=span[0])
 
-def _jobs(games: int, width: int, workers: int, on_ray: bool) -> int:
-    """How many equal shares to make: as few as keep every worker busy to the end."""
-    if width == 1 or on_ray:
-        return max(1, math.ceil(games / min(width, RAY_GAMES)))
-    workers = max(1, workers)
-    return max(1, min(games, workers * math.ceil(games / (workers * width * MAX_GAMES_PER_ROW))))
-
-
-def _play(
-    policy: Policy, protocol: Protocol, watch: Watch | None, group: tuple[int, Sequence[Start]]
-) -> list[dict[str, Any]]:
-    return play_group(policy, protocol, group[1], watch, first=group[0])
+    return [*chain.from_iterable(run_jobs(play, [*pairwise(ends)], workers, label, ray))]
 
 
 def play_group(
@@ -70,23 +59,30 @@ def play_group(
 ) -> list[dict[str, Any]]:
     """Play `policy.width` episodes at a time, so that they share each forward pass.
 
-    Start n always plays in row n modulo the width, since a row can change how sums round.
-    These are numbered from `first`.
+    The starts are numbered from `first`. Start n always plays in row n modulo the width, and on
+    one thread, since either can change how sums round.
     """
-    width = policy.width
-    turns = [iter(starts[(row - first) % width :: width]) for row in range(width)]
-    plans: dict[int, deque[Sequence[int]]] = defaultdict(deque)
-    watch_one = partial(watch, policy) if watch else None
-    vector = VectorGame(policy.view, protocol, width, lambda p: next(turns[p], None), watch_one)
-    with torch_threads(1), sparing_blanks(policy.networks), vector:
-        while games := vector.games:
-            if waiting := {row: game for row, game in games.items() if not plans[row]}:
-                for (row, game), plan in zip(waiting.items(), policy.plans(waiting), strict=True):
-                    plans[row].extend(plan)
-                    if game.watcher:
-                        game.watcher.deciding(game)
-            for row, step in vector.step({p: plans[p].popleft() for p in games}).items():
-                if step.game.over:
-                    plans[row].clear()
-    ended = [deque(game for p, game in vector.finished if p == row) for row in range(width)]
-    return [policy.result(ended[(first + n) % width].popleft()) for n in range(len(starts))]
+    results, width = {}, policy.width
+
+    def play_row(row: int) -> Generator[Game | None, Any, None]:
+        """Yields its game for each decision and is sent the plan; yields None after the last."""
+        for index in range((row - first) % width, len(starts), width):
+            watching = watch(policy, starts[index]) if watch else nullcontext()
+            with watching as watcher, borrowed(*policy.view.setup) as emulator:
+                game = Game(policy.view, protocol, starts[index], watcher, emulator)
+                while not game.over:
+                    plan = yield game
+                    if watcher:
+                        watcher.deciding(game)
+                    for actions in plan:
+                        if not game.over:
+                            game.step(actions)
+                results[index] = policy.result(game)
+        yield None
+
+    with torch_threads(1), sparing_blanks(policy.networks), ExitStack() as stack:
+        rows = [stack.enter_context(closing(play_row(row))) for row in range(width)]
+        plans: dict[int, Any] = dict.fromkeys(range(width))
+        while games := {row: game for row in plans if (game := rows[row].send(plans[row]))}:
+            plans = dict(zip(games, policy.plans(games), strict=True))
+    return [results[index] for index in range(len(starts))]
