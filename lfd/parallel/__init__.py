@@ -1,12 +1,15 @@
 """Run independent jobs on several processes or a Ray cluster, with a progress bar."""
 
+import math
+import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -15,8 +18,6 @@ from tqdm import tqdm
 
 from lfd.common.errors import LfdError, log
 from lfd.common.settings import check_value
-from lfd.parallel import cluster
-from lfd.parallel.capacity import cores as cores
 from lfd.parallel.workers import Outcome, WorkerKilled
 from lfd.parallel.workers import Remote as Remote
 from lfd.parallel.workers import captured_warnings as captured_warnings
@@ -153,3 +154,40 @@ def _in_order(ended: Generator[tuple[int, Any], None, None]) -> Generator[Any, N
             while turn in early:
                 yield early.pop(turn).unwrap()
                 turn += 1
+
+
+def cores(root: Path = Path("/")) -> int:
+    """The cores that this process may run on, or fewer if a control group limits its time."""
+    return min([len(allowed_cpus()), *map(math.ceil, _quotas(root))])
+
+
+def allowed_cpus() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def available_seconds(cpus: Iterable[int]) -> float:
+    """A clock of the time that `cpus` have spent on this process, or idle. Linux only."""
+    names = {f"cpu{number}" for number in cpus}
+    rows = [line.split() for line in Path("/proc/stat").read_text(encoding="ascii").splitlines()]
+    ticks = sum(int(row[4]) + int(row[5]) for row in rows if row and row[0] in names)
+    return time.process_time() + ticks / os.sysconf("SC_CLK_TCK")
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """The limits, in cores, of its control group and those above it, in cgroups v1 or v2."""
+    groups = [Path("/")]
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text(encoding="utf-8").splitlines():
+            _, controllers, own = line.split(":", 2)
+            if {"", "cpu"} & set(controllers.split(",")):
+                groups += [Path(own), *Path(own).parents]
+    for group in set(groups):
+        for mount, names in (("", ["cpu.max"]), ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"])):
+            folder = root / "sys/fs/cgroup" / mount / group.relative_to("/")
+            with suppress(OSError, ValueError):  # no such group, or a quota of "max"
+                text = " ".join((folder / name).read_text(encoding="ascii") for name in names)
+                quota, period = map(int, text.split())
+                if quota > 0:
+                    yield quota / period

@@ -143,8 +143,8 @@ def draw(probabilities: np.ndarray, game: Situation) -> int:
     ends = list(accumulate(values))
     if not (abs(ends[-1] - 1) < SUM_TOLERANCE and min(values) >= 0):
         raise LfdError(
-            f"the policy's output {probabilities.round(3)} is not probabilities (the sum is "
-            f"{ends[-1]:.3g}); return the argmax of Q-values or the softmax of logits, "
+            f"the policy's output {probabilities.round(3)}: these are not probabilities (their sum "
+            f"is {ends[-1]:.3g}); return the argmax of Q-values or the softmax of logits, "
             "or train it again if it has diverged"
         )
     return bisect_right(ends, game.random.random() * ends[-1])

@@ -27,7 +27,8 @@ def test_workers_are_used_again_in_the_callers_folder_and_environment(tmp_path, 
     def where(_):
         return os.getpid(), Path.cwd(), os.environ.get("LFD_PROBE")
 
-    before = {pid for pid, *_ in run_jobs(where, [0, 1], 2, None)}
+    with Remote(lambda: os) as one, Remote(lambda: os) as other:
+        before = {remote.submit("getpid").result() for remote in (one, other)}
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LFD_PROBE", "set")
     after = list(run_jobs(where, [0, 1], 2, None))

@@ -11,8 +11,7 @@ import torch
 import lfd
 from lfd.batch import moved
 from lfd.data import Transitions
-from lfd.parallel import as_they_end, cores, seat
-from lfd.parallel.capacity import allowed_cpus
+from lfd.parallel import allowed_cpus, as_they_end, cores, seat
 from lfd.results.sweep import _reserved
 from lfd.training.callbacks import crowding
 from lfd.training.callbacks.base import Callback

@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import torch
 
 from lfd.common.threads import torch_threads
-from lfd.parallel.capacity import allowed_cpus, available_seconds
+from lfd.parallel import allowed_cpus, available_seconds
 from lfd.training.callbacks.base import Callback
 from lfd.training.loop import Trainer
 
