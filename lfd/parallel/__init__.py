@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from lfd.common.errors import LfdError, log
 from lfd.common.settings import check_value
+from lfd.parallel import cluster
 from lfd.parallel.workers import Outcome, WorkerKilled
 from lfd.parallel.workers import Remote as Remote
 from lfd.parallel.workers import captured_warnings as captured_warnings

@@ -1,6 +1,7 @@
 """The policies that an evaluation chooses among: a run's, or one from outside, and references."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -172,7 +173,11 @@ class RunPolicies(Policies):
         self.view.check(dataset)
         seen = self.run.trained_on(dataset)
         if self.run.settings.get("keep") == "best":  # the held-out episodes chose the weights
-            seen |= Seen(self.run.seen(dataset).spared).among(dataset)
+            chose = Seen(self.run.seen(dataset).spared)
+            with suppress(LfdError):  # their marks also find them in another import
+                found = chose.among(original := Dataset(own["path"]))
+                chose |= Seen.of(original, found.index[found], ())
+            seen |= chose.among(dataset)
         return dataset, seen
 
 
