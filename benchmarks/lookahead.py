@@ -24,7 +24,8 @@ from lfd.play.policies import AgentPolicy
 from lfd.play.protocol import Protocol, in_words
 from lfd.play.rollouts import play_group
 from lfd.play.starts import Starts
-from lfd.runs.run import MODEL, Run
+from lfd.runs.config import MODEL
+from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 
 

@@ -32,11 +32,11 @@ if TYPE_CHECKING:
     from lfd.results.reporting.report import report as report
     from lfd.results.sweep import sweep as sweep
     from lfd.runs.export import export as export
+    from lfd.runs.info import info as info
     from lfd.runs.verify import verify as verify
-    from lfd.store.info import info as info
     from lfd.store.preprocess import preprocess as preprocess
-    from lfd.training.callbacks.base import Callback as Callback
-    from lfd.training.entry import train as train
+    from lfd.training.train import train as train
+    from lfd.training.trainer import Callback as Callback
 
 __version__ = "0.1.0"
 
@@ -45,7 +45,7 @@ _HOMES = {
     "AgentConfig": "lfd.agents.base",
     "Ahead": "lfd.batch",
     "Batch": "lfd.batch",
-    "Callback": "lfd.training.callbacks.base",
+    "Callback": "lfd.training.trainer",
     "DataStats": "lfd.batch",
     "HybridEnv": "lfd.envs",
     "LfdError": "lfd.common.errors",
@@ -62,13 +62,13 @@ _HOMES = {
     "evaluate": "lfd.results.evaluate",
     "export": "lfd.runs.export",
     "fetch": "lfd.formats.fetch",
-    "info": "lfd.store.info",
+    "info": "lfd.runs.info",
     "load": "lfd.inference",
     "preprocess": "lfd.store.preprocess",
     "record": "lfd.recorder.record",
     "report": "lfd.results.reporting.report",
     "sweep": "lfd.results.sweep",
-    "train": "lfd.training.entry",
+    "train": "lfd.training.train",
     "verify": "lfd.runs.verify",
 }
 __all__ = [*_HOMES]

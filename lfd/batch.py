@@ -1,7 +1,8 @@
 """What an agent is told about the data, what it asks for, and what it gets."""
 
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -70,38 +71,43 @@ class Needs:
     """`Batch.windows` gets one of so many steps."""
 
 
-def moved(tensor: Tensor, device: torch.device | str) -> Tensor:
-    """Only a copy to CUDA may go on behind our back: elsewhere it could read freed memory."""
-    return tensor.to(device, non_blocking=torch.device(device).type == "cuda")
+def mapped(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """Apply `function` to the tensors in nested dataclasses, tuples and dicts of one layout.
+
+    Of dicts, only the keys that all have are kept.
+    """
+    if isinstance(first, Tensor):
+        return function(first, *others)
+    if isinstance(first, tuple):
+        return tuple(mapped(function, *each) for each in zip(first, *others, strict=True))
+    if isinstance(first, dict):
+        keys = [key for key in first if all(key in other for other in others)]
+        return {key: mapped(function, first[key], *(x[key] for x in others)) for key in keys}
+    return first and replace(first, **mapped(function, vars(first), *map(vars, others)))
 
 
-class _Tensors:
-    def to(self: Any, device: torch.device | str) -> Any:
-        return self._map(lambda tensor: moved(tensor, device))
-
-    def pin_memory(self: Any) -> Any:
-        return self._map(Tensor.pin_memory)
-
-    def _tensors(self: Any) -> list[Tensor]:
-        found: list[Tensor] = []
-        self._map(found.append)
-        return found
-
-    def _map(self: Any, function: Any) -> Any:
-        parts = {f.name: _mapped(function, getattr(self, f.name)) for f in fields(self)}
-        return replace(self, **parts)
+def joined(*batches: Any) -> Any:
+    """One after the other."""
+    return mapped(lambda *parts: torch.cat(parts), *batches)
 
 
-def _mapped(function: Any, value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(_mapped(function, item) for item in value)
-    if isinstance(value, dict):
-        return {key: _mapped(function, item) for key, item in value.items()}
-    return function(value) if isinstance(value, Tensor) else value._map(function)
+class Tensors:
+    """A dataclass of tensors, whose first axis is the batch."""
+
+    def to(self, device: torch.device | str) -> Self:
+        # Only a copy to CUDA may be asynchronous: elsewhere it could read freed memory.
+        waits = torch.device(device).type != "cuda"
+        return mapped(lambda tensor: tensor.to(device, non_blocking=not waits), self)
+
+    def pin_memory(self) -> Self:
+        return mapped(Tensor.pin_memory, self)
+
+    def take(self, indices: Tensor) -> Self:
+        return mapped(lambda tensor: tensor[indices], self)
 
 
 @dataclass(frozen=True)
-class Ahead(_Tensors):
+class Ahead(Tensors):
     """k steps on, where k is n, or fewer if the game or the recording ends first."""
 
     rewards: Tensor
@@ -115,7 +121,7 @@ class Ahead(_Tensors):
 
 
 @dataclass(frozen=True)
-class Window(_Tensors):
+class Window(Tensors):
     """T steps, of which the last is the sample's own."""
 
     pictures: Tensor
@@ -136,7 +142,7 @@ class Window(_Tensors):
 
 
 @dataclass(frozen=True)
-class Batch(_Tensors):
+class Batch(Tensors):
     indices: Tensor
     """[B]: the samples' places in their `Transitions`."""
     observations: Tensor
@@ -169,14 +175,3 @@ class Batch(_Tensors):
         """What a clone's cross-entropy takes: `labels` or, under `label_window` or
         `success_weight`, their weighted shares [B, A]."""
         return self.extras.get(SOFT_LABELS, self.labels)
-
-
-def joined(first: Any, second: Any) -> Any:
-    """One batch after the other, with the extras that both have."""
-    if isinstance(first, Tensor):
-        return torch.cat([first, second])
-    if isinstance(first, tuple):
-        return tuple(map(joined, first, second))
-    if isinstance(first, dict):
-        return {key: joined(first[key], second[key]) for key in first if key in second}
-    return replace(first, **joined(vars(first), vars(second)))

@@ -6,12 +6,9 @@ from lfd.episode import Episode, Screens
 from lfd.formats.base import Part
 from lfd.store.staging import Job
 from lfd.store.writer import publish, write_dataset
-from lfd.training.presets import PAPER
 
-PLAIN = PAPER | {"encoder": "tiny", "features": 512, "tensorboard": False}
+PLAIN = {"preset": "paper", "encoder": "tiny", "features": 512, "tensorboard": False}
 """Undoes the recipe, for a test whose arithmetic must not depend on it."""
-del PLAIN["steering_strength"], PLAIN["target_return"], PLAIN["epsilon"], PLAIN["auxiliary"]
-del PLAIN["auxiliary_weight"], PLAIN["cache_mb"], PLAIN["history"], PLAIN["reward"]
 SPRITES = {"members": 1, "features": 16, "batch_size": 8, "tensorboard": False}
 """Makes a run on the default observation cheap."""
 

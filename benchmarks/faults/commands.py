@@ -22,7 +22,8 @@ from benchmarks.faults.faults import LOG_STEPS
 from benchmarks.scripted import record_scripted
 from lfd.common.settings import flag
 from lfd.recorder.window import Controls
-from lfd.runs.run import CONFIG, MODEL, Run
+from lfd.runs.config import CONFIG, MODEL
+from lfd.runs.run import Run
 
 SETTINGS = {"steps": 20, "encoder": "tiny", "sampler": "prioritized", "threads": 1, "device": "cpu"}
 RULES = {"episodes": 1, "max_frames": 300}

@@ -24,7 +24,7 @@ from lfd.parallel import workers
 
 PATIENCE_SECONDS = 120
 
-for module, _ in COMMANDS.values():  # once here, and not in each fork
+for module, *_ in COMMANDS.values():  # once here, and not in each fork
     import_module(f"lfd.commands.{module}")
 for command in COMMANDS:
     getattr(lfd, command)

@@ -14,7 +14,7 @@ import lfd
 from benchmarks.faults.commands import COMMANDS, RULES, files, flags, make_inputs, stored
 from benchmarks.faults.faults import CTRL_C_SENT, DAMAGES, INTERRUPTIONS, kill_all
 from benchmarks.faults.process import Process
-from lfd.runs.run import CONFIG, MODEL
+from lfd.runs.config import CONFIG, MODEL
 
 TO_WORKERS = ("kill the parent alone", "kill a worker")
 PLAIN = ("lfd: ", "x264 [error]: malloc")

@@ -8,10 +8,10 @@ from typing import Annotated, Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from lfd.agents.players import Joystick, Player, PlaySettings
+from lfd.agents.players import Joystick, Player, PlaySettings, RecurrentPlayer, StandardPlayer
 from lfd.batch import Batch, DataStats, Needs, ReturnKind
 from lfd.common.errors import LfdError
-from lfd.common.settings import NonNegative, Range, Requires, Share
+from lfd.common.settings import NonNegative, Range, Requires, Share, field_names
 from lfd.episode import Auxiliary
 from lfd.nets.auxiliary import AuxiliaryHeads
 from lfd.nets.bodies import Norm
@@ -20,6 +20,8 @@ from lfd.nets.sprites import SpriteEncoder
 
 EncoderName = Literal["nature", "impala", "local", "strips", "pyramid", "fovea", "tiny"]
 ON_PIXELS = Requires(observation=("grey", "color"))
+NO_SPRITES = Requires(observation=("grey", "color", "ram"))
+NO_REWARDS = "discount reward life_terminal life_cost terminal_bonus", "this agent learns no values"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,20 +29,20 @@ class AgentConfig(PlaySettings):
     """Settings that every agent has, with the defaults of an agent of your own."""
 
     encoder: Annotated[EncoderName, ON_PIXELS] = "nature"
-    """The network for pictures; naming one implies --observation grey. `local`, `strips`,
+    """The network for pixels; naming one implies --observation grey. `local`, `strips`,
     `pyramid` and `fovea` are small, for few recordings. `fovea` looks from where the avatar is."""
     members: Annotated[int, Range(1, 64)] = 1
     """The size of each encoder's ensemble. Every member learns from batches of its own."""
-    norm: Norm = "none"
-    """Normalisation inside the network for pictures or RAM."""
-    frame_differences: bool = False
-    """Show the newest picture and the changes that led to it, so that motion stands out."""
+    norm: Annotated[Norm, NO_SPRITES] = "none"
+    """Normalisation inside the network for pixels or RAM."""
+    frame_differences: Annotated[bool, NO_SPRITES] = False
+    """Show the newest frame and the changes that led to it, so that motion stands out."""
     features: Annotated[int | None, Range(1, 2**14)] = None
-    """The width of each encoder's output; by default the agent's own, which is 512 in most."""
+    """The width of each encoder's output; None is the agent's own, which is 512 in most."""
     auxiliary: tuple[Auxiliary, ...] = ()
     """Also train the encoder to predict any of: the bytes of `ram`, the steps to the next `point`
     or lost `life`, and the demonstrator's `gaze`. The player is told none of them."""
-    auxiliary_weight: NonNegative = 0.5
+    auxiliary_weight: Annotated[NonNegative, Requires(auxiliary=True)] = 0.5
     """The weight of each --auxiliary loss."""
 
     def __post_init__(self) -> None:
@@ -58,8 +60,8 @@ class RecipeConfig(AgentConfig):
     prior_correction: Share = 0.4
     stall_steps: Annotated[int, Range(0, 2**12)] = 64
     encoder: Annotated[EncoderName, ON_PIXELS] = "strips"
-    norm: Annotated[Norm, Requires(observation=("grey", "color", "ram"))] = "batch"
-    frame_differences: Annotated[bool, Requires(observation=("grey", "color", "ram"))] = True
+    norm: Annotated[Norm, NO_SPRITES] = "batch"
+    frame_differences: Annotated[bool, NO_SPRITES] = True
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,8 @@ class Agent(nn.Module):
     """This agent's own defaults for the settings of the data and of the training."""
     paper: ClassVar[Mapping[str, Any]] = {}
     """What `--preset paper` changes, to give the form of the paper or of the original code."""
+    _on_pixels: ClassVar[Mapping[str, Any]] = {}
+    """What a built-in agent changes where it does not see sprites."""
     _frequencies: Tensor
     """Of the labels, [A], which the prior correction divides by."""
     _auxiliary: AuxiliaryHeads
@@ -173,8 +177,6 @@ class Agent(nn.Module):
         config, stats, features = self.config, self.stats, self.config.features or features
 
         def member() -> Encoder:
-            if model := stats.sprite_model:
-                return SpriteEncoder(model, stats.history, features, dropout, own_motion)
             return PixelEncoder(
                 config.encoder,
                 stats.history,
@@ -186,23 +188,50 @@ class Agent(nn.Module):
                 observation=stats.observation,
             )
 
-        members = [member() for _ in range(config.members)]
-        encoder = Ensemble(members) if len(members) > 1 else members[0]
+        encoder: Encoder
+        if model := stats.sprite_model:
+            encoder = SpriteEncoder(
+                model, stats.history, features, dropout, own_motion, config.members
+            )
+        else:
+            members = [member() for _ in range(config.members)]
+            encoder = Ensemble(members) if len(members) > 1 else members[0]
         if self.config.auxiliary and not hasattr(self, "_auxiliary"):
             self._auxiliary = AuxiliaryHeads(encoder, self.config.auxiliary)
         return encoder
 
-    def sampling(self, logits: Player) -> Player:
-        """A player that samples the softmax of `logits(observations, past_actions)`."""
-        return lambda observations, past_actions: self._joystick.sampling(
-            logits(observations, past_actions), past_actions, self.config, self._frequencies
+    def sampling(self, logits: Player, *settings: str) -> StandardPlayer:
+        """A player that samples the softmax of `logits(observations, past_actions)`.
+
+        `settings` names any further play settings that `logits` reads.
+        """
+
+        def play(observations: Tensor, past_actions: Tensor) -> Tensor:
+            scores = logits(observations, past_actions)
+            return self._joystick.sampling(scores, past_actions, self.config, self._frequencies)
+
+        return self._player(play, "temperature", "prior_correction", "stall_steps", *settings)
+
+    def greedy(self, scores: Player, *settings: str) -> StandardPlayer:
+        """An ε-greedy player of `scores(observations, past_actions)`; -inf forbids a choice."""
+        return self._player(
+            lambda *state: self._joystick.greedy(scores(*state), self.config), "epsilon", *settings
         )
 
-    def greedy(self, scores: Player) -> Player:
-        """An ε-greedy player of `scores(observations, past_actions)`; -inf forbids a choice."""
-        return lambda observations, past_actions: self._joystick.greedy(
-            scores(observations, past_actions), self.config
-        )
+    def _player(self, play: Player, *settings: str) -> StandardPlayer:
+        names = {*settings, *["hold_fire"] * self._joystick.can_fire}
+        if type(self).expand is not Agent.expand:  # it chooses among options
+            names -= {"prior_correction", "stall_steps", "hold_fire"}
+        return StandardPlayer(play, frozenset(names))
+
+    def _play_settings(self, player: str) -> frozenset[str]:
+        """Those that can change a player. A user's own agent may read any."""
+        own = self.players()[player]
+        own = own.act if isinstance(own, RecurrentPlayer) else own
+        built_in = type(self).__module__.startswith("lfd.agents.")
+        if built_in and isinstance(own, StandardPlayer):
+            return own.settings
+        return frozenset(field_names(PlaySettings))
 
     def state_dict(self, *args: Any, **options: Any) -> Any:
         """`torch.compile` renames a part's weights. These names are the same with and without."""
@@ -221,8 +250,8 @@ class Agent(nn.Module):
         and sets them all."""
         return []
 
-    def _without_effect(self, from_init: bool) -> Iterator[tuple[str, str]]:
-        """The names of this agent's settings that its others leave idle, and why."""
+    def _ignored(self) -> Iterator[tuple[str, str]]:
+        """The shared settings that this agent has no use for, and why."""
         yield from ()
 
     def _remembered(self) -> int:

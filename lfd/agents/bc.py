@@ -1,19 +1,17 @@
 """Behavioural cloning, from the screen alone or with a memory."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from torch import Tensor, nn
 
-from lfd.agents.base import Agent, LossOutput
-from lfd.agents.parts.recurrence import Recurrence
-from lfd.agents.parts.windows import WindowConfig
+from lfd.agents.base import NO_REWARDS, Agent, LossOutput
+from lfd.agents.parts.memory import Recurrence, WindowConfig
 from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats, Needs
-from lfd.common.settings import Range
-from lfd.losses.masked import masked_mean
-from lfd.losses.policy import class_weights, cross_entropy
+from lfd.common.settings import Range, Requires
+from lfd.losses.policy import class_weights, cross_entropy, masked_mean
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class CloningConfig(WindowConfig):
     """Weigh each sample by its episode's score over the mean score."""
     memory: Literal["none", "gru"] = "none"
     """`gru` carries a state through the game, for what the last pictures do not show."""
-    burn_in: Annotated[int, Range(0, 1024)] = 4
+    burn_in: Annotated[int, Range(0, 1024), Requires(memory="gru")] = 4
     """With --memory: steps before the --context that only warm the state up, without gradient."""
 
     @property
@@ -78,3 +76,6 @@ class Cloning(Agent):
         if self.memory:
             return {name: self.memory.player(way) for name, way in ways.items()}
         return {name: way(self.logits) for name, way in ways.items()}
+
+    def _ignored(self) -> Iterator[tuple[str, str]]:
+        yield NO_REWARDS

@@ -14,8 +14,7 @@ from lfd.batch import Batch, DataStats, Needs
 from lfd.common.errors import LfdError
 from lfd.losses.policy import cross_entropy
 from lfd.losses.value import Distance, bcq_masked, regression
-from lfd.nets.heads import ActionIn, signed_codes
-from lfd.nets.outcomes import Outcomes
+from lfd.nets.heads import ActionIn, Outcomes, signed_codes
 
 IMITATION_THRESHOLD = 0.3
 

@@ -7,7 +7,7 @@ One encoder carries the clone β, and distributions V and Q of two returns: a sh
 The default player, `steered`, is a clone moved towards the actions whose short Q has a high mean.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, ClassVar, Literal
@@ -15,8 +15,8 @@ from typing import Annotated, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from lfd.agents.base import Agent, LossOutput, Value, summed
-from lfd.agents.parts.steering import Steering, SteeringConfig
+from lfd.agents.base import NO_SPRITES, LossOutput, Value, summed
+from lfd.agents.parts.steering import Steered, SteeringConfig
 from lfd.agents.parts.unknown_returns import UnknownReturns
 from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats, Needs, ReturnKind
@@ -26,6 +26,7 @@ from lfd.losses.distribution import bins, even_atoms, mean, project, quantile, w
 from lfd.losses.policy import class_weights, cross_entropy
 from lfd.losses.value import spread, take
 from lfd.nets.heads import ActionGate, hot_codes, last_layer
+from lfd.nets.sprites import shared_features
 
 POLICIES = ("pi_s", "pi_l", "pi_s_tau", "pi_l_tau")
 POLICY_HIDDEN = 128
@@ -36,7 +37,7 @@ VALUE_PHASE, POLICY_PHASE = range(2)
 class BehavioralDistConfig(SteeringConfig):
     """Distributions of short and long returns, and four policies that seek high ones."""
 
-    input_dropout: Annotated[float, Range(0, 0.99)] = 0.0
+    input_dropout: Annotated[float, Range(0, 0.99), NO_SPRITES] = 0.0
     """The share of pixels dropped in training."""
     dropout: Annotated[float, Range(0, 0.99)] = 0.0
     """The share of the convolutions' outputs dropped in training."""
@@ -87,7 +88,7 @@ class Horizon(nn.Module):
         return mean(logits.softmax(-1), self.atoms)
 
 
-class BehavioralDist(Agent):
+class BehavioralDist(Steered):
     Config = BehavioralDistConfig
     config: BehavioralDistConfig
     paper: ClassVar = {
@@ -123,7 +124,7 @@ class BehavioralDist(Agent):
             self.policies[name] = nn.Sequential(
                 hidden, nn.ReLU(), nn.Linear(POLICY_HIDDEN, actions)
             )
-        self.steering = Steering(self) if config.steering else None
+        self.add_steering(self.encoder)
         self.unknown = UnknownReturns(stats, *self.kinds.values())
 
     def phase(self, progress: float) -> int:
@@ -134,6 +135,7 @@ class BehavioralDist(Agent):
     def needs(self, progress: float) -> Needs:
         return Needs(n_steps=(self.config.n_step,) if self.config.n_step else ())
 
+    @shared_features()
     def loss(self, batch: Batch, progress: float) -> LossOutput:
         policy_phase = self.phase(progress) == POLICY_PHASE
         self.encoder.train(self.training and not policy_phase)
@@ -206,11 +208,7 @@ class BehavioralDist(Agent):
                     losses[policy] = policy_gradient(logits, beta, batch.labels, known * gains)
         return losses
 
-    def calibrate(self, batches: Iterable[Batch]) -> Mapping[str, float]:
-        qs = (self.q(batch.observations) for batch in batches)
-        return self.steering.calibrate(qs) if self.steering else {}
-
-    def q(self, observations: Tensor) -> Tensor:
+    def action_values(self, observations: Tensor) -> Tensor:
         """The mean short return of each action, [B, A]."""
         features, short = self.encoder(observations), self.horizons["s"]
         return short.mean(short(features, self.gate)[1])
@@ -218,16 +216,9 @@ class BehavioralDist(Agent):
     def logits(self, policy: str, observations: Tensor, past_actions: Tensor) -> Tensor:
         return self.policies[policy](self.encoder(observations))
 
-    def steered(self, observations: Tensor, past_actions: Tensor) -> Tensor:
-        assert self.steering
-        return self.steering(observations, self.q(observations), self.config.steering_strength)
-
     def players(self) -> Mapping[str, Player]:
         players = {name: self.sampling(partial(self.logits, name)) for name in self.policies}
-        if not self.steering:
-            return players
-        beta = self.sampling(self.steering.beta)
-        return {"steered": self.sampling(self.steered), **players, "beta": beta}
+        return self.with_steering(players)
 
     def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
         features, values = self.encoder(observations), {}

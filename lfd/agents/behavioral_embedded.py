@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
-from lfd.agents.base import LossOutput, Value, summed
+from lfd.agents.base import NO_SPRITES, LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
 from lfd.agents.parts.unknown_returns import UnknownReturns
 from lfd.agents.players import Player
@@ -32,7 +32,7 @@ WARMUP, IMPROVING = range(2)
 class BehavioralEmbeddedConfig(BootstrappingConfig):
     """The demonstrators' β, V and distributions of Q, then an actor and critic of that shape."""
 
-    input_dropout: Annotated[float, Range(0, 0.99)] = 0.0
+    input_dropout: Annotated[float, Range(0, 0.99), NO_SPRITES] = 0.0
     """The share of pixels dropped in training."""
     dropout: Annotated[float, Range(0, 0.99)] = 0.0
     """The share of the convolutions' outputs dropped in training."""

@@ -6,22 +6,21 @@ from typing import Annotated, ClassVar
 
 from torch import Tensor, nn
 
-from lfd.agents.base import Agent, LossOutput, RecipeConfig, Value, summed
+from lfd.agents.base import NO_SPRITES, Agent, LossOutput, RecipeConfig, Value, summed
 from lfd.agents.parts.unknown_returns import UnknownReturns
 from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats, Needs
 from lfd.common.settings import NonNegative, Range
 from lfd.losses.policy import cross_entropy
 from lfd.losses.value import Distance, regression
-from lfd.nets.heads import ActionGate, hot_codes
-from lfd.nets.outcomes import Outcomes
+from lfd.nets.heads import ActionGate, Outcomes, hot_codes
 
 
 @dataclass(frozen=True)
 class BehavioralHotConfig(RecipeConfig):
     """The demonstrators' β, and V and Q of the discounted return plus a share of the long one."""
 
-    input_dropout: Annotated[float, Range(0, 0.99)] = 0.0
+    input_dropout: Annotated[float, Range(0, 0.99), NO_SPRITES] = 0.0
     """The share of pixels dropped in training."""
     dropout: Annotated[float, Range(0, 0.99)] = 0.0
     """The share of the convolutions' outputs dropped in training."""

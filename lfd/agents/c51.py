@@ -1,6 +1,6 @@
 """Categorical DQN (Bellemare et al. 2017)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
@@ -69,3 +69,6 @@ class C51(Bootstrapping):
     def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
         chances = self._of_best_action(self.online(observations))
         return {"q": Value(mean(chances, self.atoms), "discounted", self.atoms, chances)}
+
+    def _ignored(self) -> Iterator[tuple[str, str]]:
+        yield "label label_window success_weight", "this agent clones nothing"

@@ -5,20 +5,19 @@ still to come: a player is told no rewards, so it needs nothing but pictures whe
 And a step is one token, the sum of its parts, not three.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from lfd.agents.base import Agent, LossOutput
-from lfd.agents.parts.windows import Tokens, WindowConfig
+from lfd.agents.base import NO_REWARDS, Agent, LossOutput
+from lfd.agents.parts.memory import Tokens, WindowConfig
 from lfd.agents.players import Player, RecurrentPlayer
 from lfd.batch import Batch, DataStats, Needs
 from lfd.common.settings import Range
-from lfd.losses.masked import masked_mean
-from lfd.losses.policy import cross_entropy
+from lfd.losses.policy import cross_entropy, masked_mean
 from lfd.nets.memory import CausalTransformer
 
 
@@ -62,9 +61,10 @@ class DecisionTransformer(Agent):
     def players(self) -> Mapping[str, Player]:
         """Their state is the tokens of the last steps."""
         empty = torch.zeros(self.config.context, self.head.in_features)
+        ways = {"beta": self.sampling, "greedy": self.greedy}
         return {
-            "beta": RecurrentPlayer(empty, self._read, self.sampling(self._next_logits)),
-            "greedy": RecurrentPlayer(empty, self._read, self.greedy(self._next_logits)),
+            name: RecurrentPlayer(empty, self._read, way(self._next_logits, "target_return"))
+            for name, way in ways.items()
         }
 
     def _read(self, tokens: Tensor, observations: Tensor, past_actions: Tensor) -> Tensor:
@@ -74,3 +74,6 @@ class DecisionTransformer(Agent):
         asked = self.config.target_return
         target = self.stats.score_range[1] if asked is None else asked
         return self.logits(tokens, torch.full_like(tokens[:, 0, 0], target))[:, -1]
+
+    def _ignored(self) -> Iterator[tuple[str, str]]:
+        yield NO_REWARDS

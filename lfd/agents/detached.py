@@ -7,16 +7,16 @@ target network, which `Bootstrapping` copies on time, and π learns to favour wh
 The default player, `steered`, is a clone moved towards the actions of high Q^π.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, ClassVar, Literal
 
 from torch import Tensor, nn
 
-from lfd.agents.base import LossOutput, Value, summed
+from lfd.agents.base import NO_SPRITES, LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
-from lfd.agents.parts.steering import Steering, SteeringConfig
+from lfd.agents.parts.steering import Steered, SteeringConfig
 from lfd.agents.parts.unknown_returns import UnknownReturns
 from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats, Needs
@@ -26,6 +26,7 @@ from lfd.losses.policy import cross_entropy
 from lfd.losses.value import expected, spread, take
 from lfd.nets.encoders import Encoder
 from lfd.nets.heads import last_layer, q_head, trunk_and_heads
+from lfd.nets.sprites import shared_features
 from lfd.nets.targets import Target
 
 BEHAVIOR = ("beta", "v", "q_b")
@@ -38,7 +39,7 @@ WARMUP, IMPROVING = range(2)
 class DetachedConfig(SteeringConfig, BootstrappingConfig):
     """Five networks: the demonstrators' β, V^β and Q^β, and an improved π with its Q^π."""
 
-    input_dropout: Annotated[float, Range(0, 0.99)] = 0.0
+    input_dropout: Annotated[float, Range(0, 0.99), NO_SPRITES] = 0.0
     """The share of pixels dropped in training."""
     dropout: Annotated[float, Range(0, 0.99)] = 0.0
     """The share of the convolutions' outputs dropped in training."""
@@ -79,7 +80,7 @@ class Networks(nn.Module):
         ]
 
 
-class Detached(Bootstrapping):
+class Detached(Steered, Bootstrapping):
     Config = DetachedConfig
     config: DetachedConfig
     paper: ClassVar = {
@@ -103,7 +104,7 @@ class Detached(Bootstrapping):
         )
         self.online = Networks(encoder, stats.num_actions, config)
         self.target = Target(self.online)
-        self.steering = Steering(self) if config.steering else None
+        self.add_steering(next(m for m in self.online.modules() if isinstance(m, Encoder)))
         self.unknown = UnknownReturns(stats, "discounted")
 
     def phase(self, progress: float) -> int:
@@ -119,6 +120,7 @@ class Detached(Bootstrapping):
             self.target.update()
         super().after_update(step, progress)
 
+    @shared_features()
     def loss(self, batch: Batch, progress: float) -> LossOutput:
         names = (*BEHAVIOR, *IMPROVED) if self.phase(progress) == IMPROVING else BEHAVIOR
         beta, v, q_b, *improved = self.online(batch.observations, *names)
@@ -155,19 +157,13 @@ class Detached(Bootstrapping):
         losses["imitation"] = self.config.imitation * cross_entropy(pi, batch.targets)
         return summed(losses, priorities=errors.abs(), scores=beta, metrics=metrics)
 
-    def calibrate(self, batches: Iterable[Batch]) -> Mapping[str, float]:
-        qs = (self.q(self._improved, each.observations, each.past_actions) for each in batches)
-        return self.steering.calibrate(qs) if self.steering else {}
-
     @property
     def _improved(self) -> bool:
         """Until the warm-up ends, π and Q^π are untrained, and β and Q^β play in their place."""
         return self.phase(self.progress) == IMPROVING
 
-    def steered(self, observations: Tensor, past_actions: Tensor) -> Tensor:
-        assert self.steering
-        q = self.q(self._improved, observations, past_actions)
-        return self.steering(observations, q, self.config.steering_strength)
+    def action_values(self, observations: Tensor) -> Tensor:
+        return self.online(observations, "q_pi" if self._improved else "q_b")[0]
 
     def logits(self, improved: bool, observations: Tensor, past_actions: Tensor) -> Tensor:
         return self.online(observations, "pi" if improved else "beta")[0]
@@ -176,14 +172,13 @@ class Detached(Bootstrapping):
         return self.online(observations, "q_pi" if improved else "q_b")[0]
 
     def players(self) -> Mapping[str, Player]:
-        beta = self.steering.beta if self.steering else partial(self.logits, False)
-        return {
-            **({"steered": self.sampling(self.steered)} if self.steering else {}),
+        players = {
             "pi": self.sampling(partial(self.logits, self._improved)),
-            "beta": self.sampling(beta),
+            "beta": self.sampling(partial(self.logits, False)),
             "q_b": self.greedy(partial(self.q, False)),
             "q_pi": self.greedy(partial(self.q, self._improved)),
         }
+        return self.with_steering(players)
 
     def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
         beta, v, q_b = self.online(observations, *BEHAVIOR)

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, Value, summed
-from lfd.agents.online import ReplayConfig
+from lfd.agents.online import ONLINE, ReplayAgent, ReplayConfig
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
 from lfd.agents.players import Player
 from lfd.batch import Ahead, Batch, DataStats, Needs
-from lfd.common.settings import Count, NonNegative
+from lfd.common.settings import Count, NonNegative, Range, Share
 from lfd.losses.value import double_q, large_margin, regression, take
 from lfd.nets.heads import Dueling, network
 from lfd.nets.targets import Target
@@ -26,11 +26,15 @@ class DqfdConfig(BootstrappingConfig, ReplayConfig):
     """How far the demonstrator's action should lead the others."""
     l2: NonNegative = 1e-5
     """The weight of the squared norm of the parameters."""
+    demonstration_share: Annotated[float, Range(0.01, 0.99), ONLINE] = 0.25
+    """The share of each online batch that comes from the demonstrations."""
+    steps_per_update: Annotated[Count, ONLINE] = 16
+    exploration: Annotated[Share, ONLINE] = 0.1
     n_step: Count = 10
     target_period: Count = 10000
 
 
-class Dqfd(Bootstrapping):
+class Dqfd(ReplayAgent, Bootstrapping):
     Config = DqfdConfig
     config: DqfdConfig
     # A margin needs one action, and people mostly press nothing: hence the label.
@@ -72,6 +76,18 @@ class Dqfd(Bootstrapping):
     def _targets(self, ahead: Ahead) -> Tensor:
         later = double_q(self.target(ahead.observations), self.online(ahead.observations))
         return ahead.rewards + ahead.discounts * later
+
+    def acting_network(self) -> nn.Module:
+        return self.online
+
+    def replay_plan(self) -> tuple[tuple[int, ...], float]:
+        return (1, self.config.n_step), self.config.demonstration_share
+
+    def replay_loss(self, batch: Batch, progress: float) -> LossOutput:
+        return self.loss(batch, progress)
+
+    def after_replay(self, step: int, progress: float, frames: int) -> None:
+        self.after_update(step, progress)
 
     def players(self) -> Mapping[str, Player]:
         return {"greedy": self.greedy(lambda observations, _: self.online(observations))}

@@ -7,7 +7,7 @@ V does, and the advantage of the action taken on y - V.
 The default player, `steered`, is a clone moved towards the actions of high advantage.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
@@ -16,15 +16,16 @@ from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, Value, summed
 from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
-from lfd.agents.parts.steering import Steering, SteeringConfig
+from lfd.agents.parts.steering import Steered, SteeringConfig
 from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats, Needs
 from lfd.common.errors import LfdError
-from lfd.common.settings import Count, Range
+from lfd.common.settings import Count, Range, Requires
 from lfd.losses.policy import cross_entropy
 from lfd.losses.value import Distance, double_q, margin_target, regression, spread, take
 from lfd.nets.encoders import Encoder
 from lfd.nets.heads import ActionIn, Dueling, signed_codes
+from lfd.nets.sprites import shared_features
 from lfd.nets.targets import Target
 
 HeadKind = Literal["q", "dueling", "va-out", "va-in"]
@@ -42,7 +43,7 @@ class LfdDqnConfig(SteeringConfig, BootstrappingConfig):
     """What Q bootstraps from: the best action (the default), the online network's choice, the
     demonstrator's, or a mix that trusts good players more."""
     loss: Distance = "l2"
-    """Of the errors. `l1` learns medians, and `l2` means."""
+    """The loss on the errors: `l1` learns medians, and `l2` means."""
     imitation: Annotated[float | None, Range(0, 2**30)] = None
     """The weight of a cloning loss on Q or the advantages, which holds down actions that nobody
     tried. By default 0, since it biases them; but 1 for advantages under --no-steering."""
@@ -53,8 +54,8 @@ class LfdDqnConfig(SteeringConfig, BootstrappingConfig):
     n_schedule: Literal["constant", "linear", "halving"] = "constant"
     """`linear` lowers n by --n-decrease in each of the --periods. `halving` starts at 8192, and
     halves it in every two."""
-    n_decrease: Annotated[int, Range(0, 2**30)] = 1
-    """For the `linear` schedule."""
+    n_decrease: Annotated[int, Range(0, 2**30), Requires(n_schedule="linear")] = 1
+    """How much the `linear` schedule lowers n in each period."""
     periods: Count = 10
 
     def __post_init__(self) -> None:
@@ -107,7 +108,7 @@ class Network(nn.Module):
         return scores, self.v(features)[:, 0] if self.v else scores.amax(-1)
 
 
-class LfdDqn(Bootstrapping):
+class LfdDqn(Steered, Bootstrapping):
     Config = LfdDqnConfig
     config: LfdDqnConfig
     paper: ClassVar = {
@@ -125,11 +126,10 @@ class LfdDqn(Bootstrapping):
         super().__init__(config, stats)
         self.online = Network(self.make_encoder(own_motion=config.steering), config, stats)
         self.target = Target(self.online)
-        self.steering = None
         if config.steering:
             # Cloning shapes the critic's features too: it has far more to tell than the rewards.
             self.beta = nn.Linear(self.online.encoder.features, stats.num_actions)
-            self.steering = Steering(self)
+        self.add_steering(self.online.encoder)
 
     def phase(self, progress: float) -> int:
         """Each n is a phase of its own."""
@@ -138,6 +138,7 @@ class LfdDqn(Bootstrapping):
     def needs(self, progress: float) -> Needs:
         return Needs(n_steps=(self.config.n(progress),))
 
+    @shared_features()
     def loss(self, batch: Batch, progress: float) -> LossOutput:
         config, (ahead,) = self.config, batch.ahead
         features = self.online.encoder(batch.observations)
@@ -179,24 +180,12 @@ class LfdDqn(Bootstrapping):
             return double_q(target_q, online_q)
         return margin_target(target_q, online_q, ahead.actions, batch.expert_weights)
 
-    def scores(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+    def action_values(self, observations: Tensor, past_actions: Tensor | None = None) -> Tensor:
         return self.online(observations)[0]
 
-    def calibrate(self, batches: Iterable[Batch]) -> Mapping[str, float]:
-        qs = (self.online(batch.observations)[0] for batch in batches)
-        return self.steering.calibrate(qs) if self.steering else {}
-
-    def steered(self, observations: Tensor, past_actions: Tensor) -> Tensor:
-        assert self.steering
-        scores = self.scores(observations, past_actions)
-        return self.steering(observations, scores, self.config.steering_strength)
-
     def players(self) -> Mapping[str, Player]:
-        players = {"greedy": self.greedy(self.scores), "softmax": self.sampling(self.scores)}
-        if not self.steering:
-            return players
-        beta = self.sampling(self.steering.beta)
-        return {"steered": self.sampling(self.steered), "beta": beta, **players}
+        scores = self.action_values
+        return self.with_steering({"greedy": self.greedy(scores), "softmax": self.sampling(scores)})
 
     def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
         return {"q" if self.config.learns_q else "v": Value(self.online(observations)[1])}
@@ -204,9 +193,7 @@ class LfdDqn(Bootstrapping):
     def _policy_heads(self) -> list[nn.Linear]:
         return [self.beta] if self.steering else []
 
-    def _without_effect(self, from_init: bool) -> Iterator[tuple[str, str]]:
-        if self.config.n_schedule != "linear":
-            yield "n_decrease", "add --n-schedule linear"
+    def _ignored(self) -> Iterator[tuple[str, str]]:
         if self.config.n_schedule == "halving":
             yield "n_step", f"--n-schedule halving starts at {LONGEST_N}"
         if self.config.myopic and self.config.learns_q:

@@ -1,58 +1,56 @@
 """The contract of the agents that also learn from their own play."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from lfd.agents.base import Agent, RecipeConfig
-from lfd.common.settings import Count, Range, Share
+from lfd.agents.base import Agent, LossOutput, RecipeConfig
+from lfd.batch import Batch, Tensors
+from lfd.common.settings import Count, Range, Requires, Share
+
+ONLINE = Requires(frames=True)
 
 
 @dataclass(frozen=True)
 class OnlineConfig(RecipeConfig):
     frames: Annotated[int | None, Range(1)] = None
     """Learn in the emulator until the run has used this many frames, those of --init included."""
-    games: Annotated[int, Range(1, 1024)] = 16
-    """Games that each process plays side by side."""
+    online_minutes: Annotated[float | None, Range(1e-4), ONLINE] = None
+    """Stop learning in the emulator after this many minutes, even if frames are left."""
+    games: Annotated[int, Range(1, 1024)] = 32
+    """How many games are played side by side. The cores share them."""
     human_starts: Share = 0.5
-    """The share of games that open at a state of a training demonstration. The others open with
-    no-ops."""
+    """The share of those games that open at a state of a training demonstration, not by no-ops."""
     sticky: Share = 0.25
-    """The chance, on each frame of those games, that the keys before stay down."""
+    """The probability, on each frame of those games, that the last action is repeated."""
 
 
 @dataclass(frozen=True)
 class ReplayConfig(OnlineConfig):
-    """For an agent that learns offline first. With `frames`, its batches then also hold its own
-    steps, and `extras["is_human"]` tells which are not."""
-
-    replay_steps: Count = 50_000
-    """With --frames: how many of its newest steps the agent keeps to learn from, at 7 kB each."""
-    steps_per_update: Count = 16
-    """With --frames: steps to play for each gradient step."""
-    demonstration_share: Annotated[float, Range(0.01, 0.99)] = 0.25
-    """With --frames: the share of each batch that comes from the demonstrations."""
-    exploration: Share = 0.1
-    """With --frames: the first chance of a random action in the agent's games. It falls to 0."""
+    replay_steps: Annotated[Count, ONLINE] = 1_000_000
+    """The size of the replay buffer. A step takes 0.7 kB; on pixels 7 kB, and it holds 50,000."""
+    steps_per_update: Annotated[Count, ONLINE] = 32
+    """How many steps are played for each gradient step."""
+    exploration: Annotated[Share, ONLINE] = 0.01
+    """The first probability of a random action in the agent's games. It falls to 0."""
 
 
 @dataclass(frozen=True)
-class OnPolicyConfig(OnlineConfig):
-    rollout_steps: Annotated[int, Range(1, 2**17)] = 2048
-    """Steps to play, over all games, before learning from them."""
-    epochs: Annotated[int, Range(1, 1000)] = 2
-    """Passes over each rollout."""
+class Rollout(Tensors):
+    """Segments of games, end to end: N rows, most of which are steps.
 
+    A segment opens with the rows that fill its first frame stack, and closes with a row for the
+    state that it reached. Those rows are no steps.
+    """
 
-@dataclass(frozen=True)
-class Rollout:
-    """Stretches of games, end to end. Each closes with a row that holds only the state reached."""
-
-    observations: Tensor
+    frames: Tensor
+    """uint8 [N, ...]: the newest frame of each row's observation."""
     past_actions: Tensor
     ram: Tensor
     """uint8 [N, 128]."""
+    priors: Tensor
+    """[N, A]: what `explore` gave beside the probabilities."""
     actions: Tensor
     probabilities: Tensor
     """[N]: of each action, when it was drawn."""
@@ -61,19 +59,44 @@ class Rollout:
     discounts: Tensor
     """[N]: γ, or 0 where the step ends the return."""
     is_step: Tensor
-    """bool [N]: false for the closing rows."""
+
+    def observations(self, rows: Tensor, history: int) -> Tensor:
+        """The frame stacks [B, history, ...] of these rows. Row 0 follows the last."""
+        back = rows.new_ones(history).cumsum(0) - history
+        return self.frames[rows[:, None] + back]
 
 
-class OnPolicy(Agent):
-    """Learns from the latest rollout of its first player."""
+class OnlineAgent(Agent):
+    config: OnlineConfig
+    episodic_life: ClassVar[bool] = False
+    """In its own games, a lost life ends the return, and so does standing still for long."""
 
-    config: OnPolicyConfig
+    def go_online(self) -> None:
+        """Called once in a run, before the first frame is played."""
 
-    def targets(self, rollout: Rollout) -> dict[str, Tensor]:
-        """[N, ...] each: the `extras` of this rollout's batches. Held-out batches lack them."""
+    def acting_network(self) -> nn.Module:
+        """The part of `explore` that learning changes, which the actors are sent."""
         raise NotImplementedError
 
-    @property
-    def reads_demonstrations(self) -> bool:
-        """Whether `extras` also bring `human_observations` and `human_labels`."""
-        return False
+    def explore(self, observations: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The probabilities [B, A] that it plays by, and a prior [B, A] to keep with the state."""
+        probabilities = next(iter(self.players().values()))(observations, past_actions)
+        return probabilities, probabilities
+
+
+class ReplayAgent(OnlineAgent):
+    """Learns offline, and then from a replay buffer of its own steps."""
+
+    config: ReplayConfig
+
+    def replay_plan(self) -> tuple[tuple[int, ...], float]:
+        """The lengths for `Batch.ahead`, and the share of a batch that is demonstrations."""
+        raise NotImplementedError
+
+    def replay_loss(self, batch: Batch, progress: float) -> LossOutput:
+        """`extras` has `is_human`; without demonstrations, also the `next_priors` of `ahead`."""
+        raise NotImplementedError
+
+    def after_replay(self, step: int, progress: float, frames: int) -> None:
+        """As `after_update`. The agent has learnt from `frames` more frames."""
+        raise NotImplementedError

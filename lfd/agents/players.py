@@ -14,7 +14,7 @@ Player = Callable[[Tensor, Tensor], Tensor]
 """(observations, past actions) -> probabilities [B, choices]. The evaluator makes every draw."""
 
 STALL_PENALTY = 8
-"""What comes off the logit of an action that has filled all of `stall_steps`."""
+"""What is subtracted from the logit of an action that has filled all of `stall_steps`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +37,21 @@ class PlaySettings:
     target_return: Annotated[float | None, Range(-1e9, 1e9)] = None
     """For `decision-transformer`: the whole game's score to play for, in points; by default the
     best that it was trained on."""
+
+
+@dataclass(frozen=True)
+class StandardPlayer:
+    """A player that declares which play settings can change it."""
+
+    play: Player
+    settings: frozenset[str]
+
+    def __call__(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        return self.play(observations, past_actions)
+
+    def through(self, play: Player) -> "StandardPlayer":
+        """Another player, which the same settings change."""
+        return StandardPlayer(play, self.settings)
 
 
 @dataclass(frozen=True)
@@ -72,7 +87,7 @@ def log_prior(frequencies: Tensor) -> Tensor:
 
 class Joystick(nn.Module):
     """Applies play settings to one game's actions. Other choices, such as options, take only the
-    temperature and epsilon. A setting is read only where it can matter, which `evaluate` relies on.
+    temperature and epsilon.
     """
 
     firing: Tensor
@@ -95,7 +110,7 @@ class Joystick(nn.Module):
             # A clone that stands still sees what it saw before, and so stands still for ever.
             counts = one_hot(past_actions[:, -settings.stall_steps :], len(frequencies)).sum(1)
             shares = counts / settings.stall_steps
-            shares = shares @ self.firing.T if self.can_fire and settings.hold_fire else shares
+            shares = shares @ self.firing.T if settings.hold_fire else shares
             logits = logits - STALL_PENALTY * shares**4
         return self._with_fire((logits / settings.temperature).softmax(-1), settings)
 
@@ -107,5 +122,5 @@ class Joystick(nn.Module):
         return self._with_fire(mixed, settings)
 
     def _with_fire(self, probabilities: Tensor, settings: PlaySettings) -> Tensor:
-        holds = self.can_fire and probabilities.shape[-1] == len(self.firing) and settings.hold_fire
+        holds = probabilities.shape[-1] == len(self.firing) and settings.hold_fire
         return probabilities @ self.firing if holds else probabilities

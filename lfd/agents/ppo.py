@@ -1,71 +1,119 @@
-"""Proximal policy optimisation (Schulman et al. 2017), best started from a clone with `--init`.
+"""Proximal policy optimisation (Schulman et al. 2017), best begun from a clone.
 
+`OnPolicyLoop` collects a rollout, and takes a step of `update_loss` on each of its `minibatches`.
 The policy is the player itself, play settings included, so it begins as strong as the clone. The
 critic shares no weight with it: it reads RAM and the frozen clone's features, so its gradients
-cannot spoil what was cloned. The player sees only pictures.
+cannot spoil what was cloned. The player sees no RAM.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, summed
-from lfd.agents.online import OnPolicy, OnPolicyConfig, Rollout
+from lfd.agents.online import OnlineAgent, OnlineConfig, Rollout
 from lfd.agents.players import Player
-from lfd.batch import Batch, DataStats
-from lfd.common.settings import NonNegative, Share
+from lfd.batch import Batch, DataStats, Tensors
+from lfd.common.settings import NonNegative, Range, Requires, Share
 from lfd.losses import adversarial, on_policy
 from lfd.losses.policy import cross_entropy
-from lfd.nets.discriminator import Discriminator
-from lfd.nets.ram_critic import RamCritic
+from lfd.nets.critics import Discriminator, RamCritic
 from lfd.nets.targets import Target
 
 FEATURES = 128
 CHUNK = 256
-"""Pictures in one pass over a rollout."""
+"""Observations in one pass over a rollout."""
 HEAD_RATE = 3.0
 """The multiple of the learning rate for the critic and the discriminator, which start afresh."""
+PRETRAINING_RATE = 8.0
+"""The multiple of the learning rate for cloning."""
+IMITATING = Requires(imitation_reward=("gail", "airl", "fairl", "wasserstein"))
 
 
 @dataclass(frozen=True)
-class PpoConfig(OnPolicyConfig):
+class PpoConfig(OnlineConfig):
     """Improve a policy by its own play."""
 
+    pretrain: bool = False
+    """Spend --steps or --minutes on cloning the demonstrations, and the --frames after them."""
+    imitation_reward: Literal["none", "gail", "airl", "fairl", "wasserstein"] = "none"
+    """Also pay the agent for steps that a discriminator takes for the demonstrator's."""
+    game_weight: NonNegative = 1.0
+    """The weight of the game's own reward; 0 leaves imitation alone."""
+    kl: NonNegative = 0.05
+    """The first weight of the KL divergence from the clone that it began as. It falls to 0."""
+    entropy: NonNegative = 0.01
+    """The weight of the policy's entropy."""
+    imitation_weight: Annotated[NonNegative, IMITATING] = 0.1
+    """The weight of the imitation reward."""
     clip: NonNegative = 0.2
     """How far from 1 the ratio of an action's new and old probability still pays."""
     gae_lambda: Share = 0.9
     """λ of the advantages: lower trusts the critic more."""
-    entropy: NonNegative = 0.01
-    """The weight of the policy's entropy."""
-    kl: NonNegative = 0.05
-    """The first weight of the KL divergence from the player of --init. It falls to 0."""
     cloning: NonNegative = 0.0
     """The first weight of cloning the demonstrations meanwhile. It falls to 0."""
     warmup: Share = 0.03
     """The share of the budget in which only the critic learns."""
-    imitation_reward: Literal["none", "gail", "airl", "fairl", "wasserstein"] = "none"
-    """Also pay the agent for steps that a discriminator takes for the demonstrator's."""
-    imitation_weight: NonNegative = 0.1
-    """The weight of that reward."""
-    game_weight: NonNegative = 1.0
-    """The weight of the game's own reward; 0 leaves imitation alone."""
+    rollout_steps: Annotated[int, Range(1, 2**17)] = 2048
+    """How many steps are played, over all games, before learning from them."""
+    epochs: Annotated[int, Range(1, 1000)] = 2
+    """Passes over each rollout."""
+    members: Annotated[int, Range(1, 64)] = 1
+    temperature: Annotated[float, Range(1e-3)] = 1.0
+    prior_correction: Share = 0.0
+    stall_steps: Annotated[int, Range(0, 2**12)] = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.game_weight and (self.imitation_reward == "none" or not self.imitation_weight):
             raise ValueError("--game-weight 0 leaves no reward; add an --imitation-reward")
+        if self.pretrain and not self.frames:
+            raise ValueError("--pretrain leaves no budget for PPO; add --frames")
 
 
-class Ppo(OnPolicy):
+@dataclass(frozen=True)
+class Minibatch(Tensors):
+    """Steps of a rollout, with what was worked out before the first update on it."""
+
+    observations: Tensor
+    past_actions: Tensor
+    actions: Tensor
+    old_probabilities: Tensor
+    advantages: Tensor
+    value_targets: Tensor
+    ram: Tensor
+    clone_features: Tensor
+    clone_probabilities: Tensor
+    decay: Tensor
+    """1 - progress. It is a tensor, so that a CUDA graph reads it anew."""
+
+
+class Ppo(OnlineAgent):
     Config = PpoConfig
     config: PpoConfig
     defaults: ClassVar = {
-        **{"encoder": "strips", "norm": "layer", "frame_differences": True, "label": "next:16"},
-        **{"batch_size": 128, "schedule": "cosine", "reward": "log", "life_terminal": True},
+        "learning_rate": 1e-3,
+        "weight_decay": 0.0,
+        "mirror": False,
+        "reward": "log",
+        "discount": 0.99,
+        "life_terminal": True,
+        "life_cost": 0.0,
     }
+    _on_pixels: ClassVar = {
+        "optimizer": "adam",
+        "learning_rate": 2.5e-4,
+        "batch_size": 128,
+        "norm": "layer",
+        "random_shift": 0,
+        "temperature": 1.0,
+        "prior_correction": 0.0,
+    }
+    paper: ClassVar = {"learning_rate": 2.5e-4, "batch_size": 256, "reward": "clip", "clip": 0.1}
 
     def __init__(self, config: PpoConfig, stats: DataStats) -> None:
         super().__init__(config, stats)
@@ -73,7 +121,7 @@ class Ppo(OnPolicy):
         self.head = nn.Linear(self.encoder.features, stats.num_actions)
         for weights in self.head.parameters():
             nn.init.zeros_(weights)
-        # A transfer sets it; its head otherwise stays 0, which turns the KL term off.
+        # If nothing was cloned, its head stays 0, which turns the KL term off.
         self.clone = Target(nn.Sequential(self.encoder, self.head), plays=True)
         self.discriminator: Discriminator | None = None
         scale = config.game_weight * max(1.0, stats.return_variance**0.5)
@@ -82,124 +130,128 @@ class Ppo(OnPolicy):
             scale += 20 * config.imitation_weight
         self.critic = RamCritic(self.encoder.features, scale)
 
-    @property
-    def reads_demonstrations(self) -> bool:
-        return bool(self.config.cloning or self.discriminator)
-
     def logits(self, observations: Tensor, past_actions: Tensor) -> Tensor:
         return self.head(self.encoder(observations))
 
     def players(self) -> Mapping[str, Player]:
         return {"pi": self.sampling(self.logits), "greedy": self.greedy(self.logits)}
 
+    def loss(self, batch: Batch, progress: float) -> LossOutput:
+        """Cloning: for --pretrain, and to show on held-out episodes how human it still is."""
+        logits = self.logits(batch.observations, batch.past_actions)
+        return LossOutput(cross_entropy(logits, batch.targets), predictions=logits.argmax(-1))
+
+    def go_online(self) -> None:
+        self.clone.update()
+
+    @torch.no_grad()
+    def minibatches(
+        self, rollout: Rollout, count: int, size: int, decay: float
+    ) -> Iterator[Minibatch]:
+        """Reshuffled passes over the rollout's steps, with their advantages."""
+        self.eval()
+        config, (encoder, head) = self.config, self.clone.network.children()
+        rows = torch.arange(len(rollout.actions), device=rollout.actions.device)
+        observations, steps = rollout.observations(rows, self.stats.history), rows[rollout.is_step]
+        features, past_actions = _in_chunks(encoder, observations), rollout.past_actions.long()
+        values = self.critic(rollout.ram, features)
+        rewards = config.game_weight * rollout.rewards
+        rewards = rewards + self._imitation_rewards(observations, rollout.actions)
+        advantages = on_policy.generalized_advantages(
+            rewards, rollout.discounts, values, rollout.is_step, config.gae_lambda
+        )
+        # The floor keeps a rollout without rewards from blowing the critic's noise up.
+        deviation = advantages[steps].std(correction=0) + 0.01 * self.critic.scale
+        clone = self.sampling(lambda *_: head(features))(observations, past_actions)
+        whole = Minibatch(
+            observations,
+            past_actions,
+            rollout.actions,
+            old_probabilities=rollout.probabilities,
+            advantages=(advantages - advantages[steps].mean()) / deviation,
+            value_targets=advantages + values,
+            ram=rollout.ram,
+            clone_features=features,
+            clone_probabilities=clone * any(weights.any() for weights in head.parameters()),
+            decay=torch.full_like(values, decay),
+        )
+        passes = [torch.randperm(len(steps)) for _ in range(math.ceil(count * size / len(steps)))]
+        order = steps[torch.cat(passes)[: count * size]].view(count, size)
+        return (whole.take(some) for some in order)
+
+    def update_loss(self, batch: Minibatch, human: Batch | None, progress: float) -> LossOutput:
+        """`human` is a batch of demonstrations, if it `reads_demonstrations`."""
+        self.eval()  # no dropout, jitter or new batch statistics: it learns as it played
+        errors = self.critic(batch.ram, batch.clone_features) - batch.value_targets
+        config, losses = self.config, {"value": errors.square() / 2}
+        metrics = {"value": batch.value_targets}
+        if self.discriminator and human:
+            losses |= self._discriminator_losses(self.discriminator, batch, human)
+        if self.phase(progress):
+            policy = self.players()["pi"](batch.observations, batch.past_actions)
+            ratios = on_policy.probability_ratios(policy, batch.actions, batch.old_probabilities)
+            entropy = on_policy.entropy_of(policy)
+            from_clone = on_policy.kl_divergence(batch.clone_probabilities, policy)
+            losses["policy"] = on_policy.clipped_surrogate(ratios, batch.advantages, config.clip)
+            losses["entropy"] = -config.entropy * entropy
+            losses["kl"] = config.kl * batch.decay * from_clone
+            if config.cloning and human:
+                losses["cloning"] = config.cloning * batch.decay * self.loss(human, 0).per_sample
+            clipped = (ratios - 1).abs() > config.clip
+            metrics |= {"entropy": entropy, "kl_from_clone": from_clone, "clipped": clipped}
+        return summed(losses, metrics=metrics)
+
     def phase(self, progress: float) -> int:
         """0 while the critic learns alone."""
         return int(progress >= self.config.warmup)
 
-    def targets(self, rollout: Rollout) -> dict[str, Tensor]:
-        config, steps = self.config, rollout.is_step
-        encoder, head = self.clone.network.children()
-        features = _in_chunks(encoder, rollout.observations)
-        values = self.critic(rollout.ram, features)
-        rewards = config.game_weight * rollout.rewards + self._imitation_rewards(rollout)
-        advantages = on_policy.generalized_advantages(
-            rewards, rollout.discounts, values, steps, config.gae_lambda
-        )
-        # The floor keeps a rollout without rewards from blowing the critic's noise up.
-        spread = advantages[steps].std(correction=0) + 0.01 * self.critic.scale
-        clone = self.sampling(lambda *_: head(features))(rollout.observations, rollout.past_actions)
-        return {
-            "ram": rollout.ram,
-            "features": features,
-            "value_targets": advantages + values,
-            "advantages": (advantages - advantages[steps].mean()) / spread,
-            "old_probabilities": rollout.probabilities,
-            "clone_probabilities": clone * any(weights.any() for weights in head.parameters()),
-        }
+    @property
+    def reads_demonstrations(self) -> bool:
+        return bool(self.config.cloning or self.discriminator)
 
-    def loss(self, batch: Batch, progress: float) -> LossOutput:
-        extras = batch.extras
-        if "advantages" not in extras:  # held-out demonstrations: how human is it still?
-            logits = self.logits(batch.observations, batch.past_actions)
-            return LossOutput(cross_entropy(logits, batch.labels), predictions=logits.argmax(-1))
-        errors = self.critic(extras["ram"], extras["features"]) - extras["value_targets"]
-        losses = {"value": errors.square() / 2}
-        metrics = {"value": extras["value_targets"]}
-        if self.discriminator:
-            losses |= self._discriminator_losses(self.discriminator, batch)
-        if self.phase(progress):
-            policy_losses, policy_metrics = self._policy_losses(batch, decay=1 - progress)
-            losses, metrics = losses | policy_losses, metrics | policy_metrics
-        return summed(losses, metrics=metrics)
-
-    def train(self, mode: bool = True) -> Self:
-        """Batch statistics stay the clone's, so that the policy learns as it played."""
-        super().train(mode)
-        self.encoder.eval()
-        if self.discriminator:
-            self.discriminator.eval()
-        return self
+    def acting_network(self) -> nn.Module:
+        return nn.Sequential(self.encoder, self.head)
 
     def parameter_groups(self) -> Sequence[tuple[Iterable[nn.Parameter], float]]:
         # A low temperature magnifies every change of the logits.
-        policy = [*self.encoder.parameters(), *self.head.parameters()]
+        policy = [*self.acting_network().parameters()]
         helpers = [*self.critic.parameters()]
         helpers += self.discriminator.parameters() if self.discriminator else []
         return [(policy, min(1.0, self.config.temperature)), (helpers, HEAD_RATE)]
 
-    def _policy_losses(
-        self, batch: Batch, decay: float
-    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        config, extras = self.config, batch.extras
-        policy = self.players()["pi"](batch.observations, batch.past_actions)
-        ratios = on_policy.probability_ratios(policy, batch.actions, extras["old_probabilities"])
-        entropy = on_policy.entropy_of(policy)
-        from_clone = on_policy.kl_divergence(extras["clone_probabilities"], policy)
-        losses = {
-            "policy": on_policy.clipped_surrogate(ratios, extras["advantages"], config.clip),
-            "entropy": -config.entropy * entropy,
-            "kl": config.kl * decay * from_clone,
-        }
-        if config.cloning:
-            logits = self.logits(extras["human_observations"], batch.past_actions)
-            losses["cloning"] = (
-                config.cloning * decay * cross_entropy(logits, extras["human_labels"])
-            )
-        clipped = (ratios - 1).abs() > config.clip
-        return losses, {"entropy": entropy, "kl_from_clone": from_clone, "clipped": clipped}
-
-    def _discriminator_losses(self, judge: Discriminator, batch: Batch) -> dict[str, Tensor]:
-        extras, form = batch.extras, self.config.imitation_reward
-        assert form != "none"
-        features = judge.encoder(extras["human_observations"])
-        # Where the player holds FIRE, so must the person, or that key alone tells them apart.
-        keys = extras["human_labels"]
-        keys = self._joystick.firing.argmax(1)[keys] if self.config.hold_fire else keys
-        human = judge.inputs(features, keys)
+    def _discriminator_losses(
+        self, judge: Discriminator, batch: Minibatch, human: Batch
+    ) -> dict[str, Tensor]:
+        features, form = judge.encoder(human.observations), self.config.imitation_reward
+        # Where the player holds FIRE, so must the person, or that alone tells them apart.
+        firing = self._joystick.firing.argmax(1)
+        real = judge.inputs(
+            features, firing[human.labels] if self.config.hold_fire else human.labels
+        )
         with torch.no_grad():
-            agent = judge.inputs(judge.encoder(batch.observations), batch.actions)
-        blends = torch.lerp(human, agent, torch.rand_like(human[:, :1])).requires_grad_()
+            fake = judge.inputs(judge.encoder(batch.observations), batch.actions)
+        blends = torch.lerp(real, fake, torch.rand_like(real[:, :1])).requires_grad_()
         return {
-            "discriminator": adversarial.discriminator_loss(judge(human), judge(agent), form),
+            "discriminator": adversarial.discriminator_loss(judge(real), judge(fake), form),
             "penalty": adversarial.gradient_penalty(judge(blends), blends),
-            "features": cross_entropy(judge.cloning_head(features), extras["human_labels"]),
+            "features": cross_entropy(judge.cloning_head(features), human.labels),
         }
 
-    def _imitation_rewards(self, rollout: Rollout) -> Tensor | float:
-        judge, form = self.discriminator, self.config.imitation_reward
-        if judge is None or form == "none":
+    def _imitation_rewards(self, observations: Tensor, actions: Tensor) -> Tensor | float:
+        if not (judge := self.discriminator):
             return 0.0
-        inputs = judge.inputs(_in_chunks(judge.encoder, rollout.observations), rollout.actions)
-        return self.config.imitation_weight * adversarial.imitation_reward(judge(inputs), form)
+        logits = judge(judge.inputs(_in_chunks(judge.encoder, observations), actions))
+        rewards = adversarial.imitation_reward(logits, self.config.imitation_reward)
+        return self.config.imitation_weight * rewards
 
     def _policy_heads(self) -> list[nn.Linear]:
         return [self.head, *([self.discriminator.cloning_head] if self.discriminator else [])]
 
-    def _without_effect(self, from_init: bool) -> Iterator[tuple[str, str]]:
-        if not self.discriminator:
-            yield "imitation_weight", "add an --imitation-reward"
-        if not from_init:
-            yield "kl", "add --init"
+    def _ignored(self) -> Iterator[tuple[str, str]]:
+        if not self.config.pretrain:
+            yield "mirror flip random_shift", "PPO learns from the very steps that it played"
+        if not (self.config.pretrain or self.reads_demonstrations):
+            yield "sampler workers action_delay", "the demonstrations only give starts"
 
 
 def _in_chunks(encoder: nn.Module, observations: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from lfd.agents.base import Agent, LossOutput, RecipeConfig, Value, summed
+from lfd.agents.base import NO_SPRITES, Agent, LossOutput, RecipeConfig, Value, summed
 from lfd.agents.parts.unknown_returns import UnknownReturns
 from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats
@@ -24,7 +24,7 @@ FEATURES = 1024
 class RbiConfig(RecipeConfig):
     """Learn the demonstrators' β and Q^β, and play a policy that shifts β towards higher Q."""
 
-    input_dropout: Annotated[float, Range(0, 0.99)] = 0.0
+    input_dropout: Annotated[float, Range(0, 0.99), NO_SPRITES] = 0.0
     """The share of pixels dropped in training."""
     dropout: Annotated[float, Range(0, 0.99)] = 0.0
     """The share of the convolutions' outputs dropped in training."""
@@ -97,7 +97,7 @@ class Rbi(Agent):
 
     def players(self) -> Mapping[str, Player]:
         return {
-            "reroute": self.rerouted,
+            "reroute": self.sampling(self.logits).through(self.rerouted),
             "beta": self.sampling(self.logits),
             "q_b": self.greedy(self.q),
         }

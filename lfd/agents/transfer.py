@@ -60,6 +60,10 @@ def transfer(source: Agent, target: Agent) -> list[str]:
     for module in target.modules():
         if isinstance(module, Target):
             module.update()
+    if tuning := getattr(target, "tuning", None):  # otherwise it begins as the critic, later
+        copied |= {*tuning.parameters()}
+        if same_game and type(source) is type(target) and hasattr(source, "tuning"):
+            _copy(source.get_submodule("tuning"), tuning)
     return [
         name
         for name, part in _parts(target).items()

@@ -8,53 +8,72 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
+from typing import NamedTuple
 
 from lfd import __version__
 from lfd.common.errors import explain, log, unknown
 from lfd.common.interrupts import insistent_interrupt
 
+
+class Command(NamedTuple):
+    module: str
+    summary: str
+    example: str
+
+
 COMMANDS = {
-    "demo": ("demo", "the whole way on scripted play, in about two minutes"),
-    "fetch": ("data", "download a public dump"),
-    "record": ("data", "play a game in a window, and record it"),
-    "preprocess": ("data", "turn a dump of recorded play into a dataset"),
-    "info": ("data", "describe a dataset or a run"),
-    "verify": ("data", "check a dataset or a run against its checksums"),
-    "train": ("train", "train an agent on a dataset"),
-    "evaluate": ("scores", "score a run in the emulator"),
-    "estimate": ("scores", "rank a run's players from the recordings, without playing"),
-    "collect": ("scores", "keep a run's games as a dataset"),
-    "sweep": ("scores", "train and score a grid of runs"),
-    "compare": ("scores", "tabulate the scores of several runs"),
-    "report": ("scores", "show datasets and runs in one HTML file"),
-    "export": ("data", "write a dataset for another library, or a run as ONNX"),
+    "demo": Command("demo", "the whole way on scripted play, in about two minutes", ""),
+    "fetch": Command("data", "download a public dump", "human-demo --out dumps/human"),
+    "record": Command("data", "play a game in a window, and record it", "pong --out dumps/mine"),
+    "preprocess": Command(
+        "data", "turn a dump of recorded play into a dataset", "dumps/mine --out data/game"
+    ),
+    "info": Command("data", "describe a dataset or a run", "data/game"),
+    "verify": Command("data", "check a dataset or a run against its checksums", "data/game"),
+    "train": Command("train", "train an agent on a dataset", "auto data/game --out runs/auto"),
+    "evaluate": Command("scores", "score a run in the emulator", "runs/auto --starts human"),
+    "estimate": Command("scores", "rank a run's players without playing", "runs/auto"),
+    "collect": Command("scores", "keep a run's games as a dataset", "runs/auto --out data/played"),
+    "sweep": Command("scores", "train and score a grid of runs", "sweep.toml"),
+    "compare": Command("scores", "tabulate the scores of several runs", "runs/auto runs/bc"),
+    "report": Command(
+        "scores", "show datasets and runs in one page", "runs/auto --out report.html"
+    ),
+    "export": Command(
+        "data",
+        "write a dataset for another library, or a run as ONNX",
+        "runs/auto --to onnx --out auto.onnx",
+    ),
 }
-"""Each command's module, and its summary."""
+HELP = {"-h", "--help", "--help-all"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    speaks = "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0"  # one for all
+    rank = int(os.environ["RANK"]) if "TORCHELASTIC_RUN_ID" in os.environ else 0
     words = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # Windows pipes lack the Greek letters
-    handler = logging.StreamHandler() if speaks else logging.NullHandler()
+    handler = logging.StreamHandler()
+    handler.setLevel(logging.ERROR if rank else logging.NOTSET)  # the first rank speaks for all
     handler.setFormatter(_OneLine())
     log.addHandler(handler)
     try:
         with insistent_interrupt():
             output = _dispatch(words)
-        if speaks:
+        if not rank:
             _print(output)
     except Exception as error:
-        if isinstance(error, BrokenPipeError) and {"-h", "--help"} & set(words):  # under `| head`
+        if isinstance(error, BrokenPipeError) and HELP & set(words):  # under `| head`
             _print("")
             return 0
         if (line := explain(error)) is None:
             raise
-        log.error("%s", line)
+        if not getattr(error, "relayed", False):  # from the first rank, which has said it
+            log.error("%s", f"rank {rank}: {line}" if rank else line)
         return 2
     except KeyboardInterrupt as interrupt:
-        log.error("%s", str(interrupt) or "interrupted")
+        if not rank:
+            log.error("%s", str(interrupt) or "interrupted")
         return 130
     finally:
         log.removeHandler(handler)
@@ -62,15 +81,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> str:
-    if not argv or argv[0] in ("-h", "--help"):
+    if not argv or argv[0] in HELP:
         return _usage()
     if argv[0] == "--version":
         return f"lfd {__version__}"
     if argv[0] not in COMMANDS:
         raise unknown("command", argv[0], COMMANDS)
-    module = import_module(f"{__name__}.{COMMANDS[argv[0]][0]}")
+    module = import_module(f"{__name__}.{COMMANDS[argv[0]].module}")
     run, show = (getattr(module, f"{verb}_{argv[0]}") for verb in ("run", "show"))
-    if "--json" not in argv or {"-h", "--help"} & set(argv):
+    if "--json" not in argv or HELP & set(argv):
         return show(run(argv[1:]))
     with redirect_stdout(sys.stderr):  # whatever a library prints, stdout is the JSON alone
         return json.dumps(run(argv[1:]))
@@ -87,7 +106,7 @@ def _print(output: str) -> None:
 
 
 def _usage() -> str:
-    commands = "\n".join(f"  {name:<12}{summary}" for name, (_, summary) in COMMANDS.items())
+    commands = "\n".join(f"  {name:<12}{each.summary}" for name, each in COMMANDS.items())
     return (
         "usage: lfd COMMAND ...\n\nOffline learning from human Atari demonstrations.\n\n"
         f"{commands}\n\nlfd COMMAND --help lists a command's options; lfd --version, the version."

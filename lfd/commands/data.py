@@ -5,6 +5,7 @@ from typing import Any
 
 import lfd
 from lfd.commands.flags import parse
+from lfd.commands.train import show_run
 from lfd.common.text import number, score_name, table
 from lfd.episode import switches_of
 from lfd.parallel import as_they_end
@@ -53,6 +54,8 @@ def run_info(argv: list[str]) -> dict[str, Any]:
 
 
 def show_info(info: dict[str, Any]) -> str:
+    if "agent" in info:
+        return show_run(info)
     scores = info["scores"]
     spread = (
         f"mean {number(sum(scores) / len(scores))}, {number(min(scores))} to {number(max(scores))}"

@@ -21,7 +21,7 @@ from lfd.common.settings import as_flags
 from lfd.formats.recording import RecordingWriter
 from lfd.results.evaluate import evaluate
 from lfd.store.preprocess import preprocess
-from lfd.training.entry import train
+from lfd.training.train import train
 
 GAME = "breakout"
 RECORDED_FRAMES = 60_000

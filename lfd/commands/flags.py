@@ -3,9 +3,10 @@
 import inspect
 import typing
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import field, make_dataclass
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,8 +14,17 @@ import docstring_parser
 import tyro
 from tyro import _errors as parse_errors  # not public yet, so setup.cfg bounds the version
 
+from lfd.commands import COMMANDS, HELP
 from lfd.common.errors import LfdError, log
 from lfd.common.settings import check_types, field_names, flag
+
+MAX_FLAGS = 20
+MAIN_FLAGS = (
+    *("player", "episodes", "starts", "takeover", "prefix_frames", "max_frames", "sticky", "seed"),
+    *("temperature", "steering_strength", "lookahead", "dataset", "video", "against", "format"),
+    *("out", "noise", "append", "overwrite", "workers", "device"),
+)
+"""Of the commands that play or compare."""
 
 
 def parse(
@@ -24,28 +34,41 @@ def parse(
     groups: Mapping[str, Any] | None = None,
     hidden: Sequence[str] = (),
     description: str | None = None,
+    main: Collection[str] = MAIN_FLAGS,
 ) -> dict[str, Any]:
     """Keyword arguments for `function`.
 
     `groups` are configs, with their defaults, whose fields go to its `**settings`. Only those
     that `argv` names are passed on, so that the library can tell a choice from a default.
     `description` opens the help, with its line breaks, in place of the docstring's first line.
+    Where there are many flags, `--help` shows those in `main`, and `--help-all` the rest.
     """
     groups, docstring = groups or {}, docstring_parser.parse(function.__doc__ or "")
-    helps = {p.arg_name: " ".join((p.description or "").split()) for p in docstring.params}
+    helps = _helps(docstring)
     parameters = [
         parameter
         for parameter in inspect.signature(function).parameters.values()
         if parameter.name not in hidden and parameter.kind != parameter.VAR_KEYWORD
     ]
+    names = [parameter.name for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY]
+    names += [name for config in groups.values() for name in field_names(config)]
+    if description is None:
+        example = f"lfd {command} {COMMANDS[command].example}"
+        description = f"{docstring.short_description}\n\n    {example}"
+    if short := groups and len(names) > MAX_FLAGS and {"-h", "--help"} & set(argv):
+        description += f"\n\nThese are the main flags. lfd {command} --help-all lists them all."
+        parameters = [p for p in parameters if p.name in main or p.name not in names]
+    kinds = {
+        name: _group(x, main if short else names, bool(HELP & {*argv}))
+        for name, x in groups.items()
+    }
+    argv = ["--help" if word == "--help-all" else word for word in argv]
     as_json = tyro.conf.FlagCreatePairsOff[Annotated[bool, tyro.conf.arg(help="Print JSON.")]]
     fields = [
         *(_field(parameter, helps[parameter.name]) for parameter in parameters),
         ("json", as_json, field(default=False)),
-        *((name, type(config), field(default=config)) for name, config in groups.items()),
+        *((name, kind, field(default=kind())) for name, kind in kinds.items()),
     ]
-    names = [parameter.name for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY]
-    names += [name for config in groups.values() for name in field_names(config)]
 
     def refuse(event: parse_errors.ParseErrorEvent) -> None:
         cause = _cause(event, [*map(flag, names), "--json"]).rstrip(".")
@@ -53,9 +76,9 @@ def parse(
 
     with parse_errors.on_parse_error(refuse):
         parsed: Any = tyro.cli(
-            make_dataclass("Flags", fields, kw_only=True),
+            _dataclass(tuple(fields), ""),
             prog=f"lfd {command}",
-            description=description or docstring.short_description,
+            description=description,
             args=argv,
             config=(tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone),
         )
@@ -72,6 +95,28 @@ def parse(
     for config in groups.values():
         check_types(type(config), arguments)
     return arguments
+
+
+def _group(config: Any, shown: Collection[str], helps: bool) -> type:
+    """A config's fields as flags. It checks nothing, since a settings file may yet be merged in."""
+    hints, texts = typing.get_type_hints(type(config)), {}
+    for base in reversed(type(config).__mro__[:-1]) if helps else ():  # reading them takes time
+        texts |= _helps(docstring_parser.parse_from_object(base))
+    fields = [
+        (n, Annotated[hints[n], tyro.conf.arg(help=texts.get(n, ""))], getattr(config, n))
+        for n in field_names(config)
+        if n in shown
+    ]
+    return _dataclass(tuple(fields), config.__doc__)
+
+
+@cache  # tyro knows a class by its id, which another must not get
+def _dataclass(fields: tuple[Any, ...], doc: str) -> type:
+    return make_dataclass("Flags", fields, namespace={"__doc__": doc}, frozen=True, kw_only=True)
+
+
+def _helps(docstring: docstring_parser.Docstring) -> dict[str, str]:
+    return {p.arg_name: " ".join(p.description.split()) for p in docstring.params if p.description}
 
 
 def _field(parameter: inspect.Parameter, help: str) -> tuple[str, Any, Any]:

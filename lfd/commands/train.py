@@ -1,24 +1,36 @@
+"""`lfd train`. Its flags are the fields of the agent's, the data's and the training's configs."""
+
 import gc
+import inspect
+import shlex
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib import import_module
 from textwrap import fill
 from typing import Any
 
 import lfd
 from lfd.agents import AUTO, SUMMARIES, agent_class
+from lfd.commands import HELP
 from lfd.commands.flags import parse
 from lfd.common.errors import LfdError
+from lfd.common.settings import as_flags, build
 from lfd.common.text import table
 
 BUDGET = (
     "The budget follows from the size of the data, unless you give --steps N, which also repeats "
-    "exactly, or --minutes M by the wall clock."
+    "exactly, or --minutes M by the wall clock. Ctrl-C saves, and --resume goes on."
 )
+MAIN_FLAGS = (
+    *("out", "config", "resume", "overwrite", "steps", "minutes", "frames", "init", "preset"),
+    *("seed", "observation", "members", "fold", "device", "evaluations"),
+)
+OWN_FLAGS = 4
+"""`--help` also shows so many of the agent's own, from the first."""
 
 
 def run_train(argv: list[str]) -> dict[str, Any]:
-    if argv[:1] in (["-h"], ["--help"]):
+    if HELP & {*argv[:1]}:
         print(_usage())
         raise SystemExit(0)
     if not argv or argv[0].startswith("-"):
@@ -28,9 +40,12 @@ def run_train(argv: list[str]) -> dict[str, Any]:
         )
     _import_training()
     agent, groups = argv[0], _groups(argv[0])
-    hidden = ["agent", "callbacks"]
-    opening = _opening(agent, plays=any(hasattr(config, "frames") for config in groups.values()))
-    flags = parse(f"train {agent}", lfd.train, argv[1:], groups, hidden, opening)
+    example = f"    lfd train {agent} data/game --out runs/{agent}"
+    example += " --init runs/auto --frames 1000000" if agent == "ppo" else ""
+    opening = "\n\n".join([fill(f"{agent}: {SUMMARIES[agent]}.", 80), example, BUDGET])
+    own = [*inspect.get_annotations(type(next(iter(groups.values()))))][:OWN_FLAGS]
+    hidden, main = ["agent", "callbacks"], [*MAIN_FLAGS, *own]
+    flags = parse(f"train {agent}", lfd.train, argv[1:], groups, hidden, opening, main)
     return lfd.train(agent, **flags)
 
 
@@ -40,6 +55,7 @@ def _import_training() -> None:
         gc.disable()
         try:
             import_module("lfd.training.train")
+            import_module("torch._dynamo")  # torch's optimisers need it
         finally:
             gc.freeze()
             gc.enable()
@@ -51,37 +67,35 @@ def _usage() -> str:
         "usage: lfd train AGENT DATASET --out RUN ...\n\n"
         "    lfd train auto data/game --out runs/auto\n\n"
         f"AGENT is one of:\n\n{agents}\n\n{fill(BUDGET, 80)}\n"
-        "lfd train AGENT --help lists its settings."
+        "lfd train AGENT --help lists its main flags, and --help-all the rest."
     )
 
 
-def _opening(agent: str, plays: bool) -> str:
-    example = " --init runs/auto --frames 1000000" if agent == "ppo" else ""
-    frames = " --frames N learns in the emulator, until N frames are used." * plays
-    budget = f"{BUDGET}{frames} Ctrl-C saves, and --resume goes on."
-    command = f"    lfd train {agent} data/game --out runs/{agent}{example}"
-    return "\n\n".join([fill(f"{agent}: {SUMMARIES[agent]}.", 80), command, fill(budget, 80)])
-
-
 def _groups(agent: str) -> dict[str, Any]:
-    """The agent's settings, with their defaults. These imports bring torch."""
-    from lfd.training.auto import AutoConfig, shared_config
+    """The agent's configs, with their defaults. These imports bring torch."""
+    from lfd.agents.base import RecipeConfig
+    from lfd.training.auto import AutoConfig
     from lfd.training.config import Settings
 
     defaults = Settings.gather(agent_class("bc" if agent == AUTO else agent))
     training = replace(defaults.training, minutes=None)  # or --steps would make two budgets
-    groups = {"training": training, "agent": defaults.agent, "data": defaults.data}
+    groups = {"agent": defaults.agent, "training": training, "data": defaults.data}
     if agent == AUTO:
-        return {"auto": AutoConfig()} | groups | {"agent": shared_config(defaults.agent)}
+        return {
+            "auto": AutoConfig(),
+            **groups,
+            "agent": build(RecipeConfig, asdict(defaults.agent)),
+        }
     return groups
 
 
 def show_train(result: dict[str, Any]) -> str:
     pace = f"{result['seconds']:,.0f} s, {result['samples_per_second']:,.0f} samples a second"
+    validation = result["validation"]
     held_out = ", ".join(
         f"{name} {value:.3g}"
-        for name, value in result["validation"].items()
-        if name in ("loss", "accuracy", "gaze_loss", "gaze_baseline_loss")
+        for name, value in validation.items()
+        if name in ("loss", "gaze_loss", "gaze_baseline_loss")
         or name.endswith(("_relative_rmse", "_calibration_error"))
     )
     rows = [
@@ -101,13 +115,44 @@ def show_train(result: dict[str, Any]) -> str:
     if recipe := result.get("recipe"):
         chosen = [result.get("played_by"), *(f"{name} {x}" for name, x in recipe.items())]
         rows.append(("chose", ", ".join(filter(None, chosen))))
-    rows.append(("online frames", f"{result['online_frames']:,}"))
-    return table(rows, left=2)
+    rows.append(("online frames", frames_by_use(result)))
+    if (majority := validation.get("majority_accuracy")) is not None:
+        baseline = f"the majority baseline, always the commonest action, has {majority:.1%}"
+        rows.append(("accuracy", f"{validation['accuracy']:.1%} held out; {baseline}"))
+    return table([*rows, ("next", f"lfd evaluate {shlex.quote(result['path'])}")], left=2)
+
+
+def show_run(info: dict[str, Any]) -> str:
+    """For `lfd info RUN`."""
+    settings, played_by = info["settings"], info["played_by"]
+    budget = {name: settings.get(name) for name in ("steps", "minutes", "frames")}
+    given = {name: settings[name] for name in info["asked"] or () if name in settings}
+    rows = [
+        ("run", info["path"] + ("" if info["finished"] else ", unfinished")),
+        ("agent", info["agent"] + (f", as {played_by}" if played_by != info["agent"] else "")),
+        ("game", info["game"]),
+        ("sees", info["observation"]),
+        ("dataset", info["dataset"]),
+        ("held out", _episodes(info["held_out_episodes"])),
+        ("budget", ", ".join(f"{value:,} {name}" for name, value in budget.items() if value)),
+        ("flags", shlex.join(as_flags(given)) or "none"),
+        ("online frames", frames_by_use(info)),
+        ("evaluations", f"{info['evaluations']} saved"),
+    ]
+    return table([(key, "".join(filter(str.isprintable, text))) for key, text in rows], left=2)
+
+
+def frames_by_use(result: dict[str, Any]) -> str:
+    uses = [f"{use.replace('_', ' ')} {x:,}" for use, x in result["online_frames_by_use"].items()]
+    return f"{result['online_frames']:,}" + (f" ({', '.join(uses)})" if uses else "")
 
 
 def _split(train: list[int], held_out: list[int]) -> str:
+    part = "the end of " if set(train) & set(held_out) else ""
+    return f"trained on {_episodes(train)}; held out {part}{_episodes(held_out)}"
+
+
+def _episodes(numbers: list[int]) -> str:
     from lfd.store.splits import in_words  # brings pandas, which --help does without
 
-    part = "the end of " if set(train) & set(held_out) else ""
-    held = f"{part}episode{'s' * (len(held_out) > 1)} {in_words(held_out)}" if held_out else "none"
-    return f"trained on episode{'s' * (len(train) > 1)} {in_words(train)}; held out {held}"
+    return f"episode{'s' * (len(numbers) > 1)} {in_words(numbers)}" if numbers else "none"

@@ -18,3 +18,10 @@ def by_use(ledger: Ledger) -> dict[str, int]:
     for key, frames in ledger.items():
         totals[key.partition(":")[0]] += frames
     return dict(totals)
+
+
+def with_settings(ledger: Ledger, frames: int) -> dict[str, int]:
+    """Add the frames that chose a run's settings, unless they are those that it has already, as
+    when one run gives both `--init` and its recipe."""
+    known = frames == sum(ledger.values()) or any(key.endswith(f":{frames}") for key in ledger)
+    return merged(ledger, {} if known else {f"settings:{frames}": frames})

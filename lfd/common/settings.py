@@ -53,6 +53,8 @@ class Requires:
 
     def unmet(self, settings: Mapping[str, Any]) -> Iterator[str]:
         for name, wanted in self.wanted.items():
+            if name not in settings:
+                continue
             choices = wanted if isinstance(wanted, tuple) else (wanted,)
             if wanted is True and not settings.get(name):
                 yield f"it needs {flag(name)}"

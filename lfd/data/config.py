@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import pandas as pd
 
 from lfd.common.errors import LfdError
-from lfd.common.settings import Range, Share, build, flag
+from lfd.common.settings import Range, Requires, Share, build, flag
 from lfd.data.labels import MAX_WINDOW_FRAMES, parse_rule
 from lfd.episode import Observation, Pooling
 from lfd.store.dataset import EVERY_FRAME, Rate, common_rate, has_screens
@@ -62,7 +62,7 @@ class DataConfig:
     """Taken off the reward of each step that loses a life, in episodes that record lives."""
     terminal_bonus: Annotated[float, Range(-1e9, 1e9)] = 0.0
     """Added to the reward of each terminal step."""
-    fold: str = "1/8"
+    fold: Annotated[str, Requires(held_out=None)] = "1/8"
     """K/N holds out every Nth episode, from the Kth; `none` trains on all."""
     held_out: tuple[int, ...] | None = None
     """Hold out the episodes of these numbers, which count from 0, in place of a fold."""

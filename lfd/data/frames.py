@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,6 +17,7 @@ from lfd.episode import CHUNK_SCREENS, SHAPES, Observation
 from lfd.store.dataset import Dataset
 
 OPEN_FILES = 128
+_thread = threading.local()
 
 
 class Frames:
@@ -51,30 +53,25 @@ class Frames:
             places.append(np.array([(len(places), c.byte_offset, c.size) for c in found]))
         self._places = np.concatenate([np.empty((0, 3), np.int64), *places])
         self._reader: _Reader | None = None
-        self._on_device: Tensor | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_reader": None}
 
-    def move_to(self, device: torch.device) -> bool:
-        """Keep all the pictures on a GPU, if they fit in half the memory left to this process."""
+    def on(self, device: torch.device) -> Tensor | None:
+        """All the frames on a GPU, if they fit in a third of the memory left to this process."""
         shape = len(self._places), *self._chunk_shape
         free, total = torch.cuda.mem_get_info(device)
-        if 2 * math.prod(shape) > min(free, total * torch.cuda.get_per_process_memory_fraction()):
-            return False
+        if 3 * math.prod(shape) > min(free, total * torch.cuda.get_per_process_memory_fraction()):
+            return None
         reader = _Reader(self._paths, self._places, self._chunk_shape, cache_mb=0)
         chunks = torch.empty(shape, dtype=torch.uint8, device=device)
         for first in range(0, len(chunks), 256):
             some = [reader.chunk(number) for number in range(len(chunks))[first : first + 256]]
             chunks[first : first + 256] = torch.from_numpy(np.stack(some))
-        self._on_device = chunks.flatten(0, 1)
-        return True
+        return chunks.flatten(0, 1)
 
     def stacks(self, numbers: np.ndarray) -> Tensor:
         """int [B, history, 1 or 2] -> uint8 [B, history, ...], pooling the last axis."""
-        if self._on_device is not None:
-            places = torch.from_numpy(numbers).to(self._on_device.device, non_blocking=True)
-            return self._on_device[places].amax(dim=2)
         pictures = self._read(np.moveaxis(numbers, -1, 0).ravel())
         pictures = pictures.reshape(numbers.shape[-1], *numbers.shape[:-1], *pictures.shape[1:])
         return torch.from_numpy(np.maximum(*pictures) if len(pictures) == 2 else pictures[0])
@@ -86,7 +83,7 @@ class Frames:
 
 
 class _Reader:
-    """One process's open files and cache."""
+    """One process's open files and cache, which its threads may share."""
 
     def __init__(
         self, paths: list[Any], places: np.ndarray, shape: tuple[int, ...], cache_mb: float
@@ -94,7 +91,7 @@ class _Reader:
         self.process = os.getpid()
         self.paths, self.places, self.shape = paths, places, shape
         self.files: dict[int, BinaryIO] = {}
-        self.unpacker = zstandard.ZstdDecompressor()
+        self.lock = threading.Lock()
         slots = min(len(places), int(cache_mb * 2**20 // math.prod(shape)))
         self.cache = np.empty((slots, *shape), np.uint8)  # pages count only once touched
         self.cached = np.zeros(len(places), bool)
@@ -121,10 +118,13 @@ class _Reader:
 
     def chunk(self, number: int) -> np.ndarray:
         shard, start, size = self.places[number].tolist()
-        if shard not in self.files:
-            if len(self.files) == OPEN_FILES:
-                self.files.popitem()[1].close()
-            self.files[shard] = self.paths[shard].open("rb", buffering=0)
-        self.files[shard].seek(start)
-        content = self.unpacker.decompress(self.files[shard].read(size))
-        return np.frombuffer(content, np.uint8).reshape(self.shape)
+        with self.lock:
+            if shard not in self.files:
+                if len(self.files) == OPEN_FILES:
+                    self.files.popitem()[1].close()
+                self.files[shard] = self.paths[shard].open("rb", buffering=0)
+            self.files[shard].seek(start)
+            packed = self.files[shard].read(size)
+        if not hasattr(_thread, "decompressor"):
+            _thread.decompressor = zstandard.ZstdDecompressor()
+        return np.frombuffer(_thread.decompressor.decompress(packed), np.uint8).reshape(self.shape)

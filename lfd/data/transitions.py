@@ -1,6 +1,7 @@
 """A dataset's steps as a torch Dataset that gathers whole batches."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from lfd.atari.actions import AXES
 from lfd.atari.emulator import allowed_actions
-from lfd.batch import SOFT_LABELS, Ahead, Batch, DataStats, Needs, Window
+from lfd.batch import SOFT_LABELS, Ahead, Batch, DataStats, Needs, Window, joined
 from lfd.common.errors import unknown
 from lfd.common.settings import check_names, check_value, checked
 from lfd.data.cache import pictures_file
@@ -82,6 +83,7 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         self._window_frames = config.label_window or press_frames(keys)
         numbers = [span.episode for span in spans]
         self._frames = Frames(source, numbers, config.cache_mb, config.observation, files)
+        self._stacks: Callable[[np.ndarray], Tensor] = self._frames.stacks
         self._first_picture = np.array([self._frames.first.get(e, 0) for e in episodes.index])
 
     def __len__(self) -> int:
@@ -195,9 +197,12 @@ class Transitions(torch.utils.data.Dataset[Batch]):
             sprite_model=self._sprite_model,
         )
 
-    def _keep_on(self, device: torch.device) -> bool:
-        """Keep the pictures on a GPU if they fit. Observations then arrive there."""
-        return self._frames.move_to(device)
+    def _table_on(self, device: torch.device, needs: Needs) -> Batch:
+        """All samples as one batch, with the numbers of their frames in place of observations."""
+        numbered = copy(self)
+        numbered._stacks = torch.from_numpy
+        chunks = np.array_split(np.arange(len(self)), len(self) // 2**16 + 1)
+        return joined(*(numbered.gather(chunk, needs).to(device) for chunk in chunks))
 
     def _known_returns(self) -> Iterator[tuple[str, np.ndarray]]:
         for start in range(0, len(self), 2**16):  # in pieces, to keep memory flat
@@ -217,7 +222,7 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         if self._pooling == "max" and not self._sprite_model and not segments["pooled"].all():
             steps = steps - np.array([0, 1]) * ~segments["pooled"][:, None, None]
         first = self._first_picture[segments["episode"]]
-        return self._frames.stacks(first[:, None, None] + np.maximum(steps, 0))
+        return self._stacks(first[:, None, None] + np.maximum(steps, 0))
 
     def _past_actions(self, rows: np.ndarray, segments: np.ndarray, count: int) -> Tensor:
         past = rows[:, None] - np.arange(count, 0, -1) * segments["stride"][:, None]

@@ -1,17 +1,14 @@
 """Adversarial imitation. A logit f(s, a) is high for a person's step, and low for the agent's."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-Form = Literal["gail", "airl", "fairl", "wasserstein"]
 PENALTY_WEIGHT = 10
 MOST_FAIRL_LOGIT = 5
 
 
-def discriminator_loss(human: Tensor, agent: Tensor, form: Form) -> Tensor:
+def discriminator_loss(human: Tensor, agent: Tensor, form: str) -> Tensor:
     """Cross-entropy (Ho and Ermon 2016), or the critic's loss of Arjovsky et al. 2017.
 
     Shapes: logits [B] twice -> [B].
@@ -27,7 +24,7 @@ def gradient_penalty(logits: Tensor, inputs: Tensor) -> Tensor:
     return PENALTY_WEIGHT * (gradients.norm(dim=-1) - 1).square()
 
 
-def imitation_reward(logits: Tensor, form: Form) -> Tensor:
+def imitation_reward(logits: Tensor, form: str) -> Tensor:
     """GAIL's -ln(1 - D), FAIRL's -f e^f, and otherwise f (Ghasemipour et al. 2019)."""
     if form == "gail":
         return softplus(logits)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lfd.episode import GAZE_SIDE, LABEL_SHAPES, UNKNOWN
+from lfd.losses.policy import masked_mean
 from lfd.nets.encoders import Encoder
 
 GAZE_SIGMA = 1.0
@@ -43,6 +44,19 @@ class LabelHead(nn.Linear):
     def baseline(self) -> Tensor:
         """[columns, classes]: log-frequencies. For gaze, this is the mean gaze map."""
         return self.counts.log().log_softmax(-1)
+
+    def loss(self, features: Tensor, labels: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss [B], and metrics for each known label."""
+        known, targets, predicted = labels != UNKNOWN, self.targets(labels), self(features)
+        metrics = {
+            "loss": -(targets * predicted).sum(-1),
+            "baseline_loss": -(targets * self.baseline()).sum(-1),
+            "accuracy": predicted.argmax(-1) == labels,
+        }
+        if self.training:
+            self.counts += targets.sum(0)
+        shown = metrics if self.training or known.any() else {}
+        return masked_mean(metrics["loss"], known), {name: x[known] for name, x in shown.items()}
 
     def targets(self, labels: Tensor) -> Tensor:
         """[B, columns] -> [B, columns, classes], all 0 where a label is unknown."""

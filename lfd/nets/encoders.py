@@ -1,6 +1,7 @@
 """From observations to a vector of features: the contract, ensembles, pictures and RAM."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
@@ -19,49 +20,51 @@ class Encoder(nn.Module):
 
     in_bfloat16 = False
     """Set by training. Heads and losses stay in float32, and so does play."""
+    always_apart = False
+    """For a target network: each member bootstraps from its own copy (Osband et al. 2016)."""
 
     def __init__(self, features: int) -> None:
         super().__init__()
         self.features = features
 
     def forward(self, observations: Tensor) -> Tensor:
-        return self.from_inputs(self.inputs(observations))
-
-    def from_inputs(self, inputs: Sequence[Tensor]) -> Tensor:
         if not self.in_bfloat16:
-            return self.encode(*inputs)
+            return self.encode(observations)
         # A CUDA graph cannot hold autocast's cache.
-        with torch.autocast(inputs[0].device.type, torch.bfloat16, cache_enabled=False):
-            return self.encode(*inputs).float()
+        with torch.autocast(observations.device.type, torch.bfloat16, cache_enabled=False):
+            return self.encode(observations).float()
 
-    def inputs(self, observations: Tensor) -> tuple[Tensor, ...]:
-        """The work that needs no weights, which the members of an ensemble share."""
-        return (observations,)
-
-    def encode(self, *inputs: Tensor) -> Tensor:
+    def encode(self, observations: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def first_member(self) -> "Encoder":
+        """A copy that is no ensemble."""
+        return deepcopy(self)
+
+    def matrices(self) -> list[Tensor]:
+        """The weights that Muon trains."""
+        return [m.weight for m in self.modules() if isinstance(m, nn.Conv2d | nn.Linear)]
 
 
 class Ensemble(Encoder):
-    """In training, each member takes its own share of a batch. In play, their features are
+    """In training, sample i goes to member i modulo their count. In play, their features are
     averaged, and so are the outputs of any linear head."""
-
-    always_apart = False
-    """For a target network: each member bootstraps from its own copy (Osband et al. 2016)."""
 
     def __init__(self, members: Sequence[Encoder]) -> None:
         super().__init__(members[0].features)
         self.members: Sequence[Encoder] = nn.ModuleList(members)  # type: ignore[assignment]
 
     def forward(self, observations: Tensor) -> Tensor:
-        count = len(self.members)
         if not (self.training or self.always_apart):
-            inputs = self.members[0].inputs(observations)
-            return torch.stack([member.from_inputs(inputs) for member in self.members]).mean(0)
+            return torch.stack([member(observations) for member in self.members]).mean(0)
+        count = len(self.members)
         features = torch.empty(len(observations), self.features, device=observations.device)
         for first, member in enumerate(self.members[: len(observations)]):
             features[first::count] = member(observations[first::count])
         return features
+
+    def first_member(self) -> Encoder:
+        return self.members[0].first_member()
 
 
 class PixelEncoder(Encoder):
@@ -100,8 +103,8 @@ class PixelEncoder(Encoder):
             *activation(features, norm, flat=True),
         )
 
-    def encode(self, *inputs: Tensor) -> Tensor:
-        return self.top(self.maps(*inputs))
+    def encode(self, observations: Tensor) -> Tensor:
+        return self.top(self.maps(observations))
 
     def maps(self, observations: Tensor) -> Tensor:
         """The body's outputs, flat."""

@@ -1,8 +1,13 @@
 """The encoder of sprites: a small network on each, and a maximum over them (Qi et al. 2017)."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import deepcopy
+
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import max_pool2d
+from torch.nn.functional import layer_norm, max_pool2d
 
 from lfd.nets.encoders import Encoder
 from lfd.sprites.model import (
@@ -39,37 +44,112 @@ COLOR_DROPOUT = 0.1
 """The chance that training shows a colour as unknown, since later levels bring new ones."""
 
 
+_shared: ContextVar[dict | None] = ContextVar("shared", default=None)
+
+
+@contextmanager
+def shared_features() -> Iterator[None]:
+    """Within it, one agent's encoders compute the features of the same observations only once."""
+    token = _shared.set({} if (known := _shared.get()) is None else known)
+    try:
+        yield
+    finally:
+        _shared.reset(token)
+
+
 class SpriteEncoder(Encoder):
     """uint8 [B, history, TOKENS, COLUMNS] -> [B, features].
 
+    It is an ensemble, and treats samples as `Ensemble` does. Each weight has a leading axis of
+    members, so that they run as one batched network.
     Only with `own_motion` does it see the avatar move. A clone that does learns to keep it moving,
     whatever lies ahead (de Haan et al. 2019).
     """
 
     slots: Tensor
     scales: Tensor
+    own_mask: Tensor
 
     def __init__(
-        self, model: SpriteModel, history: int, features: int, dropout: float, own_motion: bool
+        self,
+        model: SpriteModel,
+        history: int,
+        features: int,
+        dropout: float,
+        own_motion: bool,
+        members: int = 1,
     ) -> None:
         super().__init__(features)
-        self.tokens, self.own_motion = model.tokens, own_motion
+        self.tokens, self.dropout = model.tokens, nn.Dropout(dropout)
         # Each colour's feature; a colour outside the palette has the last.
         slots = torch.full((256,), PALETTE_SIZE - 1)
         slots[[*model.palette]] = torch.arange(len(model.palette))
+        own_mask = torch.tensor([1.0] * (AVATAR_FEATURES - 2) + [float(own_motion)] * 2)
         self.register_buffer("slots", slots, persistent=False)
+        self.register_buffer("own_mask", own_mask, persistent=False)
         self.register_buffer("scales", torch.tensor(SCALES)[:, None, None, None], persistent=False)
-        # Biases would cost a pass over all sprites, and the colours serve as one.
-        self.each = nn.Sequential(
-            nn.Linear(SHAPE_FEATURES + PALETTE_SIZE, WIDTH, bias=False),
-            nn.ReLU(inplace=True),
-            nn.Linear(WIDTH, WIDTH, bias=False),
-        )
-        self.top = nn.Sequential(
-            nn.Dropout(dropout),
-            nn.Linear(history * (WIDTH + AVATAR_FEATURES), features),
-            *(nn.LayerNorm(features), nn.ReLU(), nn.Linear(features, features), nn.ReLU()),
-        )
+
+        def uniform(inputs: int, rows: int, columns: int) -> nn.Parameter:  # as in nn.Linear
+            return nn.Parameter(torch.empty(members, rows, columns).uniform_(-1, 1) / inputs**0.5)
+
+        each, top = SHAPE_FEATURES + PALETTE_SIZE, history * (WIDTH + AVATAR_FEATURES)
+        sizes = [(each, WIDTH), (WIDTH, WIDTH), (top, features), (features, features)]
+        self.weights = nn.ParameterList(uniform(n, outputs, n) for n, outputs in sizes)
+        # The layers on each sprite have no bias, which would cost a pass over all of them.
+        self.biases = nn.ParameterList(uniform(n, 1, outputs) for n, outputs in sizes[2:])
+        self.norm_gain = nn.Parameter(torch.ones(members, 1, features))
+        self.norm_bias = nn.Parameter(torch.zeros(members, 1, features))
+
+    def encode(self, observations: Tensor) -> Tensor:
+        (first, second, third, fourth), count = self.weights, observations.shape[0]
+        apart = self.training or self.always_apart
+        each, own = self._shared_inputs(observations, len(first) if apart else 1)
+        if len(each) > 1:  # one member at a time
+            peaks = torch.cat([*map(self._peaks, each, first.split(1), second.split(1))])
+        else:
+            peaks = self._peaks(each[0], first, second)
+        own = (own * self.own_mask).expand(len(first), -1, -1, -1)
+        x = torch.cat([peaks.reshape(*own.shape[:3], WIDTH), own], dim=3).flatten(2)
+        x = torch.baddbmm(self.biases[0], self.dropout(x), third.mT)
+        x = torch.addcmul(self.norm_bias, layer_norm(x, (self.features,)), self.norm_gain).relu()
+        x = torch.baddbmm(self.biases[1], x, fourth.mT).relu()
+        return x.transpose(0, 1).flatten(0, 1)[:count] if apart else x.mean(0)
+
+    def first_member(self) -> Encoder:
+        member = deepcopy(self)
+        for weights in member.parameters():
+            weights.data = weights.data[:1].clone()
+        return member
+
+    def matrices(self) -> list[Tensor]:
+        return [*self.weights]
+
+    def _peaks(self, each: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        """Features [members or 1, sprites, F] -> each step's maxima [members, steps, 1, WIDTH]."""
+        hidden = (each.expand(len(first), -1, -1) @ first.mT).relu_() @ second.mT
+        # As an image with its channels last, whose maximum and gradient are the fastest.
+        image = hidden.view(len(first), -1, self.tokens, WIDTH).movedim(3, 1)
+        return max_pool2d(image, (1, self.tokens)).movedim(1, 3).relu()
+
+    def _shared_inputs(self, observations: Tensor, groups: int) -> tuple[list[Tensor], Tensor]:
+        """The sprites' features [groups, sprites, F], and the avatar's [groups, B, history, F].
+
+        A CPU gets the first as a list of single groups, since one fits in its cache.
+        """
+        known = {} if (shared := _shared.get()) is None else shared
+        if (key := (id(observations), groups, self.training)) not in known:
+            dealt, count = observations, observations.shape[0]
+            if groups > 1:  # sample i goes to group i modulo their count, and the first pad the end
+                rows = torch.arange(-(-count // groups) * groups, device=dealt.device) % count
+                dealt = dealt[rows.view(-1, groups).T.flatten()]
+            parts = groups if dealt.is_cpu else 1
+            each, own = zip(
+                *map(self.inputs, dealt.chunk(parts) if parts > 1 else [dealt]), strict=True
+            )
+            by_group = [x.unflatten(1, (groups // parts, -1)).movedim(0, 2) for x in each]
+            # It holds the observations, or their id could be used again.
+            known[key] = by_group, torch.cat(own).unflatten(0, (groups, -1)), observations
+        return known[key][:2]
 
     def inputs(self, observations: Tensor) -> tuple[Tensor, ...]:
         """The features of each sprite [F, B * history * tokens], and the avatar's own.
@@ -96,13 +176,6 @@ class SpriteEncoder(Encoder):
         each[slots, sprites] = 2 * columns[KIND].sign().flatten().to(precision)
         own = self._of_avatar(avatar[..., 0], signs[..., 0], moves[..., 0])
         return each, own.view(*observations.shape[:2], AVATAR_FEATURES)
-
-    def encode(self, *inputs: Tensor) -> Tensor:
-        each, own = inputs
-        hidden = self.each(each.T).view(1, -1, self.tokens, WIDTH)
-        # As a picture with its channels last, whose maximum and gradient are the fastest.
-        peaks = max_pool2d(hidden.movedim(3, 1), (1, self.tokens)).movedim(1, 3).relu()
-        return self.top(torch.cat([peaks.reshape(-1, own.shape[1], WIDTH), own], dim=2).flatten(1))
 
     def _color_slots(self, colors: Tensor) -> Tensor:
         slots = self.slots[colors]
@@ -143,7 +216,7 @@ class SpriteEncoder(Encoder):
         place = torch.cat(places, dim=1)
         if self.training:
             place = place * (torch.rand_like(place[:, :1]) >= PLACE_DROPOUT)
-        speed = (moves / SCALES[0]).erf() * float(self.own_motion)
+        speed = (moves / SCALES[0]).erf()
         return torch.cat([place, (1 - signs.T) / 2, speed.T], dim=1)
 
 

@@ -36,7 +36,7 @@ from lfd.store.importing import Import, check_not_both, occupied
 from lfd.store.info import info
 from lfd.store.schema import MANIFEST
 from lfd.store.writer import finish_publishing
-from lfd.training.seeds import first_seed
+from lfd.training.config import first_seed
 
 SOURCE = "collect"
 JOBS, FEWEST_GAMES, MOST_GAMES = 16, 4, 48

@@ -26,7 +26,8 @@ from lfd.play.settings import take_play_settings, with_play_settings
 from lfd.play.starts import episodes_of
 from lfd.play.view import View
 from lfd.results.scores import REFERENCES
-from lfd.runs.run import CONFIG, MODEL, TAPE, Run
+from lfd.runs.config import CONFIG, MODEL, TAPE
+from lfd.runs.run import Run
 from lfd.runs.seen import Seen
 from lfd.store.dataset import Dataset
 

@@ -16,7 +16,8 @@ from lfd.common.files import is_record, read_record
 from lfd.common.settings import build
 from lfd.play.protocol import Protocol
 from lfd.results.scores import newest, summary
-from lfd.runs.run import FORMAT_VERSION, Run
+from lfd.runs.config import FORMAT_VERSION
+from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 
 Source = str | Path | Mapping[str, Any]

@@ -22,7 +22,8 @@ from lfd.parallel import as_they_end, captured_warnings, cluster, cores, progres
 from lfd.play.protocol import Protocol
 from lfd.play.starts import Starts
 from lfd.results.scores import REFERENCES, saved_results
-from lfd.runs.run import CONFIG, MODEL, TAPE, Run
+from lfd.runs.config import CONFIG, MODEL, TAPE
+from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 from lfd.training.auto import plan
 from lfd.training.config import MACHINE_SETTINGS, Settings

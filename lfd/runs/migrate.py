@@ -1,16 +1,16 @@
-"""Open a run of format 1 as one of format 2, which plays as it did. The files stay as they are."""
+"""Open a run of format 1 as one of format 2, which plays as it did. The files stay as they are.
 
-from collections.abc import Iterable
+Only this module and `migrate_networks` know of older runs.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-
-from lfd.agents.base import Agent
-from lfd.batch import Batch
-from lfd.losses.actor import advantage_weighted, standardised
-from lfd.losses.policy import cross_entropy
-from lfd.nets.encoders import Encoder
+from lfd.common import ledger
+from lfd.common.errors import LfdError
+from lfd.common.files import json_checksum
+from lfd.common.settings import flag
 
 AUTO_HEADS = ("delayed:2", "delayed:4", "delayed:8", "next:16", "next:400", "last:400,delayed:8")
 """`auto` was `bc` with a head for each of these label rules, of which one played."""
@@ -42,7 +42,7 @@ AGENT_DEFAULTS: dict[str, dict[str, Any]] = {
 
 
 def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
-    """It gains `tilt` or `auto_head` where the weights need the functions below."""
+    """It gains `tilt` or `auto_head` where the weights need `migrate_networks`."""
     if config["format_version"] > 1:
         return config
     settings, stats = dict(config["settings"]), config["stats"]
@@ -63,79 +63,40 @@ def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
         settings.pop("flips", None)
         settings["features"] = settings["features"] or 128
     lacking = SHARED_DEFAULTS | AGENT_DEFAULTS.get(config.get("played_by", config["agent"]), {})
-    return config | {"settings": lacking | settings}
+    settings = lacking | settings
+    origin = json_checksum([config["agent"], settings, config["dataset"]["fingerprint"]])[:12]
+    config = {"id": origin, "finished": True, "init": None, "asked": None} | config
+    return config | {"settings": settings, "ledger": _old_ledger(config, settings)}
 
 
-def migrate_agent(agent: Agent, config: dict[str, Any]) -> None:
-    """Give a new agent the parts that the run's weights are for."""
-    if "tilt" in config:
-        agent.steering = Tilt(agent, calibrated=config["tilt"] == "calibrated")
+def _old_ledger(config: dict[str, Any], settings: dict[str, Any]) -> dict[str, int]:
+    """Format 1 kept the total, and the parts of it that came before training."""
+    chose, init = settings["online_frames"], (config["init"] or {}).get("online_frames", 0)
+    plays = settings.get("frames") or config.get("played_by", config["agent"]) == "ppo"
+    use = "learning" if plays else "detours" if settings["detours"] else "score_checks"
+    own = {f"init:{config['id']}": init, f"settings:{chose}": chose}
+    return ledger.merged(own, {f"{use}:{config['id']}": config["online_frames"] - chose - init})
 
 
-def migrate_weights(agent: Agent, config: dict[str, Any], weights: dict) -> dict[str, Any]:
-    """Those that `agent` can load."""
-    if (head := config.get("auto_head")) is None:
-        return weights
-    counts = weights["counts"][head]
-    agent._frequencies.copy_(counts / counts.sum())
-    kept = {name: x for name, x in weights.items() if name.startswith(("encoder.", "_auxiliary."))}
-    for name in ("weight", "bias"):
-        kept[f"head.{name}"] = weights[f"heads.{name}"].chunk(len(AUTO_HEADS))[head]
-    return kept
+def migrate_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
+    """Add what the first checkpoints lacked."""
+    feed = {"weights_checksum": None} | state["feed"]
+    if "mass" in (sampler := feed["sampler"]):
+        feed["sampler"] = {"unset": sampler["mass"] < 0, "starting_priority": 1.0} | sampler
+    return {"check_frames": 0} | state | {"feed": feed}
 
 
-class Tilt(nn.Module):
-    """Stands in for `Steering`. It steers by residual logits, which advantage-weighted cloning
-    learns on the agent's own features. Its clone is the frozen one of --init, or the agent's β."""
-
-    strength: Tensor
-
-    def __init__(self, agent: Agent, calibrated: bool) -> None:
-        super().__init__()
-        self._agent, self.calibrated = (agent,), calibrated  # in a tuple, or it would be saved
-        width, actions = self._own()[0].features, agent.stats.num_actions
-        self.behavior, self.tilt = nn.Linear(width, actions), nn.Linear(width, actions)
-        self.clone: Any = None
-        if agent.config.frozen_clone:  # type: ignore[attr-defined]
-            parts = {"encoder": agent.make_encoder(), "head": nn.Linear(width, actions)}
-            self.clone = nn.ModuleDict(parts)
-        self.register_buffer("strength", torch.zeros(()))
-        self.given = False
-        self.register_load_state_dict_post_hook(Tilt._loaded)
-
-    def _loaded(self, _: object) -> None:
-        self.given = bool(self.clone and self.clone.head.weight.any())  # else it stayed at 0
-
-    def beta(self, observations: Tensor, past_actions: Tensor) -> Tensor:
-        encoder, head = self._own()
-        return head(encoder(observations))
-
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        features, (agent,) = self._own()[0](batch.observations), self._agent
-        with torch.no_grad():
-            v = next(iter(agent.values(batch.observations, batch.past_actions).values())).mean
-        advantages = standardised(batch.known["discounted"] * (batch.returns["discounted"] - v))
-        tilted = (behavior := self.behavior(features)).detach() + self.tilt(features)
-        return {
-            "behavior": cross_entropy(behavior, batch.actions),
-            "tilt": advantage_weighted(tilted, batch.actions, advantages),
-        }
-
-    def forward(self, observations: Tensor, q: Tensor, strength: float) -> Tensor:
-        (encoder, head), features = self.clone_parts(), self._own()[0](observations)
-        clone = head(encoder(observations) if self.given else features)
-        return clone + (strength * self.strength if self.calibrated else strength) * self.tilt(
-            features
-        )
-
-    def calibrate(self, qs: Iterable[Tensor]) -> dict[str, float]:
-        """It keeps the strength that it has."""
-        return {}
-
-    def clone_parts(self) -> tuple[Encoder, nn.Linear]:
-        return (self.clone.encoder, self.clone.head) if self.given else self._own()
-
-    def _own(self) -> tuple[Encoder, nn.Linear]:
-        (agent,) = self._agent
-        encoder = next(part for part in agent.modules() if isinstance(part, Encoder))
-        return encoder, agent._policy_heads()[0]
+def stored_result(
+    path: Path, config: Mapping[str, Any], asked: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    """A finished `auto` of format 1 kept its result for `--resume`, and cannot be extended."""
+    if "result" not in (record := config.get("auto", {})):
+        return None
+    for name in asked.keys() - {"device", "threads"}:
+        before, now = record["asked"].get(name), asked[name]
+        if now is not None and before != (list(now) if isinstance(now, tuple) else now):
+            raise LfdError(
+                f"{path}: was begun with {flag(name)} {before}, not {now}; "
+                "leave the flag out, or use --overwrite"
+            )
+    return record["result"] | {"online_frames_by_use": ledger.by_use(config["ledger"])}

@@ -1,4 +1,4 @@
-"""A run's folder, format version 2. It holds all that is needed to play, and can be moved."""
+"""A run's folder. It holds all that is needed to play, and can be moved."""
 
 import hashlib
 import json
@@ -16,27 +16,20 @@ from lfd.batch import DataStats
 from lfd.common.errors import LfdError, log, reading, unknown
 from lfd.common.files import json_checksum, read_record, write_record
 from lfd.common.settings import build
-from lfd.runs.migrate import migrate_agent, migrate_config, migrate_weights
+from lfd.runs.config import (
+    CHECKPOINT,
+    EVALUATION_VERSION,
+    EVALUATIONS,
+    METRICS,
+    MODEL,
+    TAPE,
+    read_config,
+)
+from lfd.runs.migrate_networks import migrate_agent, migrate_weights
 from lfd.runs.seen import Seen
 from lfd.runs.tensors import load_state, load_with_checksum, peek
 from lfd.sprites.model import SpriteModel
 from lfd.store.dataset import Dataset
-
-FORMAT_VERSION, EVALUATION_VERSION = 2, 1
-CONFIG = "config.json"
-MODEL = "model.safetensors"
-TAPE = "tape.safetensors"
-RECIPE = "recipe.toml"
-METRICS = "metrics.jsonl"
-CHECKPOINT = "checkpoint/state.safetensors"
-EVALUATIONS = "evaluations"
-TENSORBOARD = "tensorboard"
-SNAPSHOTS = "snapshots"
-
-
-def write_config(folder: Path, config: dict[str, Any]) -> None:
-    content = {name: value for name, value in config.items() if name != "format_version"}
-    write_record(folder / CONFIG, "run", FORMAT_VERSION, content)
 
 
 def checked_metrics(path: Path, extent: dict[str, Any]) -> bytes:
@@ -67,10 +60,8 @@ def evaluation_name(result: dict[str, Any]) -> str:
 class Run:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
-        if not (self.path / CONFIG).is_file():
-            cause = f"not a run (no {CONFIG})" if self.path.exists() else "no such run"
-            raise LfdError(f"{self.path}: {cause}; check the path, or make one with lfd train")
-        self.config = migrate_config(read_record(self.path / CONFIG, "run", FORMAT_VERSION))
+        self.config = read_config(self.path)
+        self.ledger: dict[str, int] = self.config["ledger"]
         self.settings: dict[str, Any] = self.config["settings"]
         stats = _tupled(self.config["stats"])
         if stats.get("sprite_model"):
@@ -81,15 +72,10 @@ class Run:
         self._warned = False
 
     @property
-    def ledger(self) -> dict[str, int]:
-        frames = self.config["online_frames"]
-        return self.config.get("ledger", {f"learning:{self.config['stats']['game']}": frames})
-
-    @property
     def untrained(self) -> bool:
         """Whether it ended before any step was saved."""
         if not (self.path / CHECKPOINT).exists():
-            return not ((self.path / MODEL).exists() or self.config.get("finished", True))
+            return not ((self.path / MODEL).exists() or self.config["finished"])
         with suppress(LfdError):  # a run plays without a sound checkpoint
             return peek(self.path / CHECKPOINT)[0].get("step") == 0
         return False
@@ -112,7 +98,7 @@ class Run:
         agent = kind(build(kind.Config, self.settings), self.stats)
         migrate_agent(agent, self.config)
         weights, self._played = self._weights()
-        if not self.config.get("finished", True):
+        if not self.config["finished"]:
             log.warning("%s: its training is unfinished; these are its latest weights", self.path)
         with reading(self.path / MODEL, "open it with the agent that was trained"):
             agent.load_state_dict(migrate_weights(agent, self.config, weights))

@@ -6,35 +6,40 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lfd.batch import SOFT_LABELS, Batch, DataStats
-from lfd.sprites.model import MIRRORED
+from lfd.batch import SOFT_LABELS, Batch
+from lfd.sprites.model import MIRRORED, SpriteModel
 
 
-def mirrored(batch: Batch, stats: DataStats, flip: bool = False) -> Batch:
-    """Mirror half of the samples along the game's first axis, or with `flip` along each, and swap
-    their keys to match.
+class Mirror:
+    """Mirrors half of the samples along the game's first axis, or with `flip` along each, and swaps
+    their actions to match.
 
-    The sprites say so, since few games are quite symmetric. The states ahead stay as they are.
+    The sprites say so, since few games are quite symmetric. The next states stay as they are.
     """
-    if stats.sprite_model is None or batch.windows:
-        return batch
-    count, device = len(batch.actions), batch.actions.device
-    swaps = torch.arange(stats.num_actions, device=device).expand(count, -1)
-    bits = torch.zeros(count, dtype=torch.uint8, device=device)
-    axes = [(axis, swap) for axis, swap in enumerate(stats.sprite_model.mirrors) if swap]
-    for axis, swap in axes if flip else axes[:1]:
-        chosen = torch.rand(count, device=device) < 0.5
-        swaps = torch.where(chosen[:, None], torch.tensor(swap, device=device)[swaps], swaps)
-        bits += chosen.byte() << axis
-    observations = batch.observations.clone()
-    observations[:, :, 0, MIRRORED] = bits[:, None]
-    names = "actions", "labels", "past_actions", "future_actions", "other_labels"
-    keys = {name: getattr(batch, name) for name in names if getattr(batch, name).numel()}
-    swapped = {name: swaps.gather(1, x.view(count, -1)).view_as(x) for name, x in keys.items()}
-    extras = dict(batch.extras)
-    if SOFT_LABELS in extras:  # a swap is its own inverse
-        extras[SOFT_LABELS] = extras[SOFT_LABELS].gather(1, swaps)
-    return replace(batch, observations=observations, extras=extras, **swapped)  # type: ignore[arg-type]
+
+    def __init__(self, model: SpriteModel, actions: int, flip: bool, device: torch.device) -> None:
+        axes = [(axis, swap) for axis, swap in enumerate(model.mirrors) if swap]
+        bits, swaps = [0], [[*range(actions)]]
+        for axis, swap in axes if flip else axes[:1]:
+            bits += [each | 1 << axis for each in bits]
+            swaps += [[swap[action] for action in each] for each in swaps]
+        self.bits = torch.tensor(bits, dtype=torch.uint8, device=device)
+        self.swaps = torch.tensor(swaps, device=device)
+
+    def __call__(self, batch: Batch) -> Batch:
+        if batch.windows:
+            return batch
+        count = len(batch.actions)
+        chosen = torch.randint(len(self.bits), (count,), device=self.bits.device)
+        observations, swaps = batch.observations.clone(), self.swaps[chosen]
+        observations[:, :, 0, MIRRORED] = self.bits[chosen, None]
+        names = "actions", "labels", "past_actions", "future_actions", "other_labels"
+        given = {name: getattr(batch, name) for name in names if getattr(batch, name).numel()}
+        swapped = {n: swaps.gather(1, x.view(count, -1)).view_as(x) for n, x in given.items()}
+        extras = dict(batch.extras)
+        if SOFT_LABELS in extras:  # a swap is its own inverse
+            extras[SOFT_LABELS] = extras[SOFT_LABELS].gather(1, swaps)
+        return replace(batch, observations=observations, extras=extras, **swapped)  # type: ignore[arg-type]
 
 
 def shifted(batch: Batch, pixels: int) -> Batch:
@@ -51,12 +56,8 @@ def shifted(batch: Batch, pixels: int) -> Batch:
 
 
 def _shift(stacks: Tensor, pixels: int) -> Tensor:
-    side, device = stacks.shape[-1], stacks.device
-    padded = pad(stacks.flatten(1, -3), [pixels] * 4, mode="replicate").contiguous()
-    count, planes, wide, _ = padded.shape
+    count, side, device = len(stacks), stacks.shape[-1], stacks.device
+    padded = pad(stacks.flatten(1, -3), [pixels] * 4, mode="replicate")
     down, across = torch.randint(2 * pixels + 1, (2, count), device=device)
-    corners = torch.arange(count, device=device) * padded.stride(0) + down * wide + across
-    # With a window from every byte on, one index picks each, and whole rows are copied at once.
-    last = (count - 1) * padded.stride(0) + 2 * pixels * (wide + 1)
-    windows = padded.as_strided((last + 1, planes, side, side), (1, wide * wide, wide, 1))
-    return windows.index_select(0, corners).view(stacks.shape)
+    crops = padded.unfold(2, side, 1).unfold(3, side, 1)
+    return crops[torch.arange(count, device=device), :, down, across].reshape(stacks.shape)

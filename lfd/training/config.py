@@ -1,37 +1,38 @@
 """The loop's settings, and how all of a run's settings are gathered."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from lfd.agents import is_built_in
-from lfd.agents.base import Agent, AgentConfig
-from lfd.agents.online import OnPolicy, OnPolicyConfig
+from lfd.agents.base import ON_PIXELS, Agent, AgentConfig
+from lfd.agents.parts.memory import WindowConfig
 from lfd.agents.parts.steering import SteeringConfig
-from lfd.agents.parts.windows import WindowConfig
+from lfd.agents.ppo import PpoConfig
 from lfd.common.errors import LfdError
-from lfd.common.settings import Count, NonNegative, Range, Share, build, check_names
+from lfd.common.settings import Count, NonNegative, Range, Requires, Share, build, check_names
 from lfd.data.config import DataConfig
+from lfd.play.protocol import MOST_EPISODES, MOST_SEED
 from lfd.store import splits
 from lfd.store.dataset import Dataset
 from lfd.store.splits import Span
 from lfd.training import presets
 
 ONLINE_MINUTES = 5.0
+"""The budget of `ppo`, if it is given none."""
 LOG_STEPS = 50
-LOOKAHEAD = 16
+PREFETCH = 16
 """How many steps ahead batches are drawn, whatever the number of workers."""
 DEFAULT_CHECKS = 10
-FRAMES_AN_OFFLINE_STEP = 200
-"""Sets the offline phase of an agent that is given frames alone, and no run to start from."""
-BUDGETS = ("steps", "minutes", "frames")
+BUDGETS = ("steps", "minutes", "frames", "online_minutes")
 MACHINE_SETTINGS = {
     *("device", "precision", "cuda_graph"),
     *("workers", "threads", "cache_mb", "tensorboard"),
 }
 FREE_ON_RESUME = {*BUDGETS, *MACHINE_SETTINGS, "evaluations", "snapshots"}
+PRIORITIZED = Requires(sampler="prioritized")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class TrainConfig:
     steps: Annotated[int | None, Range(1)] = None
     """The budget in gradient steps; by default it follows from the size of the data."""
     minutes: Annotated[float | None, Range(1e-4)] = None
-    """The budget by the wall clock."""
+    """The budget by the wall clock, in place of --steps."""
     preset: Literal["default", "paper"] = "default"
     """`paper` gives the agent the form of its paper, or of the original code, on grey frames."""
     init: str | None = None
@@ -59,11 +60,11 @@ class TrainConfig:
     """How the learning rate moves: `cosine` rises over 5% of the budget, then falls to 0."""
     weight_decay: NonNegative = 0.1
     """Weight decay, decoupled from the gradient as in AdamW."""
-    random_shift: Annotated[int, Range(0, 42)] = 4
-    """Move each picture by up to this many pixels."""
-    mirror: bool = True
+    random_shift: Annotated[int, Range(0, 42), ON_PIXELS] = 4
+    """Move each frame stack by up to this many pixels."""
+    mirror: Annotated[bool, Requires(observation="sprites", auxiliary=None)] = True
     """Mirror half of the sprites, with the actions, along an axis that the joystick moves."""
-    flip: bool = False
+    flip: Annotated[bool, Requires(observation="sprites", mirror=True)] = False
     """With --mirror, where the avatar moves both ways: also turn half of them upside down. That
     doubles a critic's data, but misleads where there is gravity. Agents that steer have it on."""
     detours: Annotated[int, Range(0, 20_000)] = 0
@@ -71,19 +72,19 @@ class TrainConfig:
     Each takes up to 84 online frames, at a frame skip of 4."""
     sampler: Literal["uniform", "weighted", "prioritized"] = "uniform"
     """How batches are drawn."""
-    weigh_by: tuple[str, ...] = ("actions",)
+    weigh_by: Annotated[tuple[str, ...], Requires(sampler="weighted")] = ("actions",)
     """For `weighted`, any of: actions, score, return, success, early, recency, FILE:COLUMN."""
-    priority_alpha: NonNegative = 0.6
+    priority_alpha: Annotated[NonNegative, PRIORITIZED] = 0.6
     """For `prioritized`: the exponent of the priorities."""
-    priority_beta: Share = 0.4
+    priority_beta: Annotated[Share, PRIORITIZED] = 0.4
     """For `prioritized`: the first exponent of the importance weights, which rises to 1."""
-    priority_epsilon: Annotated[float, Range(1e-12)] = 1e-6
+    priority_epsilon: Annotated[float, Range(1e-12), PRIORITIZED] = 1e-6
     """For `prioritized`: added to each priority."""
     evaluations: Annotated[int, Range(0, 10**4)] = 0
     """Check the score this many times, evenly over the budget. Their time is not counted in it."""
-    evaluation_episodes: Annotated[int, Range(1, 10**4)] = 8
+    evaluation_episodes: Annotated[int, Range(1, 10**4), Requires(evaluations=True)] = 8
     """Games in each score check."""
-    evaluation_frames: Count = 18_000
+    evaluation_frames: Annotated[Count, Requires(evaluations=True)] = 18_000
     """Cut a score check's game short after this many frames, or a quarter of it without reward."""
     keep: Literal["last", "best", "score"] = "last"
     """The weights that play: the last, those of the lowest held-out loss, or those of the highest
@@ -97,29 +98,19 @@ class TrainConfig:
     """`cpu`, `cuda`, `cuda:1`, ...; `auto` takes a GPU if there is one."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """The encoders' precision in training; `auto` takes bfloat16 where the hardware has it."""
-    cuda_graph: bool = False
-    """On a GPU, record each phase's step once, and replay it. Not yet run on a real GPU."""
-    workers: Annotated[int, Range(0, LOOKAHEAD - 1)] = 0
-    """Processes that load batches. They change no result."""
+    cuda_graph: Annotated[bool, Requires(auxiliary=None)] = True
+    """On a GPU, record the step once and replay it. For an agent of your own it is off by default,
+    since the loss must do the same in every step of a phase."""
+    workers: Annotated[int, Range(0, PREFETCH - 1)] = 0
+    """How many threads load batches. They change no result."""
     threads: Annotated[int | None, Range(1, 1024)] = None
-    """Torch's CPU threads."""
+    """How many cores to use; by default all."""
     tensorboard: bool = find_spec("tensorboard") is not None
     """Also log to RUN/tensorboard; on where the extra is installed."""
 
     def __post_init__(self) -> None:
         if self.steps is not None and self.minutes is not None:
             raise LfdError("--steps and --minutes are both given; choose one budget")
-
-    @property
-    def checks(self) -> int:
-        """How many score checks there are."""
-        return self.evaluations or DEFAULT_CHECKS * (self.keep == "score")
-
-    def spent(self, steps: int, seconds: float) -> float:
-        """The share of the budget that these use, up to 1."""
-        if self.steps is not None:
-            return min(1.0, steps / self.steps)
-        return min(1.0, seconds / (60 * self.minutes)) if self.minutes else 0.0
 
 
 @dataclass(frozen=True)
@@ -134,90 +125,102 @@ class Settings:
     def gather(
         cls, agent: type[Agent], *layers: Mapping[str, Any], dataset: Dataset | None = None
     ) -> "Settings":
-        """Shared defaults, the recipe for `dataset`, the agent's defaults, then each of `layers`.
+        """The defaults, then each of `layers`. They are merged first, and then checked.
 
-        Without a dataset, they are those for full screens, and the budget may be missing.
+        Without a dataset, the defaults are those for full screens, and the budget may be missing.
         """
-        merged = _defaults(agent, layers, dataset)
-        observation = merged.get("observation")
-        # An agent that first learns offline spends its frames after its steps or minutes.
-        together = BUDGETS if issubclass(agent, OnPolicy) else ("steps", "minutes")
+        given: dict[str, Any] = {}
         for layer in layers:
             check_names(layer, agent.Config, DataConfig, TrainConfig)
-            budget = {name: layer.get(name) for name in together}
-            merged |= {name: value for name, value in layer.items() if name not in budget}
-            if any(value is not None for value in budget.values()):
-                merged |= budget
-        if observation:  # a pixel setting may have overruled a weaker layer's
-            merged["observation"] = observation
-        no_budget = all(merged.get(name) is None for name in BUDGETS)
-        if no_budget and issubclass(agent, OnPolicy):
-            merged["minutes"] = ONLINE_MINUTES
-        elif no_budget and dataset:
-            batch_size = build(TrainConfig, merged).batch_size * _context(agent, merged)
-            merged["steps"] = presets.default_steps(training_spans(dataset, merged), batch_size)
-        elif not no_budget and all(merged.get(name) is None for name in (*together, "init")):
-            frames = build(agent.Config, merged).frames  # type: ignore[attr-defined]
-            merged["steps"] = max(1, frames // FRAMES_AN_OFFLINE_STEP)
-        if isinstance(merged.get("init"), str | Path):
-            merged["init"] = str(Path(merged["init"]).resolve())
-        settings = cls(
-            build(agent.Config, merged), build(DataConfig, merged), build(TrainConfig, merged)
-        )
-        if settings.training.mirror and issubclass(agent, OnPolicy):
-            raise LfdError("--mirror would change the very steps that were played; leave it out")
-        on_pixels = settings.data.observation != "sprites"
-        if on_pixels and settings.agent.norm == "batch" and settings.training.batch_size < 2:
+            layer = {k: x for k, x in layer.items() if x is not None or k not in BUDGETS}
+            if layer.keys() & {"steps", "minutes"}:  # one replaces the other
+                given |= {"steps": None, "minutes": None}
+            given |= layer
+        if isinstance(given.get("init"), str | Path):
+            given["init"] = str(Path(given["init"]).resolve())
+        if given.get("keep") == "score" and not given.get("evaluations"):
+            given["evaluations"] = DEFAULT_CHECKS
+        if is_built_in(agent):
+            given["observation"] = presets.observation_for(layers, dataset)
+        merged = _defaults(agent, given, dataset) | given
+        settings = cls(*(build(each, merged) for each in (agent.Config, DataConfig, TrainConfig)))  # type: ignore[arg-type]
+        small = settings.training.batch_size < 2 and settings.data.observation != "sprites"
+        if small and settings.agent.norm == "batch":
             raise LfdError(
                 "--norm batch needs a --batch-size of 2 or more; raise it, or add --norm none"
             )
-        return settings
+        return settings._with_budget(dataset)
 
     @property
     def plays(self) -> bool:
         """Whether the agent learns from its own games."""
-        return isinstance(self.agent, OnPolicyConfig) or bool(getattr(self.agent, "frames", None))
+        return isinstance(self.agent, PpoConfig) or bool(getattr(self.agent, "frames", None))
+
+    @property
+    def learns_offline(self) -> bool:
+        """Whether --steps or --minutes are spent on the demonstrations."""
+        clones = not isinstance(self.agent, PpoConfig) or self.agent.pretrain
+        return clones and bool(self.training.steps or self.training.minutes)
+
+    @property
+    def samples_per_step(self) -> int:
+        """For each member. A sample of an agent with a memory is a window of steps."""
+        remembers = isinstance(self.agent, WindowConfig) and self.agent.remembers
+        return self.training.batch_size * (getattr(self.agent, "context", 1) if remembers else 1)
 
     def flat(self) -> dict[str, Any]:
         return asdict(self.agent) | asdict(self.data) | asdict(self.training)
 
+    def _with_budget(self, dataset: Dataset | None) -> "Settings":
+        training, frames = self.training, getattr(self.agent, "frames", None)
+        if training.steps or training.minutes or (frames and training.init):
+            return self
+        if isinstance(self.agent, PpoConfig) and not self.agent.pretrain:
+            training = replace(training, minutes=None if frames else ONLINE_MINUTES)
+        elif dataset:
+            spans = training_spans(dataset, asdict(self.data))
+            training = replace(training, steps=presets.default_steps(spans, self.samples_per_step))
+        return replace(self, training=training)
+
 
 def training_spans(dataset: Dataset, settings: Mapping[str, Any]) -> list[Span]:
-    data = build(DataConfig, settings)
+    split = {
+        name: settings[name] for name in ("fold", "held_out", "top_percent") if name in settings
+    }
+    data = build(DataConfig, split)
     return splits.best(dataset.episodes, data.split(dataset.episodes)[0], data.top_percent)
 
 
+def first_seed(purpose: Literal["selection", "score checks", "rollouts"], seed: int) -> int:
+    """For the games that train or choose a run. Evaluations have the first block of seeds."""
+    block = 1 + ("selection", "score checks", "rollouts").index(purpose)
+    return (block * (MOST_SEED + 1) + seed) * MOST_EPISODES
+
+
 def _defaults(
-    agent: type[Agent], layers: Sequence[Mapping[str, Any]], dataset: Dataset | None
+    agent: type[Agent], given: Mapping[str, Any], dataset: Dataset | None
 ) -> dict[str, Any]:
     """Those that differ from what the fields declare."""
-    given = {name: value for layer in layers for name, value in layer.items()}
-    paper, built_in = given.get("preset") == "paper", is_built_in(agent)
-    observation = given.get("observation", "grey")
-    if built_in:
-        observation = presets.observation_for(layers, dataset)
-    if paper or not built_in or issubclass(agent, OnPolicy):
-        defaults = dict(presets.PAPER if built_in else presets.PLAIN)
+    sprites, paper = given.get("observation") == "sprites", given.get("preset") == "paper"
+    if not is_built_in(agent):
+        defaults = presets.PLAIN | dict(agent.defaults)
+    elif paper:
+        defaults = presets.PAPER | dict(agent.defaults)
     else:
-        defaults = {} if observation == "sprites" else dict(presets.PIXELS)
-        defaults |= presets.WITH_MEMORY if _context(agent, given) > 1 else {}
+        defaults = {} if sprites else dict(presets.PIXELS)
+        if (
+            issubclass(agent.Config, WindowConfig)
+            and given.get("memory", getattr(agent.Config, "memory", "")) != "none"
+        ):
+            defaults |= presets.WITH_MEMORY
         if dataset:
             defaults["hold_fire"] = presets.holds_fire(dataset.game)
         if dataset and issubclass(agent.Config, SteeringConfig):
             strength = presets.steering_strength(dataset, training_spans(dataset, given))
-            flip = strength > 0 and observation == "sprites"
-            defaults |= {"steering_strength": strength, "flip": flip}
-    if observation == "sprites":
+            defaults |= {"steering_strength": strength, "flip": sprites and strength > 0}
+        defaults |= {**agent.defaults, **({} if sprites else agent._on_pixels)}
+    if sprites and "history" not in agent.defaults:
         defaults["history"] = DataConfig.history  # a sprite tells its own move
-    return {
-        **defaults,
-        "observation": observation,
-        **agent.defaults,
-        **(agent.paper if paper else {}),
-    }
-
-
-def _context(agent: type[Agent], settings: Mapping[str, Any]) -> int:
-    """How many steps a sample teaches: one, unless the agent has a memory."""
-    config = build(agent.Config, settings)
-    return config.context if isinstance(config, WindowConfig) and config.remembers else 1
+    if not agent.__module__.startswith("lfd.agents."):
+        defaults["cuda_graph"] = False
+    return defaults | dict(agent.paper if paper else {})

@@ -7,17 +7,9 @@ from pathlib import Path
 
 from lfd.common.errors import LfdError
 from lfd.common.files import PARTIAL, remove
-from lfd.runs.run import (
-    CHECKPOINT,
-    CONFIG,
-    EVALUATIONS,
-    MODEL,
-    RECIPE,
-    SNAPSHOTS,
-    TENSORBOARD,
-    Run,
-)
-from lfd.training.loop import Diverged
+from lfd.runs.config import CHECKPOINT, CONFIG, EVALUATIONS, MODEL, RECIPE, SNAPSHOTS, TENSORBOARD
+from lfd.runs.run import Run
+from lfd.training.trainer import Diverged
 
 STAGED = f"{PARTIAL}/run"
 """A run that will replace the one around it, once it is finished."""

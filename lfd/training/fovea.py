@@ -18,7 +18,6 @@ from lfd.nets.fovea import Locator
 from lfd.sprites.model import BOTTOM, LEFT, RIGHT, TOP
 from lfd.store.dataset import has_screens
 from lfd.training.machine import has_bfloat16
-from lfd.training.optimizers import AdamW
 
 MAX_STEPS, BATCH_SIZE, LEARNING_RATE = 600, 32, 0.04
 
@@ -47,14 +46,16 @@ def teach_fovea(agent: Agent, samples: Transitions) -> None:
     first, *others = locators
     fast, steps = has_bfloat16(torch.device("cpu")), min(MAX_STEPS, len(samples) // 8 + 1)
     first.train().requires_grad_(True)
-    optimizer = AdamW([([*first.parameters()], 1.0)], weight_decay=0.01)
+    optimizer = torch.optim.AdamW(first.parameters(), weight_decay=0.01, fused=True)
     for step in range(steps):
         observations, places = batch()
         with torch.autocast("cpu", torch.bfloat16, enabled=fast):
             patches = locator_input(observations, torch.bfloat16 if fast else torch.float32)
             loss = first.loss(patches, places)
         loss.backward()
-        optimizer.step(LEARNING_RATE * min(10 * (step + 1) / steps, 1 - step / steps))
+        rate = LEARNING_RATE * min(10 * (step + 1) / steps, 1 - step / steps)
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.step()
         first.zero_grad()
     first.eval().requires_grad_(False)
     for locator in others:

@@ -3,24 +3,26 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from lfd.agents.base import Agent
 from lfd.agents.transfer import inherited, transfer
 from lfd.common.errors import LfdError, log
-from lfd.common.settings import field_names, flag
+from lfd.common.settings import check_types, field_names, flag
 from lfd.data.config import DataConfig
 from lfd.nets.fovea import Locator
 from lfd.runs.run import Run
 from lfd.sprites.model import SpriteModel
 from lfd.store import splits
 from lfd.store.dataset import Dataset
-from lfd.training.config import BUDGETS, Settings
+from lfd.training.config import BUDGETS, Settings, TrainConfig
 from lfd.training.presets import observation_for
 
 
 class Init:
-    def __init__(self, path: str, kind: type[Agent], dataset: Dataset) -> None:
+    def __init__(self, path: Any, kind: type[Agent], dataset: Dataset) -> None:
+        check_types(TrainConfig, {"init": str(path) if isinstance(path, Path) else path})
         self.run, self.kind, self.dataset = Run(path), kind, dataset
         if self.run.config["own_agent"] and (own := self.run.config["agent"]) != kind.__name__:
             raise LfdError(
@@ -32,7 +34,7 @@ class Init:
 
     def layer(self, asked: Mapping[str, Any]) -> dict[str, Any]:
         """The settings to take over, which the user's own then override."""
-        known = set(field_names(self.kind.Config)) - set(BUDGETS)
+        known = set(field_names(self.kind.Config)) - {*BUDGETS, "pretrain"}
         layer = {k: x for k, x in inherited(self.agent, self.kind).items() if k in known}
         layer["label"] = self.run.settings["label"]
         steers = self.run.settings.get("steering") and "tilt" not in self.run.config
@@ -72,20 +74,12 @@ class Init:
         log.warning("%s, so this run holds out %s", cause, splits.in_words(clean) or "nothing")
         return replace(settings, data=replace(data, held_out=tuple(clean)))
 
-    def start(self, agent: Agent, own_frames: int) -> dict[str, Any]:
-        """Give `agent` the weights that fit, and say what the new run must remember."""
-        fresh = transfer(self.agent, agent)
+    def start(self, agent: Agent) -> dict[str, Any]:
+        """Give `agent` the weights that fit, and say what the new run records of it."""
         steers = self.run.settings.get("steering") and agent.stats.game == self.run.stats.game
         if steers and type(agent) is not type(self.agent):
             log.warning("%s: its clone is taken, but not its steering", self.run.path)
-        frames = self.run.config["online_frames"]
-        return {
-            "agent": self.run.config["agent"],
-            "fresh": fresh,
-            # The run's own recipe, given as --config, brings the very same frames.
-            "online_frames": 0 if frames == own_frames else frames,
-            "seen": self.run.seen(self.dataset).record(),
-        }
+        return {"agent": self.run.config["agent"], "fresh": transfer(self.agent, agent)}
 
     def gave_locator(self, agent: Agent) -> bool:
         """Whether `start` has given a fovea this game's avatar."""

@@ -1,75 +1,92 @@
-"""One gradient step."""
+"""One gradient step. On a GPU the whole of it, gathering included, is replayed as a CUDA graph."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import Agent, LossOutput
-from lfd.batch import Batch, moved
+from lfd.batch import Batch, Needs, mapped
 from lfd.nets.encoders import Encoder
-from lfd.training.augment import mirrored, shifted
-from lfd.training.auxiliary import whole_loss
+from lfd.training.augment import Mirror, shifted
 from lfd.training.config import TrainConfig
-from lfd.training.graphs import Replayer
 from lfd.training.machine import can_replay, has_bfloat16, keep_freed_memory, seed_generators
-from lfd.training.optimizers import AdamW, Muon, Optimizer
+from lfd.training.optimizers import Optimizers
 from lfd.training.ranks import Ranks
 
 WARMUP = 0.05
+EAGER_STEPS = 3
+"""Before a graph is recorded. They make the optimiser's state, and let cuDNN choose its kernels."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """What one step learns from."""
+
+    inputs: Any
+    """Tensors on the device: a batch, or the indices that `gather` makes one from."""
+    weights: Tensor
+    """[B]: what each sample's loss is multiplied by."""
+    progress: float
+    gather: Callable[[Any], Any] = lambda batch: batch
+    loss: Callable[[Any, float], LossOutput] | None = None
+    """In place of the agent's `loss`."""
+    kind: Hashable = None
+    """Updates of one kind, phase and shape have the same operations."""
+    rate: float = 1.0
+    """A multiple of the learning rate."""
 
 
 class Learner:
-    """An agent and its optimiser."""
-
-    batch: Batch
-    """The last step's, with the actions that it was learnt with."""
+    """An agent and its optimisers."""
 
     def __init__(
         self, agent: Agent, config: TrainConfig, device: torch.device, ranks: Ranks
     ) -> None:
         keep_freed_memory()
         self.config, self.device, self.ranks = config, device, ranks
-        self.agent = agent.to(device).train()
-        self.in_bfloat16 = (
-            has_bfloat16(device) if config.precision == "auto" else config.precision == "bfloat16"
-        )
+        self.agent, stats, auxiliary = agent.to(device).train(), agent.stats, agent.config.auxiliary
+        self.in_bfloat16 = config.precision == "bfloat16"
+        if config.precision == "auto":
+            self.in_bfloat16 = has_bfloat16(device)
         self._set_precision(self.in_bfloat16)
-        self.optimizers = _optimizers(agent, config, self.in_bfloat16)
-        # A fovea would follow the shift, if it did not lose the avatar by it.
-        still = agent.config.encoder == "fovea" or agent.stats.observation in ("sprites", "ram")
-        self._shift = 0 if still else config.random_shift
+        self.optimizers = Optimizers(agent, config, self.in_bfloat16)
+        self.learning_rate = 0.0
+        self._augment: Callable[[Batch], Batch] = lambda batch: batch
+        # Auxiliary labels have no mirror image, and a fovea would follow a shift.
+        if stats.sprite_model and config.mirror and not auxiliary:
+            self._augment = Mirror(stats.sprite_model, stats.num_actions, config.flip, device)
+        elif stats.observation in ("grey", "color") and agent.config.encoder != "fovea":
+            self._augment = partial(shifted, pixels=config.random_shift)
         self._loss = _Loss(agent)
         self._synchronised_loss = ranks.synchronised(self._loss)
-        self._replayer = Replayer(self._step) if config.cuda_graph and can_replay(device) else None
-        # A graph would keep a number for ever, but reads a tensor anew.
-        self._rate: float | Tensor = torch.zeros((), device=device) if self._replayer else 0.0
+        replays = config.cuda_graph and can_replay(device) and ranks.size == 1 and not auxiliary
+        self.graph = Graph(self._step, device) if replays else None
 
-    def update(self, batch: Batch, weights: Tensor, progress: float, step: int) -> LossOutput:
+    def update(self, update: Update, step: int) -> tuple[Any, LossOutput]:
+        """Gives the batch as it was learnt from, and its loss. The next call may overwrite them."""
         # Seeded by the step, so that dropout and augmentation have no state to save.
         seed_generators(self.device, self.config.seed, step, self.ranks.rank)
-        weights, rate = moved(weights, self.device), self.learning_rate(progress)
-        self._rate = self._rate.fill_(rate) if isinstance(self._rate, Tensor) else rate
-        # Labels of other things, such as gaze, have no mirror image.
-        if self.config.mirror and not self.agent.config.auxiliary:
-            batch = mirrored(batch, self.agent.stats, self.config.flip)
-        self.batch = batch
-        if self._replayer:
-            return self._replayer(self.agent.phase(progress), batch, weights, progress)
-        return self._step(batch, weights, progress)
+        self.learning_rate = self.config.learning_rate * update.rate
+        if self.config.schedule == "cosine":
+            rise = min(1.0, 0.05 + update.progress / WARMUP)
+            self.learning_rate *= rise * (1 + math.cos(math.pi * update.progress)) / 2
+        self.optimizers.set_rate(self.learning_rate)
+        if self.graph:
+            return self.graph(update, self.agent.phase(update.progress))
+        return self._step(update)
 
-    def _step(self, batch: Batch, weights: Tensor, progress: float) -> LossOutput:
-        for optimizer in self.optimizers:
-            for parameter in optimizer.parameters:
-                parameter.grad = None
-        losses = self._synchronised_loss(shifted(batch, self._shift), progress)
-        (losses * weights).mean().backward()
-        for optimizer in self.optimizers:
-            optimizer.step(self._rate)
-        return self._loss.output
+    def _step(self, update: Update) -> tuple[Any, LossOutput]:
+        batch = update.gather(update.inputs)
+        batch = self._augment(batch) if isinstance(batch, Batch) else batch
+        losses = self._synchronised_loss(batch, update)
+        self.optimizers.step((losses * update.weights).mean())
+        return batch, self._loss.output
 
     @contextmanager
     def playing(self) -> Iterator[Agent]:
@@ -81,24 +98,9 @@ class Learner:
             self.agent.train()
             self._set_precision(self.in_bfloat16)
 
-    def learning_rate(self, progress: float) -> float:
-        if self.config.schedule == "constant":
-            return float(self.config.learning_rate)
-        rise = min(1.0, 0.05 + progress / WARMUP)
-        return self.config.learning_rate * rise * (1 + math.cos(math.pi * progress)) / 2
-
     def gradient_norm(self) -> float:
         gradients = [p.grad for p in self.agent.parameters() if p.grad is not None]
         return float(nn.utils.get_total_norm(gradients))
-
-    def state_dict(self) -> dict[str, Any]:
-        moments = [optimizer.state_dict() for optimizer in self.optimizers]
-        return {"agent": self.agent.state_dict(), "optimizers": moments}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.agent.load_state_dict(state["agent"])
-        for optimizer, moments in zip(self.optimizers, state["optimizers"], strict=True):
-            optimizer.load_state_dict(moments)
 
     def _set_precision(self, in_bfloat16: bool) -> None:
         for module in self.agent.modules():
@@ -106,26 +108,28 @@ class Learner:
                 module.in_bfloat16 = in_bfloat16
 
 
-def _optimizers(agent: Agent, config: TrainConfig, in_bfloat16: bool) -> list[Optimizer]:
-    """Muon, if chosen, takes the encoders' matrices. Adam takes all else."""
-    encoders = [module for module in agent.modules() if isinstance(module, Encoder)]
-    layers = [x for e in encoders for x in e.modules() if isinstance(x, nn.Conv2d | nn.Linear)]
-    matrices = {layer.weight for layer in layers if config.optimizer == "muon"}
-    trained = [
-        ([p for p in ps if p.requires_grad], times) for ps, times in agent.parameter_groups()
-    ]
-    grouped = {p for parameters, _ in trained for p in parameters}
-    heads = agent._auxiliary.parameters() if agent.config.auxiliary else ()
-    if left_out := [p for p in heads if p not in grouped]:
-        trained.append((left_out, 1.0))
+def all_needs(agent: Agent, progress: float) -> Needs:
+    """The agent's own, and the labels of its auxiliary heads."""
+    needs, labels = agent.needs(progress), [f"{name}_labels" for name in agent.config.auxiliary]
+    return replace(needs, extras=(*needs.extras, *labels)) if labels else needs
 
-    def groups(for_muon: bool) -> list[tuple[list[Tensor], float]]:
-        return [([p for p in ps if (p in matrices) == for_muon], times) for ps, times in trained]
 
-    adam = AdamW(groups(for_muon=False), config.weight_decay)
-    muon = Muon(groups(for_muon=True), config.weight_decay)
-    muon.in_bfloat16 = in_bfloat16
-    return [adam, muon] if matrices else [adam]
+def total_loss(agent: Agent, batch: Batch, progress: float) -> tuple[LossOutput, Tensor]:
+    """The agent's own loss, which sets the priorities, and that plus the auxiliary losses [B]."""
+    if not agent.config.auxiliary:
+        return (output := agent.loss(batch, progress)), output.per_sample
+    heads: Any = agent._auxiliary
+    with heads.listening(batch.observations) as heard:
+        output = agent.loss(batch, progress)
+    # In a phase that leaves the encoder alone, so do the heads.
+    features = max(heard, key=lambda x: x.requires_grad, default=None)
+    features = heads.features(batch.observations) if features is None else features
+    total, metrics = output.per_sample, dict(output.metrics)
+    for name, head in heads.items():
+        loss, own = head.loss(features, batch.extras[f"{name}_labels"])
+        total = total + agent.config.auxiliary_weight * loss
+        metrics |= {f"{name}_{metric}": values for metric, values in own.items()}
+    return replace(output, metrics=metrics), total
 
 
 class _Loss(nn.Module):
@@ -137,6 +141,48 @@ class _Loss(nn.Module):
         super().__init__()
         self.agent = agent
 
-    def forward(self, batch: Batch, progress: float) -> Tensor:
-        self.output, total = whole_loss(self.agent, batch, progress)
+    def forward(self, batch: Any, update: Update) -> Tensor:
+        if update.loss:
+            self.output = update.loss(batch, update.progress)
+            return self.output.per_sample
+        self.output, total = total_loss(self.agent, batch, update.progress)
         return total
+
+
+class Graph:
+    """Records `step` once for each kind of update, and replays it: one launch for hundreds."""
+
+    def __init__(self, step: Callable[[Update], Any], device: torch.device) -> None:
+        self.step, self.stream = step, _side_stream(device)
+        self.key: Hashable = None
+
+    def __call__(self, update: Update, phase: int) -> Any:
+        given, shapes = (update.inputs, update.weights), list[Any]()
+        mapped(lambda tensor: shapes.append(tensor.shape), given)
+        if (key := (update.kind, phase, *shapes)) != self.key:
+            self.key, self.eager_steps = key, 0
+            self.recorded: torch.cuda.CUDAGraph | None = None
+        if self.eager_steps < EAGER_STEPS:
+            self.eager_steps += 1
+            # On the stream that will record, since autograd ties a parameter to its first one.
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                self.result = self.step(update)
+            torch.cuda.current_stream().wait_stream(self.stream)
+            return self.result
+        if self.recorded is None:
+            self.recorded, self.given = torch.cuda.CUDAGraph(), mapped(Tensor.clone, given)
+            with torch.cuda.graph(self.recorded, stream=self.stream):
+                self.result = self.step(
+                    replace(update, inputs=self.given[0], weights=self.given[1])
+                )
+        else:
+            mapped(Tensor.copy_, self.given, given)
+        self.recorded.replay()
+        return self.result
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all runs, since cuBLAS keeps a workspace for each stream."""
+    return torch.cuda.Stream(device)

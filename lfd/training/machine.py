@@ -23,7 +23,8 @@ def find_device(name: str) -> torch.device:
         place = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name
         device = torch.zeros(1, device=place).cpu().to(place).device
     except (RuntimeError, AssertionError, ImportError):
-        raise LfdError(f"--device {name} is not available here; use cpu") from None
+        advice = "use cpu, or no more ranks than GPUs" if "LOCAL_RANK" in os.environ else "use cpu"
+        raise LfdError(f"--device {place} is not available here; {advice}") from None
     if device.type == "cuda":
         torch.cuda.set_device(device)
     return device
@@ -48,6 +49,13 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def can_replay(device: torch.device) -> bool:
     return device.type == "cuda"
+
+
+def uploaded(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Without waiting for a GPU's earlier work."""
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def default_threads() -> int:

@@ -1,96 +1,104 @@
-"""AdamW and Muon, on torch's kernels.
-
-Torch's own classes import its compiler, which is a quarter of a run's start-up, and its Muon takes
-no convolution kernels.
-"""
+"""Muon, and which weights it and AdamW train. Torch's own Muon takes no convolution kernels."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from lfd.agents.base import Agent
+from lfd.nets.encoders import Encoder
+from lfd.training.config import TrainConfig
+
 MOMENTUM = 0.9
-Moments = dict[str, dict[str, Tensor]]
-"""By each parameter's place among an optimiser's."""
 
 
-class Optimizer:
-    """Each group is some parameters, and their multiple of the learning rate."""
+class Optimizers:
+    """Muon, if chosen, takes the encoders' matrices. AdamW takes all else."""
 
-    def __init__(self, groups: Sequence[tuple[list[Tensor], float]], weight_decay: float) -> None:
-        self.groups, self.weight_decay = groups, weight_decay
-        self.parameters = [weights for group, _ in groups for weights in group]
-        self.state: dict[Tensor, dict[str, Tensor]] = {}
+    def __init__(self, agent: Agent, config: TrainConfig, in_bfloat16: bool) -> None:
+        groups = [([p for p in ps if p.requires_grad], x) for ps, x in agent.parameter_groups()]
+        grouped = {p for parameters, _ in groups for p in parameters}
+        heads = agent._auxiliary.parameters() if agent.config.auxiliary else ()
+        groups.append(([p for p in heads if p not in grouped], 1.0))
+        encoders = [m for m in agent.modules() if isinstance(m, Encoder)]
+        matrices = {p for e in encoders for p in e.matrices() if config.optimizer == "muon"}
+        # The rates are tensors, since a CUDA graph would keep a number for ever.
+        device = next(agent.parameters()).device
+        self._multiples = torch.tensor([multiple for _, multiple in groups], device=device)
+        self._rates = torch.zeros_like(self._multiples)
+
+        def share(muon: bool) -> list[dict[str, Any]]:
+            return [
+                {"params": [p for p in parameters if (p in matrices) == muon], "lr": rate}
+                for (parameters, _), rate in zip(groups, self._rates, strict=True)
+            ]
+
+        decay, on_gpu = config.weight_decay, device.type == "cuda"
+        adam = torch.optim.AdamW(share(False), weight_decay=decay, fused=True, capturable=on_gpu)
+        adam._warned_capturable_if_run_uncaptured = True
+        self.each = [adam, Muon(share(True), decay, in_bfloat16)] if matrices else [adam]
+
+    def set_rate(self, rate: float) -> None:
+        torch.mul(self._multiples, rate, out=self._rates)
+
+    def step(self, loss: Tensor) -> None:
+        for optimizer in self.each:
+            optimizer.zero_grad()
+        loss.backward()
+        for optimizer in self.each:
+            optimizer.step()
+
+    def state_dict(self) -> list[dict[str, dict[str, Tensor]]]:
+        """The moments, by each parameter's index."""
+        return [{str(n): x for n, x in each.state_dict()["state"].items()} for each in self.each]
+
+    def load_state_dict(self, states: list[dict[str, dict[str, Tensor]]]) -> None:
+        for optimizer, state in zip(self.each, states, strict=True):
+            parameters = [p for group in optimizer.param_groups for p in group["params"]]
+            for index, moments in state.items():
+                p = parameters[int(index)]
+                # The fused kernel needs each moment laid out in memory as its parameter is.
+                optimizer.state[p] = {
+                    name: x.to(p.device) if name == "step" else torch.empty_like(p).copy_(x)
+                    for name, x in moments.items()
+                }
+
+
+class Muon(torch.optim.Optimizer):
+    """Nesterov momentum, with each matrix's update made nearly orthogonal (Jordan et al. 2024).
+
+    A weight with three axes is a stack of matrices, one for each member of an ensemble.
+    """
+
+    def __init__(self, groups: Sequence[Any], weight_decay: float, in_bfloat16: bool) -> None:
+        super().__init__(groups, {"weight_decay": weight_decay})
+        self.precision = torch.bfloat16 if in_bfloat16 else torch.float32
 
     @torch.no_grad()
-    def step(self, rate: float | Tensor) -> None:
-        for group, multiple in self.groups:
-            if moving := [weights for weights in group if weights.grad is not None]:
-                self.state |= {p: self.first_state(p) for p in moving if p not in self.state}
-                self.move(moving, [p.grad for p in moving if p.grad is not None], rate * multiple)
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            moving = [p for p in group["params"] if p.grad is not None]
+            for shape in {p.shape for p in moving}:
+                self._move(
+                    [p for p in moving if p.shape == shape], group["lr"], group["weight_decay"]
+                )
 
-    def first_state(self, weights: Tensor) -> dict[str, Tensor]:
-        raise NotImplementedError
-
-    def move(self, moving: list[Tensor], gradients: list[Tensor], rate: float | Tensor) -> None:
-        raise NotImplementedError
-
-    def state_dict(self) -> Moments:
-        return {str(n): self.state[p] for n, p in enumerate(self.parameters) if p in self.state}
-
-    def load_state_dict(self, moments: Moments) -> None:
-        for place, saved in moments.items():
-            weights = self.parameters[int(place)]
-            # The fused kernel needs each moment laid out in memory as its parameter is.
-            fresh = self.first_state(weights)
-            self.state[weights] = {name: x.copy_(saved[name]) for name, x in fresh.items()}
-
-
-class AdamW(Optimizer):
-    """Loshchilov and Hutter 2019."""
-
-    def first_state(self, weights: Tensor) -> dict[str, Tensor]:
-        moments = {name: torch.zeros_like(weights) for name in ("exp_avg", "exp_avg_sq")}
-        return moments | {"step": weights.new_zeros((), dtype=torch.float32)}
-
-    def move(self, moving: list[Tensor], gradients: list[Tensor], rate: float | Tensor) -> None:
-        means, squares, steps = (
-            [self.state[weights][name] for weights in moving]
-            for name in ("exp_avg", "exp_avg_sq", "step")
+    def _move(self, alike: list[Any], rate: Tensor, weight_decay: float) -> None:
+        steps = []
+        for p in alike:
+            if not self.state[p]:
+                self.state[p]["momentum"] = torch.zeros_like(p)
+            step = p.grad.lerp(self.state[p]["momentum"].lerp_(p.grad, 1 - MOMENTUM), MOMENTUM)
+            steps.append(step if p.ndim == 3 else step.flatten(1)[None])
+        updates = orthogonal(torch.cat(steps).to(self.precision)).float()
+        # This size matches Adam's, so that one rate serves both (Liu et al. 2025).
+        updates, kept = (
+            updates * (rate * (0.2 * max(updates.shape[1:]) ** 0.5)),
+            1 - rate * weight_decay,
         )
-        torch._foreach_add_(steps, 1)
-        torch._fused_adamw_(
-            *(moving, gradients, means, squares, [], steps),
-            lr=rate,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=self.weight_decay,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
-
-
-class Muon(Optimizer):
-    """Nesterov momentum, with each matrix's update made nearly orthogonal (Jordan et al. 2024)."""
-
-    in_bfloat16 = False
-
-    def first_state(self, weights: Tensor) -> dict[str, Tensor]:
-        return {"momentum": torch.zeros_like(weights)}
-
-    def move(self, moving: list[Tensor], gradients: list[Tensor], rate: float | Tensor) -> None:
-        momenta = [self.state[weights]["momentum"] for weights in moving]
-        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
-        steps = torch._foreach_lerp(gradients, momenta, MOMENTUM)
-        precision = torch.bfloat16 if self.in_bfloat16 else torch.float32
-        for shape in {weights.shape for weights in moving}:  # an ensemble's go in one batch
-            alike = [index for index, weights in enumerate(moving) if weights.shape == shape]
-            updates = orthogonal(torch.stack([steps[i].flatten(1) for i in alike]).to(precision))
-            # This size matches Adam's, so that one rate serves both (Liu et al. 2025).
-            updates = updates.float() * (rate * 0.2 * max(updates.shape[1:]) ** 0.5)
-            for index, update in zip(alike, updates, strict=True):
-                moving[index].mul_(1 - rate * self.weight_decay).sub_(update.reshape(shape))
+        for p, update in zip(alike, updates.chunk(len(alike)), strict=True):
+            p.mul_(kept).sub_(update.reshape(p.shape))
 
 
 def orthogonal(matrices: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ PLAIN: dict[str, Any] = PLAIN_DATA | {
     "mirror": False,
 }
 """For an agent of your own."""
-PAPER = PLAIN | asdict(AgentConfig())
+PAPER = PLAIN | asdict(AgentConfig()) | {"replay_steps": 50_000}
 """The Nature DQN's network and observation. Each agent's `paper` goes on top."""
 PIXELS = {
     "history": 4,
@@ -32,6 +32,7 @@ PIXELS = {
     "learning_rate": 4e-3,
     "mirror": False,
     "cache_mb": 1024,
+    "replay_steps": 50_000,
     "temperature": 0.35,
     "prior_correction": 0.25,
     # Pixels teach less, so an action's effect stands out only in short returns.

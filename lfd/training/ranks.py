@@ -3,15 +3,11 @@
 import atexit
 import gc
 import os
-import sys
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -19,7 +15,6 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from lfd.common.errors import LfdError
-from lfd.parallel import as_they_end, captured_warnings
 
 Value = TypeVar("Value")
 
@@ -57,9 +52,6 @@ class Ranks:
         distributed.all_gather(rows, values.cpu())
         return torch.stack(rows)
 
-    def sum(self, count: int) -> int:
-        return count if self.size == 1 else int(self.joined(torch.tensor([count])).sum())
-
     def mean(self, figures: dict[str, float]) -> dict[str, float]:
         if self.size == 1:
             return figures
@@ -78,6 +70,7 @@ class Ranks:
                 outcome[0] = error
         distributed.broadcast_object_list(outcome, device=torch.device("cpu"))
         if isinstance(outcome[0], Exception):
+            outcome[0].relayed = not self.writes  # type: ignore[attr-defined]
             raise outcome[0]
         return outcome[0]
 
@@ -94,37 +87,12 @@ def join_ranks() -> Iterator[Ranks]:
         import_module("torch.distributed.nn")
         atexit.register(gc.collect)
         distributed.init_process_group(
-            "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+            "cpu:gloo,cuda:nccl"
+            if torch.cuda.is_available() and distributed.is_nccl_available()
+            else "gloo"
         )
     try:
         yield Ranks(distributed.get_rank(), distributed.get_world_size()) if launched() else Ranks()
     finally:
         if join:
             distributed.destroy_process_group()
-
-
-def on_local_ranks(work: Callable[[], Value], size: int) -> Value:
-    """Do `work` as torchrun would on this machine, and give the first rank's result."""
-    if size == 1:
-        return work()
-    with tempfile.TemporaryDirectory() as folder:
-        as_rank = partial(_as_rank, work, size, Path(folder, "rendezvous"))
-        with closing(as_they_end(as_rank, range(size), size)) as ended:
-            results = {}
-            for rank, result in ended:
-                if isinstance(result, LfdError):
-                    raise result
-                results[rank] = result
-    return results[0]
-
-
-def _as_rank(work: Callable[[], Value], size: int, rendezvous: Path, rank: int) -> Value:
-    os.environ |= {"WORLD_SIZE": str(size), "MASTER_ADDR": "127.0.0.1"}
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    torch.set_num_threads(1)
-    distributed.init_process_group("gloo", rendezvous.as_uri(), rank=rank, world_size=size)
-    try:
-        with captured_warnings() if rank else nullcontext():
-            return work()
-    finally:
-        distributed.destroy_process_group()

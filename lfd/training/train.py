@@ -1,263 +1,342 @@
-"""Start a run, or go on with one."""
+"""`lfd train`: start a run or go on with one, and record what it is."""
 
+import gc
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from lfd.agents import AUTO, agent_name, is_built_in
+from lfd import __version__
+from lfd.agents import AUTO, agent_class, agent_name
 from lfd.agents.base import Agent
-from lfd.agents.online import OnPolicy
+from lfd.agents.online import ReplayAgent
+from lfd.agents.ppo import Ppo
+from lfd.common import ledger
 from lfd.common.errors import LfdError, log
-from lfd.common.files import claim, remove
+from lfd.common.files import claim, json_checksum
+from lfd.common.settings import read_toml
 from lfd.common.threads import torch_threads
 from lfd.data.transitions import Transitions
-from lfd.runs.migrate import migrate_agent
-from lfd.runs.run import CONFIG, METRICS, MODEL, TENSORBOARD, Run
-from lfd.store import splits
-from lfd.store.dataset import Dataset, has_screens
+from lfd.runs.config import CHECKPOINT, CONFIG, METRICS, MODEL, TAPE, TENSORBOARD
+from lfd.runs.migrate import migrate_checkpoint, stored_result
+from lfd.runs.migrate_networks import migrate_agent
+from lfd.runs.run import Run
+from lfd.runs.seen import Seen
+from lfd.runs.tensors import load_state, save_state
+from lfd.store.dataset import Dataset
+from lfd.training import auto, checks, presets
 from lfd.training import folder as folders
-from lfd.training.auxiliary import check_auxiliary
-from lfd.training.callbacks.base import Callback
-from lfd.training.callbacks.checkpoints import Checkpoints, Snapshots
+from lfd.training.callbacks.checkpoints import Checkpoints, ScoreChecks, Snapshots
 from lfd.training.callbacks.crowding import Crowding
-from lfd.training.callbacks.metrics import MetricsFile, TrainingFigures
-from lfd.training.callbacks.scores import ScoreChecks
-from lfd.training.callbacks.tensorboard import TensorBoard
-from lfd.training.callbacks.validation import VALIDATIONS, Validation
+from lfd.training.callbacks.logs import MetricsFile, RowFunction, TensorBoard, TrainingMetrics
+from lfd.training.callbacks.validation import Validation
 from lfd.training.config import Settings
-from lfd.training.description import describe, save_tape
+from lfd.training.detours import DetourLoop
 from lfd.training.fovea import teach_fovea
 from lfd.training.init import Init
-from lfd.training.loop import Diverged, Trainer
 from lfd.training.machine import cudnn_kernels, default_threads, seed_generators
-from lfd.training.presets import observation_for
+from lfd.training.offline import Demonstrations, OfflineLoop
+from lfd.training.online import OnPolicyLoop, ReplayLoop
 from lfd.training.ranks import Ranks, join_ranks
-from lfd.training.resume import checkpoint, resumed_settings
-from lfd.training.sources.choose import make_source
-from lfd.training.sources.shards import loader_faults
-from lfd.training.unused import warn_of_unread, warn_of_unused
+from lfd.training.trainer import Callback, Diverged, Trainer
 
-Layers = Sequence[Mapping[str, Any]]
-"""Settings, the weakest first."""
+LIBRARIES = ("torch", "numpy", "ale-py")
+MIN_BUDGET_SHARE = 1 / 20
+"""Of the default steps. A run by the clock that makes fewer has learnt nothing to speak of."""
 
 
-def train_agent(
-    kind: type[Agent],
+def train(
+    agent: str | type[Agent],
+    dataset: str | Path,
+    *,
+    out: str | Path,
+    config: str | Path | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    callbacks: Sequence[Callback | Callable[[dict[str, Any]], object]] = (),
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train an agent on a dataset. Ctrl-C saves the run.
+
+    Args:
+        agent: An agent's name, `auto` or, from Python, a class of your own.
+        dataset: The dataset's folder.
+        out: The run's folder.
+        config: A TOML file of settings, which flags override.
+        resume: Go on with the run in OUT, if there is one. The budget counts from its beginning.
+        overwrite: Replace the run in OUT, once the new one is finished.
+        callbacks: `Callback`s, or functions that are given each row of `metrics.jsonl`.
+    """
+    if resume and overwrite:
+        raise LfdError("--resume and --overwrite are both given; choose one")
+    for wrong in (each for each in callbacks if isinstance(each, type)):
+        raise LfdError(f"train: callbacks holds the class {wrong.__name__}; pass an instance of it")
+    layers = [read_toml(config) if config else {}, settings]
+    own = [each if isinstance(each, Callback) else RowFunction(each) for each in callbacks]
+    try:
+        return _train(agent, dataset, Path(out), resume, overwrite, layers, own)
+    finally:
+        if torch.cuda.is_initialized():  # give its memory back
+            gc.collect()
+            torch.cuda.empty_cache()
+
+
+def _train(
+    agent: str | type[Agent],
     dataset: str | Path,
     out: Path,
     resume: bool,
     overwrite: bool,
-    layers: Layers,
-    callbacks: Sequence[Callback] = (),
-    quiet: bool = False,
-    auto: Mapping[str, Any] | None = None,
+    layers: list[dict[str, Any]],
+    callbacks: Sequence[Callback],
 ) -> dict[str, Any]:
-    """With `quiet`, the settings are lfd's own choice, and draw no warnings. With `auto`, which is
-    what the user asked of it, the run goes by that name."""
     started = time.monotonic()
-    recordings = Dataset(dataset)
+    kind = None if agent == AUTO else agent_class(agent) if isinstance(agent, str) else agent
+    name, recordings = agent_name(kind) if kind else AUTO, Dataset(dataset)
     with join_ranks() as ranks, ExitStack() as held:
         ranks.by_writer(lambda: held.enter_context(claim(out, CONFIG, "run")))
         folder, earlier = ranks.by_writer(lambda: folders.open_folder(out, resume, overwrite))
+        if earlier:
+            checks.check_resumable(earlier, name, recordings)
+            if result := stored_result(earlier.path, earlier.config, layers[0] | layers[1]):
+                return result | {"path": str(out)}
+        facts: dict[str, Any] = {}
+        if kind is None:
+            kind, layers, facts = auto.choose(recordings, layers, earlier)
         held.enter_context(torch.random.fork_rng(devices=[]))
-        training = Training(kind, recordings, folder, earlier, layers, ranks, auto)
-        config = training.settings.training
-        held.enter_context(torch_threads(config.threads or default_threads()))
-        held.enter_context(cudnn_kernels(repeatable=config.minutes is None))
-        trainer = training.trainer(callbacks, quiet)
+        training = Training(kind, name, recordings, folder, earlier, layers, ranks)
+        held.enter_context(torch_threads(training.config.threads or default_threads()))
+        held.enter_context(cudnn_kernels(repeatable=training.config.minutes is None))
+        training.prepare(callbacks, facts)
         if folder != out and ranks.writes:
             held.enter_context(folders.dropping_failures(out))
-        try:
-            with loader_faults():
-                trainer.run(started)
-        except Diverged as error:
-            raise _diverged(out, folder, error) from None
-        if not trainer.finished:
-            raise KeyboardInterrupt(f"{out}: saved at step {trainer.step}; go on with --resume")
+        training.run(started, out)
+        facts = ranks.by_writer(lambda: auto.finish(folder, training.trainer.step)) if facts else {}
         if folder != out:
             ranks.by_writer(lambda: folders.publish(out))
-        if not quiet:
-            with trainer.learner.playing() as agent:
-                warn_of_unread(training.asked, training.settings, agent, training.samples)
-        return {"path": str(out)} | ranks.by_writer(lambda: training.result(trainer, Run(out)))
+        return ranks.by_writer(lambda: training.result(Run(out))) | facts
 
 
 class Training:
-    """The parts of one sitting: its settings, its data, and the trainer with its callbacks."""
+    """One call's settings, data and trainer."""
 
     def __init__(
         self,
         kind: type[Agent],
+        name: str,
         dataset: Dataset,
         folder: Path,
         earlier: Run | None,
-        layers: Layers,
+        layers: Sequence[Mapping[str, Any]],
         ranks: Ranks,
-        auto: Mapping[str, Any] | None = None,
     ) -> None:
-        self.kind, self.dataset, self.folder, self.ranks = kind, dataset, folder, ranks
-        self.earlier, self.init, self.auto = earlier, None, auto
-        self.name = agent_name(kind) if auto is None else AUTO
-        self.asked = {name: value for layer in layers for name, value in layer.items()}
+        self.kind, self.name, self.dataset, self.folder = kind, name, dataset, folder
+        self.earlier, self.ranks, self.init, sprite_model = earlier, ranks, None, None
+        self.asked = {setting: value for layer in layers for setting, value in layer.items()}
         if earlier:
-            self.settings = resumed_settings(earlier, kind, self.name, dataset, layers)
-            model = earlier.stats.sprite_model
-        elif path := Settings.gather(kind, *layers).training.init:
-            self.init = Init(path, kind, dataset)
+            self.settings = checks.resumed_settings(earlier, kind, layers)
+            sprite_model = earlier.stats.sprite_model
+        elif self.asked.get("init"):
+            self.init = Init(self.asked["init"], kind, dataset)
             gathered = Settings.gather(kind, self.init.layer(self.asked), *layers, dataset=dataset)
             self.settings = self.init.unseen_split(gathered)
-            model = self.init.sprite_model(self.settings)
+            sprite_model = self.init.sprite_model(self.settings)
         else:
-            self.settings, model = Settings.gather(kind, *layers, dataset=dataset), None
-        data: dict[str, Any] = asdict(self.settings.data) | {"sprite_model": model}
-        if issubclass(kind, OnPolicy):  # the emulator tells lives, even if the recordings do not
+            self.settings = Settings.gather(kind, *layers, dataset=dataset)
+        self.config = self.settings.training
+        data: dict[str, Any] = asdict(self.settings.data) | {"sprite_model": sprite_model}
+        if issubclass(kind, Ppo):  # the emulator tells lives, even if the recordings do not
             data["life_terminal"] = False
-        shared_cache = data["cache_mb"] // max(1, self.settings.training.workers)
-        self.samples = Transitions(dataset, "train", **data | {"cache_mb": shared_cache})
+        self.samples = Transitions(dataset, "train", **data)
         if not len(self.samples):
             raise LfdError(
                 f"{dataset.path}: no training step has a known action; use other recordings"
             )
         data["cache_mb"] = 0
-        held_out = Transitions(dataset, "validation", **data)
-        self.validation = Validation(held_out, self.samples)
+        self.validation = Validation(Transitions(dataset, "validation", **data), self.samples)
 
-    def trainer(self, callbacks: Sequence[Callback], quiet: bool) -> Trainer:
-        """Ready to run. The folder is touched last, so that bad input costs no earlier run."""
-        settings, config, ranks = self.settings, self.settings.training, self.ranks
-        state = ranks.by_writer(lambda: checkpoint(self.folder, config)) if self.earlier else None
+    def prepare(self, callbacks: Sequence[Callback], facts: dict[str, Any]) -> None:
+        """Make the trainer. The folder is touched last, so that bad input costs no earlier run."""
+        config, folder, ranks = self.config, self.folder, self.ranks
+        state = ranks.by_writer(self._checkpoint)
         seed_generators(torch.device("cpu"), config.seed)
-        agent = self.kind(settings.agent, self.samples.stats())
-        if self.earlier and state:
-            migrate_agent(agent, self.earlier.config)
-        check_auxiliary(agent, settings, self.samples, self.validation.data)
-        _check_graph(settings, ranks)
-        record = self._record(agent, resumed=state is not None)
-        carried = config.online_frames + (record["init"] or {}).get("online_frames", 0)
-        source = make_source(agent, settings, self.dataset, self.samples, carried, ranks)
-        trainer = Trainer(agent, source, self._callbacks(record, carried, callbacks), config, ranks)
-        if state:
-            trainer.load_state_dict(state)
-        if not quiet:
-            if fresh := not state and record["init"] and record["init"]["fresh"]:
-                log.warning("these start afresh, not from %s: %s", config.init, ", ".join(fresh))
-            asked = set(self.asked)
-            if config.init and "held_out" not in asked:
-                asked.discard("fold")  # `Init` has said so, if it named other episodes
-            warn_of_unused(asked, settings, agent, self.dataset, self.samples)
-            self._warn_of_sight(agent)
-            splits.warn_of_odd_split(self.dataset, settings.data.fold, settings.data.held_out)
-        ranks.by_writer(lambda: self._prepare(trainer, resumed=state is not None))
-        return trainer
-
-    def result(self, trainer: Trainer, run: Run) -> dict[str, Any]:
-        data, episodes = self.settings.data, self.dataset.episodes
-        train, held_out = data.split(episodes)
-        step_samples = trainer.config.batch_size * self.settings.agent.members
-        checks = [row for row in run.metrics() if row["split"] == "play"]
-        return {
-            "agent": run.config["agent"],
-            "game": self.dataset.game,
-            "observation": data.observation,
-            "steps": trainer.step,
-            "seconds": trainer.seconds,
-            "samples_per_second": trainer.step * step_samples / trainer.seconds,
-            "players": list(trainer.agent.players()),
-            "online_frames": run.config["online_frames"],
-            "validation": {k: x for k, x in self.validation.latest.items() if isinstance(x, float)},
-            "train_episodes": [s.episode for s in splits.best(episodes, train, data.top_percent)],
-            "held_out_episodes": [span.episode for span in held_out],
-            "scores": [{"step": row["step"], "score": row.get("score")} for row in checks],
-            "kept_step": self.checkpoints.best.get("step", trainer.step),
-            "init": trainer.config.init,
-            "fresh": run.config["init"] and run.config["init"]["fresh"],
-        }
-
-    def _record(self, agent: Agent, resumed: bool) -> dict[str, Any]:
-        """Start `agent` from `--init`, unless a checkpoint holds its weights, and describe it."""
-        config, before = self.settings.training, self.earlier.config if self.earlier else {}
-        init, has_locator = before.get("init"), resumed
-        if config.init and not resumed:
-            start = self.init or Init(config.init, self.kind, self.dataset)
-            init = start.start(agent, config.online_frames)
-            has_locator = start.gave_locator(agent)
-        asked = before.get("asked") if self.earlier else self.asked
-        if not has_locator:
-            teach_fovea(agent, self.samples)
-        record = describe(agent, self.name, self.settings, self.dataset, init, asked)
-        if resumed:
-            record |= {key: before[key] for key in ("tilt", "selected_at_step") if key in before}
-        return record if self.auto is None else record | {"auto": dict(self.auto)}
-
-    def _warn_of_sight(self, agent: Agent) -> None:
-        """Say so where the data keeps an agent from seeing as well as it could."""
-        if (model := agent.stats.sprite_model) and not model.avatar:
-            log.warning(
-                "no sprite follows the joystick, so all are measured from the screen's middle"
-            )
-        lacking = int((~has_screens(self.dataset.episodes)).sum())
-        if lacking and is_built_in(self.kind) and observation_for([self.asked], None) == "sprites":
-            log.warning(
-                "%s: %d episode(s) have no full screens, so this run sees grey pictures, which "
-                "teach far less than sprites",
-                *(self.dataset.path, lacking),
-            )
-
-    def _callbacks(
-        self, record: dict[str, Any], carried_frames: int, own: Sequence[Callback]
-    ) -> list[Callback]:
-        config, folder = self.settings.training, self.folder
-        checks = ScoreChecks(config, carried_frames)
-
-        def now(trainer: Trainer) -> dict[str, Any]:
-            frames = checks.online_frames(trainer)
-            return record | {"online_frames": frames, "finished": trainer.finished}
-
-        self.checkpoints = Checkpoints(folder, now)
-        return [
+        agent = self.kind(self.settings.agent, self.samples.stats())
+        checks.check_auxiliary(agent, self.settings, self.samples, self.validation.data)
+        self.record = self._start(agent, resumed=state is not None) | facts
+        self.score_checks = ScoreChecks(config, sum(self.record["ledger"].values()))
+        self.checkpoints = Checkpoints(folder, self._describe)
+        callbacks = [
             MetricsFile(folder / METRICS),
             *([TensorBoard(folder / TENSORBOARD)] if config.tensorboard else []),
-            Crowding(),
-            TrainingFigures(),
-            self.validation,
-            checks,
-            *([Snapshots(folder, now, config.checks or VALIDATIONS)] if config.snapshots else []),
-            *(own if self.ranks.writes else []),
+            *(Crowding(), TrainingMetrics(), self.validation, self.score_checks),
+            Snapshots(folder, self._describe, config),
+            *(callbacks if ranks.writes else []),
             self.checkpoints,
         ]
+        self.trainer = Trainer(agent, self._loop(agent), callbacks, config, ranks)
+        if state:
+            self.trainer.load_state_dict(state)
+        if ranks.writes:
+            checks.warn(self.asked, self.settings, agent, self.samples)
+        ranks.by_writer(lambda: self._prepare_folder(resumed=state is not None))
 
-    def _prepare(self, trainer: Trainer, resumed: bool) -> None:
+    def run(self, started: float, out: Path) -> None:
+        trainer = self.trainer
+        try:
+            trainer.run(started)
+        except Diverged as error:
+            kept = "the last good checkpoint" if (out / MODEL).exists() else "nothing"
+            raise Diverged(
+                f"{out}: {error}, and {kept if self.folder == out else 'the earlier run'} is kept; "
+                "train again with --overwrite and a lower --learning-rate"
+            ) from None
+        if not trainer.finished:
+            raise KeyboardInterrupt(f"{out}: saved at step {trainer.step}; go on with --resume")
+        if self._too_short():
+            raise LfdError(
+                f"{out}: --minutes {self.config.minutes:g} allowed only {trainer.step} step(s), "
+                "too few to learn in; go on with --resume and more --minutes, or with --steps"
+            )
+
+    def result(self, run: Run) -> dict[str, Any]:
+        trainer, latest, init = self.trainer, self.validation.latest, run.config["init"]
+        samples = trainer.step * self.config.batch_size * self.settings.agent.members
+        score_checks = [row for row in run.metrics() if row["split"] == "play"]
+        return {
+            "path": str(run.path),
+            "agent": self.name,
+            "game": self.dataset.game,
+            "observation": self.settings.data.observation,
+            "steps": trainer.step,
+            "seconds": trainer.seconds,
+            "samples_per_second": samples / trainer.seconds,
+            "players": list(trainer.agent.players()),
+            "online_frames": run.config["online_frames"],
+            "online_frames_by_use": ledger.by_use(run.ledger),
+            "validation": {name: x for name, x in latest.items() if isinstance(x, float)},
+            "train_episodes": [span.episode for span in self.samples._table.spans],
+            "held_out_episodes": run.config["dataset"]["validation_episodes"],
+            "scores": [
+                {"step": row["step"], "score": row["score"]}
+                for row in score_checks
+                if "score" in row
+            ],
+            "kept_step": self.checkpoints.best.get("step") or trainer.step,
+            "init": self.config.init,
+            "fresh": init and init["fresh"],
+        }
+
+    def _checkpoint(self) -> dict[str, Any] | None:
+        """None for a new run, and for one that was stopped before it had saved anything."""
+        if not (self.earlier and any((self.folder / f).exists() for f in (CHECKPOINT, MODEL))):
+            return None
+        state = migrate_checkpoint(load_state(self.folder / CHECKPOINT))
+        # After an offline phase, --steps counts that alone.
+        if state["step"] > (self.config.steps or state["step"]) and not state["feed"].get("frames"):
+            raise LfdError(f"{self.folder}: has made {state['step']} steps already; raise --steps")
+        return state
+
+    def _start(self, agent: Agent, resumed: bool) -> dict[str, Any]:
+        """Give `agent` its first weights. Gives what `config.json` says before any step."""
+        config, dataset, settings = self.config, self.dataset, self.settings.flat()
+        if self.earlier and resumed:
+            migrate_agent(agent, before := self.earlier.config)
+            # The checkpoint holds the frames that this run played to learn.
+            own = [f"{use}:{before['id']}" for use in ("learning", "detours", "score_checks")]
+            carried = {key: x for key, x in self.earlier.ledger.items() if key not in own}
+            return before | {"settings": settings, "ledger": carried}
+        init = self.init or (Init(config.init, self.kind, dataset) if config.init else None)
+        origin = init.start(agent) if init else None
+        if not (init and init.gave_locator(agent)):
+            teach_fovea(agent, self.samples)
+        train, held_out = (
+            [s.episode for s in x] for x in self.settings.data.split(dataset.episodes)
+        )
+        seen, carried = Seen.of(dataset, train, held_out), dataset.ledger(train)
+        if init:
+            seen, carried = seen | init.run.seen(dataset), ledger.merged(carried, init.run.ledger)
+        return {
+            "id": json_checksum([self.name, settings, dataset.fingerprint, carried])[:12],
+            "agent": self.name,
+            "own_agent": not self.kind.__module__.startswith("lfd.agents."),
+            "settings": settings,
+            "asked": sorted(self.asked),
+            "stats": asdict(agent.stats),
+            "dataset": {
+                "path": str(dataset.path.resolve()),
+                "fingerprint": dataset.fingerprint,
+                "mean_score": float(dataset.episodes["score"].mean()),
+                "clipped_rewards": bool(dataset.episodes["clipped_rewards"].any()),
+                "episodic_life": bool(dataset.episodes["episodic_life"].any()),
+                "validation_episodes": held_out,
+                **seen.record(),  # lets any dataset supply starts that this run has not seen
+            },
+            "init": origin,
+            "ledger": ledger.with_settings(carried, config.online_frames),
+            "versions": {"lfd": __version__, **{name: version(name) for name in LIBRARIES}},
+        }
+
+    def _loop(self, agent: Agent) -> OfflineLoop:
+        config, ranks, frames = self.config, self.ranks, getattr(agent.config, "frames", None)
+        size = config.batch_size * agent.config.members  # each member gets a batch
+        if config.detours:
+            return DetourLoop(agent, self.samples, config, ranks, size)
+        demonstrations = Demonstrations(self.samples, config, ranks, size)
+        carried = sum(self.record["ledger"].values())
+        if frames and frames < carried + ranks.size:
+            raise LfdError(
+                f"--frames is {frames}, but the run starts with {carried} online frames, which "
+                "count too; raise it"
+            )
+        parts = demonstrations, self.settings.data, frames - carried if frames else float("inf")
+        if isinstance(agent, Ppo):
+            return OnPolicyLoop(agent, *parts, offline_first=self.settings.learns_offline)
+        if isinstance(agent, ReplayAgent) and frames:
+            return ReplayLoop(agent, *parts, offline_first=self.settings.learns_offline)
+        return OfflineLoop(demonstrations)
+
+    def _describe(self, trainer: Trainer) -> dict[str, Any]:
+        """`config.json` as it stands. Score checks count if they choose the weights or the end."""
+        origin, checked = self.record["id"], self.score_checks
+        own = {f"{'detours' if self.config.detours else 'learning'}:{origin}": trainer.loop.frames}
+        checks_key = f"score_checks:{origin}"
+        counted = self.earlier is not None and checks_key in self.earlier.ledger
+        if counted or self.config.keep == "score" or trainer.stopped:
+            own[checks_key] = checked.check_frames
+        frames = ledger.merged(self.record["ledger"], own)
+        finished = trainer.finished and not self._too_short()
+        now = {"ledger": frames, "online_frames": sum(frames.values()), "finished": finished}
+        return self.record | now
+
+    def _too_short(self) -> bool:
+        if not self.config.minutes or self.trainer.stopped or not self.settings.learns_offline:
+            return False
+        usual = presets.default_steps(self.samples._table.spans, self.settings.samples_per_step)
+        return self.trainer.step < max(2, MIN_BUDGET_SHARE * min(usual, 4000))
+
+    def _prepare_folder(self, resumed: bool) -> None:
         if not resumed:
             folders.clear_run(self.folder)
-        elif not trainer.step:
-            remove(self.folder / MODEL)  # an older lfd saved the untrained weights
-        elif not trainer.finished:
-            folders.set_evaluations_aside(self.folder, trainer.step)
+            if fresh := self.record["init"] and self.record["init"]["fresh"]:
+                log.warning(
+                    "these start afresh, not from %s: %s", self.config.init, ", ".join(fresh)
+                )
+            save_state(self.folder / TAPE, {"keys": torch.tensor(_best_keys(self.samples))})
+        elif not self.trainer.finished:
+            folders.set_evaluations_aside(self.folder, self.trainer.step)
         folders.remove_leftovers(self.folder)
-        save_tape(self.folder, self.settings, self.dataset)
 
 
-def _check_graph(settings: Settings, ranks: Ranks) -> None:
-    obstacles = {
-        "torchrun": ranks.size > 1,
-        "learning in the emulator": settings.plays,
-        "--auxiliary": settings.agent.auxiliary,
-    }
-    for name, present in obstacles.items():
-        if present and settings.training.cuda_graph:
-            raise LfdError(f"--cuda-graph cannot replay the steps of {name}; leave it out")
-
-
-def _diverged(out: Path, folder: Path, error: Diverged) -> Diverged:
-    if folder != out:
-        kept = "the earlier run is kept"
-    else:
-        kept = "the last good checkpoint is kept" if (out / MODEL).exists() else "nothing is kept"
-    return Diverged(
-        f"{out}: {error}, and {kept}; train again with --overwrite and a lower --learning-rate"
+def _best_keys(samples: Transitions) -> Any:
+    """The `tape`: the actions of the best training episode, as far as it was trained on."""
+    dataset, spans = samples._dataset, samples._table.spans
+    rows = dataset.episodes
+    best = max(
+        spans, key=lambda s: (not rows.at[s.episode, "continued"], rows.at[s.episode, "score"])
     )
+    return dataset.keys(best.episode)[: best.stop * rows.at[best.episode, "frame_skip"]]

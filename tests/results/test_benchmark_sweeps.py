@@ -21,7 +21,7 @@ def load(name, dataset):
 def departures(agent, settings, dataset):
     """The shared settings that differ from the papers' usual ones."""
     gathered = Settings.gather(agent_class(agent), settings, dataset=Dataset(dataset)).flat()
-    return {name for name in PAPER if gathered[name] != PAPER[name]} - {"features"}
+    return {name for name in PAPER if gathered.get(name, PAPER[name]) != PAPER[name]} - {"features"}
 
 
 def test_the_preset_paper_undoes_the_whole_recipe(scripted):

@@ -17,7 +17,8 @@ from lfd.play.protocol import Protocol
 from lfd.results.demonstrators import recorded_scores
 from lfd.results.published import PUBLISHED
 from lfd.results.scores import saved_results, summary
-from lfd.runs.run import Run, write_config
+from lfd.runs.config import write_config
+from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 from tests.helpers import dataset, episode
 

@@ -25,7 +25,8 @@ from lfd.results.reporting.returns import return_plots
 from lfd.results.reporting.seeing import fitted
 from lfd.results.reporting.studied import Studied
 from lfd.results.scores import summary
-from lfd.runs.run import Run, write_config
+from lfd.runs.config import write_config
+from lfd.runs.run import Run
 from lfd.sprites.model import SpriteModel
 from lfd.store.dataset import Dataset
 from tests.envs.runs import seeing

@@ -4,10 +4,9 @@ import torch
 
 import lfd
 from lfd.data import Transitions
-from lfd.nets.encoders import Ensemble
-from lfd.nets.sprites import SpriteEncoder
+from lfd.nets.sprites import SpriteEncoder, shared_features
 from lfd.sprites.model import BOTTOM, KIND, LEFT, MIRRORED, MOVE_X, RIGHT, STILL, TOP
-from lfd.training.augment import mirrored
+from lfd.training.augment import Mirror
 from tests.helpers import dataset, episode
 
 
@@ -60,7 +59,10 @@ def test_the_mirror_bit_shows_the_mirrored_screen(data, batch):
 
 
 def test_mirroring_swaps_left_and_right_in_just_the_mirrored_samples(data, batch):
-    turned, swap = mirrored(batch, data.stats()), torch.tensor([0, 1, 3, 2])
+    turned, swap = (
+        Mirror(data.stats().sprite_model, 4, False, torch.device("cpu"))(batch),
+        torch.tensor([0, 1, 3, 2]),
+    )
     chosen = turned.observations[:, 0, 0, MIRRORED].bool()
     assert 80 < chosen.sum() < 176
     assert turned.actions.equal(torch.where(chosen, swap[batch.actions], batch.actions))
@@ -71,11 +73,25 @@ def test_mirroring_swaps_left_and_right_in_just_the_mirrored_samples(data, batch
 
 
 def test_members_learn_from_their_own_samples_and_play_as_their_mean(data, batch):
-    ensemble = Ensemble(members := [encoder(data) for _ in range(3)])
-    mean = sum(member(batch.observations) for member in members) / 3
-    assert torch.allclose(ensemble.eval()(batch.observations), mean, atol=1e-6)
+    ensemble, each = SpriteEncoder(data.stats().sprite_model, 1, 16, 0.0, False, 3).eval(), []
+    for index in range(3):
+        member = ensemble.first_member()
+        member.load_state_dict({k: x[index : index + 1] for k, x in ensemble.state_dict().items()})
+        each.append(member(batch.observations))
+    each, samples = torch.stack(each), torch.arange(256)
+    torch.testing.assert_close(ensemble(batch.observations), each.mean(0))
+    ensemble.always_apart = True
+    torch.testing.assert_close(ensemble(batch.observations), each[samples % 3, samples])
     ensemble.train()(batch.observations)[1::3].sum().backward()
-    assert [bool(member.each[0].weight.grad.any()) for member in members] == [False, True, False]
+    assert ensemble.weights[0].grad.flatten(1).any(1).tolist() == [False, True, False]
+
+
+def test_sharing_the_features_changes_no_output(data, batch):
+    clone, critic, other = encoder(data), encoder(data, True), batch.observations.flip(0)
+    alone = [clone(batch.observations), critic(batch.observations), critic(other)]
+    with shared_features():
+        shared = [clone(batch.observations), critic(batch.observations), critic(other)]
+    assert all(map(torch.equal, alone, shared))
 
 
 def test_soft_labels_weigh_near_frames_and_success_more(tmp_path):

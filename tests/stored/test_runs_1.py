@@ -10,7 +10,8 @@ import torch
 
 import lfd
 from lfd.data import Transitions
-from lfd.runs.run import CONFIG, Run
+from lfd.runs.config import CONFIG
+from lfd.runs.run import Run
 from tests.helpers import contents
 
 STEERED = ["detached", "detached-init", "detached-strength", "behavioral-dist", "lfd-dqn"]

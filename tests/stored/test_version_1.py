@@ -7,7 +7,8 @@ import pytest
 
 import lfd
 from lfd.data import Transitions
-from lfd.runs.run import CHECKPOINT, Run
+from lfd.runs.config import CHECKPOINT
+from lfd.runs.run import Run
 from lfd.runs.tensors import load_state, save_state
 from lfd.store.dataset import Dataset
 

@@ -18,8 +18,8 @@ from lfd.results.sweep import read_sweep
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 from lfd.training import auto
-from lfd.training.loop import Trainer
-from lfd.training.sources.practice import Openings
+from lfd.training.actors import Openings
+from lfd.training.trainer import Trainer
 from tests.helpers import SPRITES, contents, dataset, episode
 from tests.training.test_train import weights
 
@@ -55,13 +55,14 @@ def frames(trained, monkeypatch):
 
 def interrupted(monkeypatch, when):
     """A context in which training is interrupted, once `when(trainer)` holds after a step."""
-    update = Trainer._update
+    update = Trainer.update
 
-    def stopping(trainer, draw, interrupt):
-        update(trainer, draw, interrupt)
+    def stopping(trainer, inputs):
+        errors = update(trainer, inputs)
         trainer.interrupted = when(trainer)
+        return errors
 
-    monkeypatch.setattr(Trainer, "_update", stopping)
+    monkeypatch.setattr(Trainer, "update", stopping)
     return pytest.raises(KeyboardInterrupt, match="--resume")
 
 
@@ -140,6 +141,11 @@ def test_rollouts_choose_what_scores_best_and_the_recipe_hands_it_on(
     assert recipe == result["recipe"] | {"online_frames": result["online_frames"]}
     other = lfd.train("detached", scripted, out=tmp_path / "b", config=run / "recipe.toml", **QUICK)
     assert other["online_frames"] == result["online_frames"]
+    both = {"config": run / "recipe.toml", **QUICK}
+    more = result["online_frames"] + 300
+    lfd.train("detached", scripted, out=tmp_path / "c", init=run, frames=more, games=2, **both)
+    heir = lfd.train("bc", scripted, out=tmp_path / "d", init=tmp_path / "c", **both)
+    assert heir["online_frames_by_use"] == result["online_frames_by_use"] | {"learning": 300}
     assert Run(tmp_path / "b").agent().config.steering_strength == config.steering_strength
 
 
@@ -153,12 +159,13 @@ def test_an_interrupted_auto_goes_on_exactly(trained, scripted, tmp_path, cli, m
     assert weights(run) == weights(trained)
 
 
-def test_it_can_be_extended_but_not_into_the_emulator(trained, scripted, cli):
+def test_it_can_be_extended(trained, scripted, cli):
     words, before = ["train", "auto", scripted, "--out", trained, "--resume"], weights(trained)
-    assert "give it as --init" in cli.fails(*words, "--frames", 500)
     assert json.loads(cli(*words, "--steps", 6, "--json"))["steps"] == 6
     assert weights(trained) != before
     assert json.loads(cli(*words, "--json"))["steps"] == 6
+    assert json.loads(cli(*words, "--frames", 500, "--json"))["online_frames"] == 500
+    assert "--steps 6, not 7" in cli.fails(*words, "--steps", 7)
 
 
 @pytest.mark.parametrize("online", [{}, {"frames": 300}])
@@ -170,19 +177,6 @@ def test_only_a_finished_auto_replaces_a_run(online, run, scripted, monkeypatch)
     result = lfd.train("auto", scripted, out=run, overwrite=True, **QUICK, **online)
     assert (Run(run).config["agent"], result["online_frames"]) == ("auto", online.get("frames", 0))
     assert not (run / ".partial").exists()
-
-
-def test_an_overwrite_that_stops_online_goes_on_with_its_own_clone(scripted, tmp_path, monkeypatch):
-    settings = QUICK | {"frames": 300, "evaluations": 0}
-    lfd.train("auto", scripted, out=tmp_path, **settings)
-    with (
-        monkeypatch.context() as patch,
-        interrupted(patch, lambda t: isinstance(t.agent, Ppo) and not t.finished),
-    ):
-        patch.setattr(Ppo, "defaults", Ppo.defaults | {"rollout_steps": 32, "batch_size": 32})
-        lfd.train("auto", scripted, out=tmp_path, overwrite=True, seed=5, **settings)
-    assert lfd.train("auto", scripted, out=tmp_path, resume=True)["online_frames"] == 300
-    assert Run(tmp_path / "snapshots/clone").settings["seed"] == 5
 
 
 def test_with_init_the_clone_learns_further_and_a_resume_needs_no_origin(scripted, tmp_path):
@@ -209,40 +203,27 @@ def test_from_a_grey_run_it_stays_grey(run, scripted, tmp_path):
     assert (result["observation"], result["fresh"]) == ("grey", [])
 
 
-@pytest.mark.parametrize("stop_in", ["cloning", "ppo"])
-def test_frames_improve_a_clone_and_are_counted_across_an_interruption(
-    stop_in, frames, scripted, tmp_path, monkeypatch
+@pytest.mark.parametrize(("learner", "stop_at"), [("detached", 2), ("detached", 5), ("ppo", 5)])
+def test_frames_improve_the_offline_player_and_are_counted_across_an_interruption(
+    learner, stop_at, frames, scripted, tmp_path, monkeypatch
 ):
-    def due(trainer):
-        return isinstance(trainer.agent, Ppo) == (stop_in == "ppo") and not trainer.finished
-
-    monkeypatch.setattr(Openings, "draw", lambda _, seed, random: Start(seed=seed))  # no replays
-    monkeypatch.setattr(Ppo, "defaults", Ppo.defaults | {"rollout_steps": 64, "batch_size": 64})
-    run, settings = tmp_path / "run", QUICK | {"frames": 600, "evaluations": 0}
-    with monkeypatch.context() as patch, interrupted(patch, due):
+    monkeypatch.setattr(Openings, "draw", lambda _, seed, *rest: Start(seed=seed))  # no replays
+    monkeypatch.setattr(Ppo, "defaults", Ppo.defaults | {"rollout_steps": 64, "games": 2})
+    monkeypatch.setattr("lfd.training.online.ROUND_STEPS", 1)
+    run, settings = tmp_path / "run", QUICK | {"frames": 600}
+    if learner == "ppo":
+        monkeypatch.setattr("lfd.training.presets.MAX_FRAMES_PER_REWARD", 1)
+    with monkeypatch.context() as patch, interrupted(patch, lambda t: t.step == stop_at):
         lfd.train("auto", scripted, out=run, **settings)
     result = lfd.train("auto", scripted, out=run, resume=True, **settings)
-    assert (result["agent"], result["online_frames"], len(frames)) == ("auto", 600, 600)
-    assert isinstance(Run(run).agent(), Ppo)
+    assert (result["played_by"], result["online_frames"], len(frames)) == (learner, 600, 600)
     clone = Run(run / "snapshots/clone")
-    assert (clone.config["online_frames"], clone.settings["steps"]) == (0, 4)
-    assert Run(run).settings["temperature"] == clone.settings["temperature"]
-
+    assert (clone.config["online_frames"], clone.config["snapshot"]) == (0, 4)
     assert lfd.train("auto", scripted, out=run, resume=True)["online_frames"] == len(frames) == 600
     more = lfd.train("auto", scripted, out=run, resume=True, frames=700)
     assert more["online_frames"] == len(frames) == 700
     lfd.verify(run)
     lfd.verify(clone.path)
-
-
-def test_frames_on_two_cores_end_with_a_score_check(scripted, tmp_path, cli):
-    words = ["train", "auto", scripted, "--out", tmp_path, "--frames", 500, "--json"]
-    words += as_flags(QUICK | {"threads": 2})
-    result = json.loads(cli(*words))
-    assert (result["agent"], result["online_frames"]) == ("auto", 500)
-    assert [row["frames"] for row in Run(tmp_path).metrics() if "score" in row][-1] == 500
-    played = lfd.evaluate(tmp_path, episodes=1, max_frames=8, workers=1)
-    assert (played["agent"], played["online_frames"]) == ("auto", 500)
 
 
 def test_a_sweep_trains_it_as_the_command_does_and_only_once(trained, scripted, tmp_path):

@@ -9,14 +9,14 @@ import lfd
 from lfd.atari.emulator import Emulator
 from lfd.data import Transitions
 from lfd.episode import Screens
-from lfd.losses.masked import masked_mean
+from lfd.losses.policy import masked_mean
 from lfd.play.policies import AgentPolicy
 from lfd.play.view import Moment
 from lfd.results import panel
 from lfd.results.video import inspect
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
-from lfd.training.auxiliary import whole_loss, whole_needs
+from lfd.training.learner import all_needs, total_loss
 from tests.agents.made_up import OFFLINE, make
 from tests.helpers import dataset, episode
 
@@ -67,9 +67,7 @@ def test_the_heads_train_every_agents_encoder(name, looks):
     agent, samples = make(name, features=8, auxiliary=("point",)), Transitions(looks, "all")
     torch.nn.init.normal_(agent._auxiliary["point"].weight)
     progress = 0.9 if name == "sac" else 0.0  # whose policy rests at first
-    output, total = whole_loss(
-        agent, samples.gather([0, 9], whole_needs(agent, progress)), progress
-    )
+    output, total = total_loss(agent, samples.gather([0, 9], all_needs(agent, progress)), progress)
     (encoder,) = agent._auxiliary._encoder
     weights = encoder.top[1].weight
     own, both = (

@@ -10,7 +10,7 @@ import lfd
 from lfd.agents.bc import Cloning
 from lfd.play.protocol import MOST_EPISODES, MOST_SEED, Protocol
 from lfd.runs.run import Run
-from lfd.training.callbacks import scores
+from lfd.training.callbacks import checkpoints as scores
 from tests.helpers import PLAIN, dataset, episode
 from tests.training.test_train import QUICK, weights
 

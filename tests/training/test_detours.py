@@ -11,8 +11,7 @@ from lfd.play.view import View
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 from lfd.training.config import TrainConfig
-from lfd.training.detours import way_back
-from lfd.training.sources.detours import Detours
+from lfd.training.detours import Detours, way_back
 from tests.helpers import dataset, episode
 
 QUICK = {"encoder": "tiny", "batch_size": 4, "detours": 9, "schedule": "constant"}
@@ -28,7 +27,7 @@ def paddles(observations):
 def test_labels_lead_the_paddle_back_to_where_the_recording_has_it(scripted):
     data = Transitions(scripted, "train")
     detours = Detours(View.of(data.stats()), data, TrainConfig(detours=100))
-    astray = detours.batch(1000, Needs(), np.random.default_rng(0))
+    astray = detours.batch(1000, np.random.default_rng(0))
     recorded = data.gather(astray.indices.numpy(), Needs())
     gaps = paddles(recorded.observations) - paddles(astray.observations)
     turns = RIGHTWARDS[astray.labels] - RIGHTWARDS[recorded.labels]
@@ -52,15 +51,15 @@ def test_labels_lead_the_paddle_back_to_where_the_recording_has_it(scripted):
     ],
 )
 def test_six_frames_of_debt_turn_a_label_by_one_place(label, debt, turned):
-    chances = np.linspace(0.05, 0.95, 10)[None, :, None].repeat(2, axis=2)
-    labels = np.full((1, 10), ACTION_NAMES.index(label))
-    names = [ACTION_NAMES[a] for a in way_back(labels, np.array([debt]), np.arange(18), chances)[0]]
+    noise = np.linspace(0.05, 0.95, 10)[:, None].repeat(2, axis=1)
+    labels = np.full(10, ACTION_NAMES.index(label))
+    names = [ACTION_NAMES[a] for a in way_back(labels, np.array([debt]), np.arange(18), noise)]
     assert {name: names.count(name) / 10 for name in names} == turned
 
 
 def test_where_a_game_cannot_fire_on_the_move_the_move_wins():
-    breakout, fire = np.array([0, 1, 3, 4]), np.array([[1]])
-    assert way_back(fire, np.array([[0, -6]]), breakout, np.zeros((1, 1, 2))) == 3  # LEFT
+    breakout, fire = np.array([0, 1, 3, 4]), np.array([1])
+    assert way_back(fire, np.array([[0, -6]]), breakout, np.zeros((1, 2))) == 3  # LEFT
 
 
 def test_frames_are_counted_and_a_resumed_run_is_an_unbroken_one(scripted, tmp_path, monkeypatch):
@@ -80,7 +79,7 @@ def test_at_one_frame_a_step_no_picture_holds_an_earlier_detours_screen(scripted
     detours = Detours(View.of(data.stats()), data, TrainConfig(detours=20))
     first = detours.found[detours.found[:, 2] == 1]
     recorded = data.gather(first[:, 0], Needs()).observations.numpy()
-    assert (detours.pictures[first[:, 1], 4, :70] == recorded[:, -1, :70]).all()
+    assert (detours.stacks[first[:, 1], 4, :70] == recorded[:, -1, :70]).all()
 
 
 def test_no_detour_leaves_a_held_out_episode(scripted, tmp_path, monkeypatch):
@@ -94,7 +93,20 @@ def test_no_detour_leaves_a_held_out_episode(scripted, tmp_path, monkeypatch):
 @pytest.mark.parametrize("observation", ["color", "ram"])
 def test_detours_are_seen_as_the_run_sees(scripted, tmp_path, observation):
     settings = QUICK | {"observation": observation, "sampler": "prioritized", "history": 2}
-    assert lfd.train("bc", scripted, out=tmp_path, steps=2, **settings)["online_frames"]
+    seen = []
+
+    class Watch(lfd.Callback):
+        def on_step(self, trainer):
+            seen.append(trainer.batch)
+
+    result = lfd.train(
+        "bc", scripted, out=tmp_path, steps=2, callbacks=[Watch()], random_shift=0, **settings
+    )
+    assert [*result["online_frames_by_use"]] == ["detours"]
+    # The second half are detours. They are nearly, and not quite, the recording's own moment.
+    data = lfd.load(tmp_path).make_data(scripted, aligned_steps=True)
+    same = [x.observations[2:] == data.gather(x.indices[2:], Needs()).observations for x in seen]
+    assert 0.7 < torch.cat(same).float().mean() < 1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from lfd.training.moments import Moments
 
 import lfd
 from lfd.atari.emulator import Emulator
@@ -10,7 +11,6 @@ from lfd.nets.fovea import Fovea, Locator
 from lfd.play.view import View
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
-from lfd.training.moments import Moments
 from tests.helpers import dataset, episode
 
 QUICK = {"encoder": "fovea", "steps": 2, "batch_size": 4, "stall_steps": 0}

@@ -3,6 +3,7 @@
 from contextlib import contextmanager, nullcontext
 from unittest.mock import MagicMock
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -10,9 +11,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import lfd
 from lfd.agents.bc import Cloning
+from lfd.episode import CHUNK_SCREENS
 from lfd.runs.run import Run
 from tests.agents.made_up import OFFLINE
 from tests.agents.test_every_agent import quick
+from tests.helpers import SPRITES
 
 
 class Tape(TorchDispatchMode):
@@ -63,10 +66,16 @@ def pretend_cuda(monkeypatch):
         with tape:
             yield
 
+    def all_frames(frames, _):
+        numbers = np.arange(len(frames._places) * CHUNK_SCREENS)
+        return frames.stacks(numbers[:, None, None])[:, 0]
+
     cuda = MagicMock(CUDAGraph=Tape, graph=recording, stream=lambda _: nullcontext())
-    monkeypatch.setattr("lfd.training.graphs.torch", MagicMock(cuda=cuda))
-    monkeypatch.setattr("lfd.training.graphs.EAGER_STEPS", 1)
-    monkeypatch.setattr("lfd.training.learner.can_replay", lambda _: True)
+    monkeypatch.setattr("lfd.training.learner.torch", MagicMock(cuda=cuda))
+    monkeypatch.setattr("lfd.training.learner.EAGER_STEPS", 1)
+    monkeypatch.setattr("lfd.data.frames.Frames.on", all_frames)
+    for module in ("learner", "offline"):
+        monkeypatch.setattr(f"lfd.training.{module}.can_replay", lambda _: True)
     monkeypatch.setattr(Tape, "replays", 0)
 
 
@@ -74,7 +83,8 @@ def weights_with_and_without(agent, data, folder, monkeypatch, **settings):
     settings |= {"cuda_graph": True, "precision": "float32", "schedule": "cosine"}
     lfd.train(agent, data, out=folder / "replayed", **settings)
     assert Tape.replays
-    monkeypatch.setattr("lfd.training.graphs.EAGER_STEPS", 10**6)
+    for module in ("learner", "offline"):
+        monkeypatch.setattr(f"lfd.training.{module}.can_replay", lambda _: False)
     lfd.train(agent, data, out=folder / "eager", **settings)
     return [(folder / run / "model.safetensors").read_bytes() for run in ("replayed", "eager")]
 
@@ -83,6 +93,15 @@ def weights_with_and_without(agent, data, folder, monkeypatch, **settings):
 @pytest.mark.parametrize("name", OFFLINE)
 def test_replayed_steps_give_the_weights_of_eager_ones(name, scripted, tmp_path, monkeypatch):
     settings = quick(name, sampler="prioritized", random_shift=2)
+    replayed, eager = weights_with_and_without(name, scripted, tmp_path, monkeypatch, **settings)
+    assert replayed == eager
+
+
+@pytest.mark.usefixtures("pretend_cuda")
+@pytest.mark.parametrize("name", ["detached", "dqfd", "ppo"])
+def test_so_do_those_on_sprites_and_in_the_emulator(name, scripted, tmp_path, monkeypatch):
+    settings = SPRITES | {"members": 2, "steps": 4, "frames": 1200, "games": 2}
+    settings |= {"pretrain": True, "rollout_steps": 64, "epochs": 1} if name == "ppo" else {}
     replayed, eager = weights_with_and_without(name, scripted, tmp_path, monkeypatch, **settings)
     assert replayed == eager
 
@@ -103,8 +122,3 @@ def test_without_a_gpu_the_flag_is_named(scripted, tmp_path, caplog):
     lfd.train("bc", scripted, out=tmp_path, device="cpu", cuda_graph=True, **quick("bc", steps=1))
     assert "--cuda-graph has no effect" in caplog.text
     assert Run(tmp_path).config["finished"]
-
-
-def test_what_cannot_be_replayed_is_refused(scripted, tmp_path):
-    with pytest.raises(lfd.LfdError, match="cannot replay the steps of learning in the emulator"):
-        lfd.train("ppo", scripted, out=tmp_path, frames=100, encoder="tiny", cuda_graph=True)

@@ -9,16 +9,11 @@ import pytest
 import torch
 
 import lfd
-from lfd.batch import moved
-from lfd.data import Transitions
 from lfd.parallel import allowed_cpus, as_they_end, cores, seat
 from lfd.results.sweep import _reserved
 from lfd.training.callbacks import crowding
-from lfd.training.callbacks.base import Callback
-from lfd.training.config import LOG_STEPS, TrainConfig
 from lfd.training.machine import share_gpus
-from lfd.training.ranks import Ranks
-from lfd.training.sources.shards import ShardSource
+from lfd.training.trainer import Callback
 
 TINY = {"encoder": "tiny", "tensorboard": False}
 
@@ -128,32 +123,14 @@ def test_a_cell_reserves_the_gpu_that_it_will_use_on_ray(settings, has_gpus, res
     assert _reserved(MagicMock(settings=settings), has_gpus)["num_gpus"] == reserved
 
 
-def test_a_devices_priorities_are_read_only_where_the_loop_waits(scripted):
-    config = TrainConfig(sampler="prioritized", batch_size=2)
-    source = ShardSource(Transitions(scripted, "all"), config, Ranks())
-    next(source.draws(lambda _: (0.0, lfd.Needs()), torch.device("cpu")))
-    unreadable = torch.ones(1, 2, device="meta")
-    for _ in range(LOG_STEPS - 1):
-        source.update(unreadable)
-    with pytest.raises(NotImplementedError, match="meta"):
-        source.update(unreadable)
-
-
-@pytest.mark.parametrize(("device", "unwaited"), [("cuda:1", True), ("mps", False), ("cpu", False)])
-def test_only_a_copy_to_cuda_is_not_waited_for(device, unwaited):
-    moved(tensor := MagicMock(), device)
-    assert tensor.to.call_args.kwargs == {"non_blocking": unwaited}
-
-
-@pytest.mark.parametrize(
-    ("budget", "repeatable"), [({"steps": 1}, True), ({"minutes": 1e-4}, False)]
-)
+@pytest.mark.parametrize(("budget", "repeatable"), [({"steps": 1}, True), ({"minutes": 5}, False)])
 def test_a_budget_in_steps_asks_for_repeatable_kernels(budget, repeatable, scripted, tmp_path):
     seen, cudnn = set(), torch.backends.cudnn
 
     class Watch(lfd.Callback):
         def on_step(self, trainer):
             seen.add((cudnn.deterministic, cudnn.benchmark))
+            trainer.stop()
 
     lfd.train("bc", scripted, out=tmp_path, callbacks=[Watch()], **budget, **TINY)
     assert seen == {(repeatable, not repeatable)}

@@ -1,5 +1,7 @@
+import re
 import shutil
 
+import numpy as np
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ import lfd
 from lfd.agents import AGENTS, AUTO, SUMMARIES
 from lfd.agents.bc import Cloning
 from lfd.runs.run import Run
-from tests.helpers import contents
+from tests.helpers import contents, dataset, episode
 from tests.training.test_splits_and_init import TINY
 from tests.training.test_train import QUICK, weights
 
@@ -91,7 +93,7 @@ def test_a_missing_or_edited_weight_table_is_noticed(scripted, tmp_path, cli):
     table = tmp_path / "weights.csv"
     words = ["train", "bc", scripted, "--out", tmp_path / "run", "--weigh-by", table, *TINY]
     cli(*words[:4], tmp_path / "uniform", *words[5:])
-    assert "weights.csv" in cli.stderr and "add --sampler weighted" in cli.stderr
+    assert "needs --sampler weighted" in cli.stderr
     words += ["--sampler", "weighted", "--resume"]
     assert "weights.csv" in cli.fails(*words)
     for last, noticed in [(1, False), (1.0, False), (9, True)]:
@@ -100,9 +102,44 @@ def test_a_missing_or_edited_weight_table_is_noticed(scripted, tmp_path, cli):
         assert ("have changed" in cli.stderr) == noticed
 
 
-def test_a_budget_spent_on_starting_up_is_named(scripted, tmp_path, caplog):
-    assert lfd.train("bc", scripted, out=tmp_path, minutes=1e-4, **QUICK)["steps"] == 1
-    assert "starting up took" in caplog.text
+def test_a_budget_too_short_to_learn_in_is_refused(scripted, tmp_path):
+    with pytest.raises(lfd.LfdError, match="only 1 step"):
+        lfd.train("bc", scripted, out=tmp_path, minutes=1e-4, **QUICK)
+    assert not lfd.info(tmp_path)["finished"]
+    assert lfd.train("bc", scripted, out=tmp_path, resume=True, steps=3)["steps"] == 3
+    assert lfd.info(tmp_path)["finished"]
+
+
+def test_a_game_without_lives_has_no_use_for_their_settings(tmp_path, caplog):
+    data = dataset(tmp_path / "data", episode([1] * 9, lives=np.zeros(9)))
+    lfd.train("cql", data, out=tmp_path / "run", steps=1, life_cost=1, life_terminal=True, **QUICK)
+    assert caplog.text.count("show no lost life") == 2
+
+
+def test_score_checks_count_once_a_callback_stops_on_them(scripted, tmp_path):
+    class Stop(lfd.Callback):
+        def on_metrics(self, trainer, row):
+            if row["split"] == "play":
+                trainer.stop()
+
+    settings = QUICK | {"steps": 8, "evaluations": 2, "evaluation_frames": 40}
+    assert lfd.train("bc", scripted, out=tmp_path / "a", **settings)["online_frames"] == 0
+    result = lfd.train("bc", scripted, out=tmp_path / "b", callbacks=[Stop()], **settings)
+    assert result["online_frames_by_use"]["score_checks"] == result["online_frames"] > 8 * 10
+
+
+def test_the_help_is_short_and_shows_the_defaults_that_train(cli, capsys):
+    def flags(*words):
+        with pytest.raises(SystemExit):
+            cli(*words)
+        text = capsys.readouterr().out
+        return text, set(re.findall(r"^\W+ (--[a-z-]+)", text, re.MULTILINE))
+
+    (text, main), (_, every) = (flags("train", "cql", word) for word in ("--help", "--help-all"))
+    assert "--alpha" in main < every
+    assert len(main) <= 21 < 50 < len(every)
+    assert "default: 0.03" in " ".join(text.replace("│", "").split())
+    assert len(flags("evaluate", "--help")[1]) <= 21
 
 
 def test_a_kill_while_a_run_moves_in_loses_nothing(run, scripted, tmp_path):

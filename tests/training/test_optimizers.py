@@ -1,24 +1,22 @@
 import torch
 
-from lfd.training.optimizers import AdamW, orthogonal
+from lfd.training.optimizers import Muon, orthogonal
 
 
-def test_adamw_is_torchs_to_the_bit_also_after_a_reload():
+def test_muon_moves_a_stack_of_members_as_it_moves_each():
     torch.manual_seed(0)
-    ours = [torch.randn(4, 3, 2, 2).to(memory_format=torch.channels_last), torch.randn(5)]
-    theirs = [weights.clone() for weights in ours]
-    groups = [{"params": theirs[:1], "lr": 0.01}, {"params": theirs[1:], "lr": 0.005}]
-    peer, moments = torch.optim.AdamW(groups, weight_decay=0.1, fused=True), {}
-    for step in range(6):
-        for own, other in zip(ours, theirs, strict=True):
-            own.grad = other.grad = None if own.ndim == step == 1 else torch.randn_like(own)
-        optimizer = AdamW([(ours[:1], 1.0), (ours[1:], 0.5)], weight_decay=0.1)
-        optimizer.load_state_dict(moments)
-        optimizer.step(0.01)
-        peer.step()
-        saved = optimizer.state_dict().items()
-        moments = {n: {name: x.contiguous() for name, x in state.items()} for n, state in saved}
-        assert all(map(torch.equal, ours, theirs))
+    stack, rate = torch.nn.Parameter(torch.randn(3, 5, 4)), torch.tensor(0.1)
+    members = [torch.nn.Parameter(matrix.clone()) for matrix in stack.detach()]
+    optimizers = [Muon([{"params": ps, "lr": rate}], 0.1, False) for ps in ([stack], members)]
+    before = stack.detach().clone()
+    for _ in range(3):
+        stack.grad = torch.randn_like(stack)
+        for member, gradient in zip(members, stack.grad, strict=True):
+            member.grad = gradient
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(stack, torch.stack(members))
+    assert not torch.allclose(stack, before)
 
 
 def test_muon_keeps_directions_and_evens_out_their_sizes():

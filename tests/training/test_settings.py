@@ -134,4 +134,7 @@ def test_the_training_episodes_set_the_steering(frames, rewards, strength, tmp_p
 def test_flags_for_pictures_and_for_sprites(scripted, tmp_path, cli):
     words = [scripted, "--out", tmp_path, "--steps", 1, "--overwrite"]
     assert "grey" in cli("train", "bc", *words, "--pooling", "max-raw", "--batch-size", 2)
-    assert "--mirror" in cli.fails("train", "ppo", *words, "--mirror")
+    (tmp_path.parent / "gail.toml").write_text("imitation_reward = 'gail'")
+    words += ["--config", tmp_path.parent / "gail.toml", "--games", 1, "--rollout-steps", 8]
+    cli("train", "ppo", *words, "--game-weight", 0, "--mirror")  # valid only with the file
+    assert "--mirror has no effect" in cli.stderr

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import lfd
-from lfd.runs.run import Run, write_config
+from lfd.runs.config import write_config
+from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 from lfd.store.splits import in_words
 from tests.helpers import dataset, episode

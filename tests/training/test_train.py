@@ -1,5 +1,4 @@
 import json
-import multiprocessing
 import os
 import signal
 from dataclasses import replace
@@ -15,7 +14,7 @@ from lfd.episode import Screens
 from lfd.nets.encoders import PixelEncoder
 from lfd.runs.run import Run
 from lfd.training.augment import _shift
-from lfd.training.callbacks.validation import action_figures
+from lfd.training.callbacks.validation import action_metrics
 from tests.helpers import PLAIN, contents, dataset, episode, flip_byte
 
 QUICK = {"encoder": "tiny", "tensorboard": False}
@@ -37,7 +36,7 @@ def test_twenty_steps_equal_ten_and_ten_resumed(sampler, scripted, tmp_path):
 
 
 def test_ctrl_c_saves_and_resume_goes_on_exactly(scripted, tmp_path, monkeypatch):
-    monkeypatch.setattr("lfd.training.loop.LOG_STEPS", 10)  # so that it stops between two logs
+    monkeypatch.setattr("lfd.training.trainer.LOG_STEPS", 10)  # so that it stops between two logs
     settings = {
         "steps": 36,
         "batch_size": 4,
@@ -160,7 +159,7 @@ def test_a_random_shift_moves_a_whole_stack_alike():
 
 
 def test_recall_and_false_positive_rate():
-    figures = action_figures(torch.tensor([[3, 1, 0], [2, 4, 0], [0, 0, 0]]))
+    figures = action_metrics(torch.tensor([[3, 1, 0], [2, 4, 0], [0, 0, 0]]))
     assert figures["recall"] == [3 / 4, 4 / 6, None]
     assert figures["false_positive_rate"] == [2 / 6, 1 / 4, 0]
 
@@ -183,32 +182,3 @@ def test_draws_differ_from_step_to_step_and_follow_the_seed_alone(tmp_path, monk
         lfd.train("bc", data, out=tmp_path / "run", seed=seed, workers=workers, **settings)
     assert seen[:4] == seen[4:8]
     assert len(set(seen)) == 8
-
-
-def test_a_killed_loader_is_one_line_and_the_run_goes_on_exactly(
-    run, scripted, tmp_path, cli, monkeypatch
-):
-    others = set(multiprocessing.active_children())
-
-    def kill(self, step, progress):
-        for loader in set(multiprocessing.active_children()) - others if step == 5 else ():
-            loader.kill()
-
-    monkeypatch.setattr(Cloning, "after_update", kill)
-    words = ["train", "bc", scripted, "--out", tmp_path / "broken", "--resume", "--steps", 20]
-    words += ["--encoder", "tiny", "--no-tensorboard"]
-    assert "a loader process was killed" in cli.fails(*words, "--workers", 1)
-    cli(*words, "--workers", 0)
-    assert weights(tmp_path / "broken") == weights(run)
-
-
-@pytest.mark.parametrize("error", [ConnectionResetError, ConnectionRefusedError, EOFError])
-def test_a_loader_that_dies_while_handing_a_batch_over_is_the_same_line(
-    error, scripted, tmp_path, cli, monkeypatch
-):
-    def hang_up(self):
-        raise error
-
-    monkeypatch.setattr("multiprocessing.resource_sharer.DupFd.detach", hang_up)
-    words = ["train", "bc", scripted, "--out", tmp_path / "run", "--steps", 5, "--workers", 1]
-    assert "a loader process was killed" in cli.fails(*words, "--encoder", "tiny")

@@ -6,7 +6,7 @@ from pytest import approx
 
 from lfd.agents.base import Agent, AgentConfig, LossOutput, Value
 from lfd.data import Transitions
-from lfd.training.callbacks.validation import validate, value_figures
+from lfd.training.callbacks.validation import validate, value_metrics
 from tests.helpers import dataset, episode
 
 
@@ -63,4 +63,4 @@ def test_figures_that_would_be_undefined_are_left_out(tmp_path):
 def test_explained_variance_ignores_a_constant_error():
     # Known, prediction, return. The errors (1, 1, 1, -1) have variance 3/4, and the returns 5.
     outcomes = torch.tensor([[1.0, 1, 0], [1, 3, 2], [1, 5, 4], [1, 5, 6], [0, 99, 0]])
-    assert value_figures(outcomes)["explained_variance"] == approx(1 - 0.75 / 5)
+    assert value_metrics(outcomes)["explained_variance"] == approx(1 - 0.75 / 5)

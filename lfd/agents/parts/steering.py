@@ -1,30 +1,42 @@
 """Turn a critic's small, noisy advantages into a player that is better than the clone.
 
 The player adds the advantages, in units of their usual size, to the logits of a clone. That is the
-best policy near the clone under a KL penalty (Peng et al. 2019).
+best policy near the clone under a KL penalty (Peng et al. 2019). With `--frames`, that player
+becomes the prior of `FineTuning`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 
-from lfd.agents.base import Agent, RecipeConfig
+from lfd.agents.base import Agent, LossOutput
+from lfd.agents.online import ReplayAgent, ReplayConfig
+from lfd.agents.parts.fine_tuning import LEARNING_RATE_SHARE, N_STEP, FineTuning
+from lfd.agents.players import Player
 from lfd.batch import Batch
-from lfd.common.settings import NonNegative
+from lfd.common.errors import LfdError
+from lfd.common.settings import NonNegative, Requires
 from lfd.losses.policy import cross_entropy
 from lfd.nets.encoders import Encoder
+from lfd.nets.sprites import shared_features
 
 
 @dataclass(frozen=True)
-class SteeringConfig(RecipeConfig):
+class SteeringConfig(ReplayConfig):
     steering: bool = True
     """Train a clone too, and let the default player steer it by the agent's values."""
-    frozen_clone: bool = True
+    frozen_clone: Annotated[bool, Requires(steering=True, init=True)] = True
     """Under --init, steer that run's clone as it is, not one that trains further."""
     shrinkage: NonNegative = 0.02
     """The weight of the squared advantages, which keeps those of untried actions near 0."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.frames and not self.steering:
+            raise LfdError("--frames improves the steered player; add --steering")
 
 
 class Steering(nn.Module):
@@ -73,3 +85,70 @@ class Steering(nn.Module):
 
     def _centred(self, q: Tensor) -> Tensor:
         return q - (q * self.frequencies).sum(-1, keepdim=True)
+
+
+class Steered(ReplayAgent):
+    """An agent with the players `steered` and `beta`, given its `action_values`."""
+
+    config: SteeringConfig
+    steering: Steering | None
+    tuning: FineTuning
+    """Only there with --frames."""
+    episodic_life = True
+
+    def add_steering(self, critic: Encoder) -> None:
+        """Call it last in `__init__`. `critic` is the encoder of the action values."""
+        self._critic = (critic,)  # in a tuple, or it would be saved twice
+        self.steering = Steering(self) if self.config.steering else None
+        if self.config.frames:
+            self.tuning = FineTuning(critic, self.stats.num_actions)
+
+    def action_values(self, observations: Tensor) -> Tensor:
+        """Q or advantages, [B, A]."""
+        raise NotImplementedError
+
+    def with_steering(self, players: Mapping[str, Player]) -> Mapping[str, Player]:
+        """`steered` goes first, and `beta` becomes the clone that it steers."""
+        if not self.steering:
+            return players
+        steered = self.sampling(self._steered_logits, "steering_strength")
+        if self.config.frames:
+            steered = steered.through(lambda *state: self.explore(*state)[0])
+        return {"steered": steered, **players, "beta": self.sampling(self.steering.beta)}
+
+    @shared_features()
+    def _steered_logits(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        assert self.steering
+        q = self.action_values(observations)
+        return self.steering(observations, q, self.config.steering_strength)
+
+    def calibrate(self, batches: Iterable[Batch]) -> Mapping[str, float]:
+        if not self.steering or (self.config.frames and self.tuning.frames):
+            return {}  # online, the prior stands still
+        return self.steering.calibrate(self.action_values(each.observations) for each in batches)
+
+    def parameter_groups(self) -> list[tuple[Iterable[nn.Parameter], float]]:
+        offline = [p for name, p in self.named_parameters() if not name.startswith("tuning.")]
+        online = [(self.tuning.parameters(), LEARNING_RATE_SHARE)] if self.config.frames else []
+        return [(offline, 1.0), *online]
+
+    def go_online(self) -> None:
+        if not self.tuning.frames:  # or --init has brought one
+            self.tuning.start_from(*self._critic)
+
+    def acting_network(self) -> nn.Module:
+        return self.tuning
+
+    @shared_features()
+    def explore(self, observations: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
+        prior = self.sampling(self._steered_logits)(observations, past_actions)
+        return self.tuning(observations, prior), prior
+
+    def replay_plan(self) -> tuple[tuple[int, ...], float]:
+        return (N_STEP,), 0.0
+
+    def replay_loss(self, batch: Batch, progress: float) -> LossOutput:
+        return self.tuning.loss(batch)
+
+    def after_replay(self, step: int, progress: float, frames: int) -> None:
+        self.tuning.after_update(frames)

@@ -12,7 +12,8 @@ from lfd.episode import switches_of
 from lfd.play.protocol import Protocol
 from lfd.results.scored import Scored, Source, saved_in
 from lfd.results.scores import REFERENCES, player_label
-from lfd.runs.run import CONFIG, EVALUATIONS, Run
+from lfd.runs.config import CONFIG, EVALUATIONS
+from lfd.runs.run import Run
 
 RULES = tuple(Protocol().describe())
 

@@ -21,7 +21,8 @@ from lfd.results.reporting.parts import FULL, Plot, Section
 from lfd.results.reporting.run_section import run_section
 from lfd.results.reporting.studied import Studied
 from lfd.results.scored import Scored, Source, saved_in
-from lfd.runs.run import CONFIG, Run
+from lfd.runs.config import CONFIG
+from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 from lfd.store.schema import MANIFEST
 

@@ -1,16 +1,21 @@
-"""Save what plays, and what `--resume` needs."""
+"""Save what plays and what `--resume` needs; and the score checks and snapshots along the way."""
 
 import math
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from lfd.common.files import remove
-from lfd.runs.run import CHECKPOINT, METRICS, MODEL, SNAPSHOTS, TAPE, write_config
+from lfd.play.policies import AgentPolicy
+from lfd.play.protocol import Protocol
+from lfd.play.rollouts import play_all
+from lfd.play.starts import Starts
+from lfd.runs.config import CHECKPOINT, METRICS, MODEL, SNAPSHOTS, TAPE, write_config
 from lfd.runs.tensors import save_state
-from lfd.training.callbacks.base import Periodic, Row, Stateful
-from lfd.training.loop import Trainer
+from lfd.training.config import DEFAULT_CHECKS, TrainConfig, first_seed
+from lfd.training.trainer import Callback, Row, Trainer
 
 CHECKPOINT_SECONDS = 30
 
@@ -18,10 +23,10 @@ Describe = Callable[[Trainer], dict[str, Any]]
 """Gives the run's config as it stands."""
 
 
-class Checkpoints(Stateful):
+class Checkpoints(Callback):
     """Comes last, so that a checkpoint holds all that the others did in its step."""
 
-    saved = ("best",)
+    _saved = ("best",)
 
     def __init__(self, folder: Path, describe: Describe) -> None:
         self.folder, self.describe = folder, describe
@@ -56,8 +61,7 @@ class Checkpoints(Stateful):
         self._saved_at = trainer.seconds
 
     def _write(self, trainer: Trainer) -> None:
-        # Older checkpoints hold the best weights without their step.
-        kept = {"kept_step": self.best["step"]} if "step" in self.best else {}
+        kept = {"kept_step": self.best["step"]} if self.best.get("step") else {}
         # First, so that no frame goes uncounted.
         write_config(self.folder, self.describe(trainer) | kept)
         save_state(self.folder / CHECKPOINT, trainer.state_dict())
@@ -65,11 +69,36 @@ class Checkpoints(Stateful):
             save_state(self.folder / MODEL, self.best.get("weights") or trainer.agent.state_dict())
 
 
-class Snapshots(Periodic):
-    """Keeps the weights along the way, each as a run of its own: RUN/snapshots/step-N."""
+class Periodic(Callback):
+    """Acts `times` times, at equal shares of the budget. The last is at the run's end."""
 
-    def __init__(self, folder: Path, describe: Describe, times: int) -> None:
-        super().__init__(times)
+    def __init__(self, times: int) -> None:
+        self.times, self._passed = times, 0
+
+    def act(self, trainer: Trainer) -> None:
+        """Only the writing rank does this."""
+        raise NotImplementedError
+
+    def on_start(self, trainer: Trainer) -> None:
+        self._passed = self._reached(trainer)
+
+    def on_step(self, trainer: Trainer) -> None:
+        if self.times and (self._reached(trainer) > self._passed or trainer.finished):
+            self._passed += 1  # after one long step, the next ones catch up
+            trainer.check_weights()
+            with trainer.clock_stopped():
+                trainer.ranks.by_writer(lambda: self.act(trainer))
+
+    def _reached(self, trainer: Trainer) -> int:
+        return int(trainer.progress * self.times + 1e-9)
+
+
+class Snapshots(Periodic):
+    """Keeps weights as runs of their own in RUN/snapshots: `step-N` under `--snapshots`, and the
+    offline player as `clone` when it goes online."""
+
+    def __init__(self, folder: Path, describe: Describe, config: TrainConfig) -> None:
+        super().__init__((config.evaluations or DEFAULT_CHECKS) * config.snapshots)
         self.folder, self.describe = folder, describe
 
     def on_start(self, trainer: Trainer) -> None:
@@ -80,10 +109,44 @@ class Snapshots(Periodic):
                 remove(snapshot)
 
     def act(self, trainer: Trainer) -> None:
-        snapshot = self.folder / SNAPSHOTS / f"step-{trainer.step}"
+        self._write(trainer, f"step-{trainer.step}")
+
+    def _on_online(self, trainer: Trainer) -> None:
+        trainer.ranks.by_writer(lambda: self._write(trainer, "clone"))
+
+    def _write(self, trainer: Trainer, name: str) -> None:
+        snapshot = self.folder / SNAPSHOTS / name
         save_state(snapshot / MODEL, trainer.agent.state_dict())
-        for name in (TAPE, METRICS):
-            shutil.copyfile(self.folder / name, snapshot / name)
+        for file in (TAPE, METRICS):
+            shutil.copyfile(self.folder / file, snapshot / file)
         write_config(
             snapshot, self.describe(trainer) | {"finished": True, "snapshot": trainer.step}
         )
+
+
+WIDTH = 8
+
+
+class ScoreChecks(Periodic):
+    """The default player plays the same no-op starts each time, so that checks are paired."""
+
+    _saved = ("check_frames",)
+
+    def __init__(self, config: TrainConfig, earlier_frames: int) -> None:
+        super().__init__(config.evaluations)
+        self.config, self.earlier_frames = config, earlier_frames
+        self.check_frames = 0
+
+    def act(self, trainer: Trainer) -> None:
+        games, frames = self.config.evaluation_episodes, self.config.evaluation_frames
+        protocol = Protocol(max_frames=frames, stuck_frames=max(1, frames // 4))
+        first = first_seed("score checks", self.config.seed)
+        starts = [Starts(protocol).make(first + number) for number in range(games)]
+        with trainer.learner.playing() as agent:
+            policy = AgentPolicy(agent, next(iter(agent.players())), min(games, WIDTH))
+            results = play_all(policy, protocol, starts, 1, "score")
+        self.check_frames += sum(result["frames"] for result in results)
+        self.check_frames += sum(len(start.keys) for start in starts)
+        scores = [result["score"] for result in results]
+        learnt_from = self.earlier_frames + trainer.loop.frames
+        trainer.log("play", {"score": fmean(scores), "scores": scores, "frames": learnt_from})

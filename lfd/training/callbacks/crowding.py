@@ -17,8 +17,7 @@ import torch
 
 from lfd.common.threads import torch_threads
 from lfd.parallel import allowed_cpus, available_seconds
-from lfd.training.callbacks.base import Callback
-from lfd.training.loop import Trainer
+from lfd.training.trainer import Callback, Trainer
 
 CHECK_SECONDS = 0.5
 SLACK = 0.3
@@ -34,7 +33,11 @@ class Crowding(Callback):
 
     def on_step(self, trainer: Trainer) -> None:
         now = time.monotonic()
-        if self._threads == 1 or now - self._checked < CHECK_SECONDS:
+        if (
+            self._threads == 1
+            or trainer.device.type != "cpu"
+            or now - self._checked < CHECK_SECONDS
+        ):
             return
         with suppress(OSError, AttributeError):  # another system, or torch without OpenMP
             available, first = available_seconds(self._cpus), self._checked == -math.inf

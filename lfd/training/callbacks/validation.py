@@ -1,7 +1,7 @@
 """Judge an agent on held-out episodes, without playing."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,10 +14,9 @@ from lfd.agents.base import Agent, Value
 from lfd.batch import Batch, Needs
 from lfd.data.transitions import Transitions
 from lfd.losses.distribution import bins
-from lfd.training.auxiliary import whole_loss, whole_needs
-from lfd.training.callbacks.base import Stateful
-from lfd.training.callbacks.metrics import Averages
-from lfd.training.loop import Trainer
+from lfd.training.callbacks.logs import Averages
+from lfd.training.learner import all_needs, total_loss
+from lfd.training.trainer import Callback, Trainer
 
 BATCH_SIZE = 64
 LEVELS = torch.linspace(0.1, 0.9, 9)
@@ -25,11 +24,11 @@ VALIDATIONS = 10
 CALIBRATION_SAMPLES, LAST_CALIBRATION_SAMPLES = 256, 2048
 
 
-class Validation(Stateful):
+class Validation(Callback):
     """Makes the rows of the split `validation`. The agent calibrates its players at the same
     moments, on training samples."""
 
-    saved = ("validations", "latest")
+    _saved = ("validations", "latest")
 
     def __init__(self, data: Transitions, training: Transitions) -> None:
         self.data, self.training, self.validations = data, training, 0
@@ -48,40 +47,46 @@ class Validation(Stateful):
         return int(trainer.progress * VALIDATIONS)
 
     def _validate(self, trainer: Trainer) -> None:
-        samples = LAST_CALIBRATION_SAMPLES if trainer.finished else CALIBRATION_SAMPLES
-        needs = replace(trainer.agent.needs(progress := trainer.progress), n_steps=())
-        with torch.no_grad(), trainer.learner.playing() as agent:
-            # A generator, so that an agent that does not calibrate reads nothing.
-            figures = agent.calibrate(_batches(self.training, needs, samples, trainer.device))
+        metrics, progress = calibrate(trainer, self.training, trainer.finished), trainer.spent()
         if not len(self.data):
             return
         # At most a few percent of the time that training takes.
         share = trainer.step * trainer.config.batch_size // (16 * max(1, self.validations))
         samples = min(4096, max(256, share))
         self.latest = validate(trainer.agent, self.data, progress, samples, trainer.device)
-        self.latest |= {name: float(value) for name, value in figures.items()}
+        self.latest |= {name: float(value) for name, value in metrics.items()}
         trainer.log("validation", self.latest)
+
+
+@torch.no_grad()
+def calibrate(trainer: Trainer, data: Transitions, final: bool) -> Mapping[str, float]:
+    samples = LAST_CALIBRATION_SAMPLES if final else CALIBRATION_SAMPLES
+    needs = replace(trainer.agent.needs(trainer.spent()), n_steps=())
+    with trainer.learner.playing() as agent:
+        # A generator, so that an agent that does not calibrate reads nothing.
+        return agent.calibrate(_batches(data, needs, samples, trainer.device))
 
 
 def _batches(
     data: Transitions, needs: Needs, samples: int, device: torch.device
 ) -> Iterator[Batch]:
     indices = np.linspace(0, len(data) - 1, min(samples, len(data))).round().astype(np.int64)
-    for start in range(0, len(indices), BATCH_SIZE):
-        yield data.gather(indices[start : start + BATCH_SIZE], needs).to(device)
+    size = BATCH_SIZE if device.type == "cpu" or needs.window else 16 * BATCH_SIZE
+    for start in range(0, len(indices), size):
+        yield data.gather(indices[start : start + size], needs).to(device)
 
 
 @torch.no_grad()
 def validate(
     agent: Agent, data: Transitions, progress: float, samples: int, device: torch.device
 ) -> dict[str, Any]:
-    """Figures on up to `samples` evenly spaced samples."""
+    """Metrics on up to `samples` evenly spaced samples."""
     averages, actions = Averages(), agent.stats.num_actions
     confusion = torch.zeros(actions * actions, dtype=torch.int64)
     judged: dict[str, list[Tensor]] = defaultdict(list)
     agent.eval()
-    for batch in _batches(data, whole_needs(agent, progress), samples, device):
-        output, _ = whole_loss(agent, batch, progress)
+    for batch in _batches(data, all_needs(agent, progress), samples, device):
+        output, _ = total_loss(agent, batch, progress)
         averages.add(output, batch)
         if output.predictions is not None:
             pairs = batch.labels * actions + output.predictions
@@ -92,15 +97,16 @@ def validate(
             )
     agent.train()
 
-    figures: dict[str, Any] = averages.take()
+    metrics: dict[str, Any] = averages.take()
     if confusion.any():
-        figures |= action_figures(confusion.view(actions, actions))
+        metrics |= action_metrics(confusion.view(actions, actions))
+        metrics["majority_accuracy"] = max(metrics["label_counts"]) / int(confusion.sum())
     for name, outcomes in judged.items():
-        figures |= {f"{name}_{key}": x for key, x in value_figures(torch.cat(outcomes)).items()}
-    return figures
+        metrics |= {f"{name}_{key}": x for key, x in value_metrics(torch.cat(outcomes)).items()}
+    return metrics
 
 
-def action_figures(confusion: Tensor) -> dict[str, Any]:
+def action_metrics(confusion: Tensor) -> dict[str, Any]:
     """From counts [label, prediction]. A rate of no cases is None."""
     hits, labels, predictions = confusion.diag(), confusion.sum(1), confusion.sum(0)
 
@@ -126,24 +132,24 @@ def _outcomes(value: Value, returns: Tensor, known: Tensor) -> Tensor:
     return torch.stack(columns, dim=1).cpu()
 
 
-def value_figures(outcomes: Tensor) -> dict[str, float]:
+def value_metrics(outcomes: Tensor) -> dict[str, float]:
     """The mean prediction, and how it compares with the returns that are known.
 
-    `drift` is the mean error. Relative figures are over the returns' mean size.
+    `drift` is the mean error. Relative metrics are over the returns' mean size.
     `calibration_error` is the mean gap between a quantile's level and the share of returns under
     it, an atom's mass being spread evenly (Czado et al. 2009).
     """
-    figures = {"mean": outcomes[:, 1].mean()}
+    metrics = {"mean": outcomes[:, 1].mean()}
     _, predicted, real, *cdf = outcomes[outcomes[:, 0] > 0].T
     if len(real):
-        figures["drift"] = (predicted - real).mean()
-        figures["rmse"] = (predicted - real).square().mean().sqrt()
+        metrics["drift"] = (predicted - real).mean()
+        metrics["rmse"] = (predicted - real).square().mean().sqrt()
     if len(real) > 1 and real.var() > 0:
-        figures["explained_variance"] = 1 - (predicted - real).var() / real.var()
+        metrics["explained_variance"] = 1 - (predicted - real).var() / real.var()
     if real.any():
-        figures |= {f"relative_{x}": figures[x] / real.abs().mean() for x in ("mean", "rmse")}
+        metrics |= {f"relative_{x}": metrics[x] / real.abs().mean() for x in ("mean", "rmse")}
     if len(real) and cdf:
         below, above = cdf
         shares = ((LEVELS[:, None] - below) / (above - below).clamp(min=1e-9)).clamp(0, 1).mean(1)
-        figures["calibration_error"] = (shares - LEVELS).abs().mean()
-    return {name: float(value) for name, value in figures.items()}
+        metrics["calibration_error"] = (shares - LEVELS).abs().mean()
+    return {name: float(value) for name, value in metrics.items()}

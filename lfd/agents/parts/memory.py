@@ -1,23 +1,27 @@
-"""What the agents share that learn from windows of steps."""
+"""What the agents with a memory share. They learn from windows of steps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from lfd.agents.base import RecipeConfig
+from lfd.agents.players import Player, RecurrentPlayer
 from lfd.batch import Batch, Needs
-from lfd.common.settings import Range
+from lfd.common.settings import Range, Requires
 from lfd.nets.encoders import Encoder
+from lfd.nets.memory import unroll
 
 
 @dataclass(frozen=True)
 class WindowConfig(RecipeConfig):
-    context: Annotated[int, Range(2, 1024)] = 16
+    context: Annotated[int, Range(2, 1024), Requires(memory="gru")] = 16
     """For an agent with a memory: the steps that it learns from in each sample. Each costs as much
     as a sample without memory."""
-    last_action: bool = False
+    last_action: Annotated[bool, Requires(memory="gru")] = False
     """For an agent with a memory: also tell it its last action. Clones then tend to repeat it."""
 
     @property
@@ -57,3 +61,32 @@ class Tokens(nn.Module):
 
     def _encoded(self, stacks: Tensor) -> Tensor:
         return self.encoder(stacks.flatten(0, 1)).unflatten(0, stacks.shape[:2])
+
+
+MOST_WIDTH = 256
+
+
+class Recurrence(nn.Module):
+    def __init__(self, encoder: Encoder, actions: int, last_action: bool) -> None:
+        super().__init__()
+        self.tokens = Tokens(encoder, actions, last_action)
+        self.cell = nn.GRUCell(encoder.features, min(encoder.features, MOST_WIDTH))
+        self.head = nn.Linear(self.cell.hidden_size, actions)
+
+    def forward(self, batch: Batch, burn_in: int) -> Tensor:
+        """Logits [B, T - burn_in, A]. The first steps warm the state up, without gradient."""
+        tokens = self.tokens.of_window(batch, burn_in)
+        begins = ~pad(batch.windows[0].inside[:, :-1], (1, 0))
+        state = tokens.new_zeros(len(tokens), self.cell.hidden_size)
+        if burn_in:
+            with torch.no_grad():
+                state = unroll(self.cell, tokens[:, :burn_in], begins[:, :burn_in], state)[:, -1]
+        return self.head(unroll(self.cell, tokens[:, burn_in:], begins[:, burn_in:], state))
+
+    def player(self, way: Callable[[Player], Player]) -> RecurrentPlayer:
+        """`way` turns logits into a player, as `Agent.sampling` does."""
+        return RecurrentPlayer(
+            torch.zeros(self.cell.hidden_size),
+            lambda states, *step: self.cell(self.tokens(*step), states),
+            way(lambda states, _: self.head(states)),
+        )

@@ -1,0 +1,31 @@
+"""A run's files and its `config.json`, format version 2. This needs no torch."""
+
+from pathlib import Path
+from typing import Any
+
+from lfd.common.errors import LfdError
+from lfd.common.files import read_record, write_record
+from lfd.runs.migrate import migrate_config
+
+FORMAT_VERSION, EVALUATION_VERSION = 2, 1
+CONFIG = "config.json"
+MODEL = "model.safetensors"
+TAPE = "tape.safetensors"
+RECIPE = "recipe.toml"
+METRICS = "metrics.jsonl"
+CHECKPOINT = "checkpoint/state.safetensors"
+EVALUATIONS = "evaluations"
+TENSORBOARD = "tensorboard"
+SNAPSHOTS = "snapshots"
+
+
+def write_config(folder: Path, config: dict[str, Any]) -> None:
+    content = {name: value for name, value in config.items() if name != "format_version"}
+    write_record(folder / CONFIG, "run", FORMAT_VERSION, content)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    if not (folder / CONFIG).is_file():
+        cause = f"not a run (no {CONFIG})" if folder.exists() else "no such run"
+        raise LfdError(f"{folder}: {cause}; check the path, or make one with lfd train")
+    return migrate_config(read_record(folder / CONFIG, "run", FORMAT_VERSION))

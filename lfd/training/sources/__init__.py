@@ -1,1 +1,0 @@
-"""Where batches come from: the dataset's shards, the emulator, or both."""
