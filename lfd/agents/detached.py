@@ -10,7 +10,7 @@ The default player, `steered`, is a clone moved towards the actions of high Q^π
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
@@ -71,6 +71,13 @@ class Networks(nn.Module):
         self.parts = nn.ModuleDict({name: head(*shape) for name, shape in shapes.items()})
         self.train_trunk = ("beta", "q_pi") if config.td_trunk else BEHAVIOR
 
+    def critic_encoder(self) -> Any:
+        return (
+            self.parts["q_pi"].get_submodule("0")
+            if isinstance(self.trunk, nn.Identity)
+            else self.trunk
+        )
+
     def forward(self, observations: Tensor, *names: str) -> list[Tensor]:
         """The outputs of these networks; no other one runs."""
         inputs = self.trunk(observations)
@@ -104,7 +111,7 @@ class Detached(Steered, Bootstrapping):
         )
         self.online = Networks(encoder, stats.num_actions, config)
         self.target = Target(self.online)
-        self.add_steering(next(m for m in self.online.modules() if isinstance(m, Encoder)))
+        self.add_steering(self.online.critic_encoder())
         self.unknown = UnknownReturns(stats, "discounted")
 
     def phase(self, progress: float) -> int:

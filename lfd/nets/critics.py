@@ -28,7 +28,7 @@ class RamCritic(nn.Module):
         return self.scale * self.layers(inputs)[:, 0]
 
 
-HIDDEN = 128
+DISCRIMINATOR_HIDDEN = 128
 LENGTH = 4
 """Of the state's and of the action's part of an input. The penalty holds f's slope at 1, so this
 is about as far as either can move f."""
@@ -43,7 +43,9 @@ class Discriminator(nn.Module):
         self.encoder, self.actions = encoder, actions
         self.cloning_head = nn.Linear(encoder.features, actions)
         self.head = nn.Sequential(
-            nn.Linear(encoder.features + actions, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1)
+            nn.Linear(encoder.features + actions, DISCRIMINATOR_HIDDEN),
+            nn.ReLU(),
+            nn.Linear(DISCRIMINATOR_HIDDEN, 1),
         )
 
     def inputs(self, features: Tensor, actions: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ class Encoder(nn.Module):
     """uint8 [B, history, ...] -> float32 [B, features]."""
 
     in_bfloat16 = False
-    """Set by training. Heads and losses stay in float32, and so does play."""
+    """Set by training. Heads and losses stay in float32, and so does evaluation."""
     always_apart = False
     """For a target network: each member bootstraps from its own copy (Osband et al. 2016)."""
 
@@ -44,6 +44,12 @@ class Encoder(nn.Module):
     def matrices(self) -> list[Tensor]:
         """The weights that Muon trains."""
         return [m.weight for m in self.modules() if isinstance(m, nn.Conv2d | nn.Linear)]
+
+
+def set_precision(network: nn.Module, in_bfloat16: bool) -> None:
+    for module in network.modules():
+        if isinstance(module, Encoder):
+            module.in_bfloat16 = in_bfloat16
 
 
 class Ensemble(Encoder):

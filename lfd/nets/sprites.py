@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
+from itertools import cycle
 
 import torch
 from torch import Tensor, nn
@@ -104,10 +105,10 @@ class SpriteEncoder(Encoder):
         (first, second, third, fourth), count = self.weights, observations.shape[0]
         apart = self.training or self.always_apart
         each, own = self._shared_inputs(observations, len(first) if apart else 1)
-        if len(each) > 1:  # one member at a time
-            peaks = torch.cat([*map(self._peaks, each, first.split(1), second.split(1))])
+        if observations.is_cpu and (apart or self.in_bfloat16):  # faster one member at a time
+            peaks = torch.cat([*map(self._peaks, cycle(x[0] for x in each), first, second)])
         else:
-            peaks = self._peaks(each[0], first, second)
+            peaks = self._peaks(each[0].expand(len(first), -1, -1), first, second)
         own = (own * self.own_mask).expand(len(first), -1, -1, -1)
         x = torch.cat([peaks.reshape(*own.shape[:3], WIDTH), own], dim=3).flatten(2)
         x = torch.baddbmm(self.biases[0], self.dropout(x), third.mT)
@@ -125,10 +126,10 @@ class SpriteEncoder(Encoder):
         return [*self.weights]
 
     def _peaks(self, each: Tensor, first: Tensor, second: Tensor) -> Tensor:
-        """Features [members or 1, sprites, F] -> each step's maxima [members, steps, 1, WIDTH]."""
-        hidden = (each.expand(len(first), -1, -1) @ first.mT).relu_() @ second.mT
+        """The sprites' features [..., sprites, F] -> each step's maxima, for one member or all."""
+        hidden = (each @ first.mT).relu_() @ second.mT
         # As an image with its channels last, whose maximum and gradient are the fastest.
-        image = hidden.view(len(first), -1, self.tokens, WIDTH).movedim(3, 1)
+        image = hidden.view(1, -1, self.tokens, WIDTH).movedim(3, 1)
         return max_pool2d(image, (1, self.tokens)).movedim(1, 3).relu()
 
     def _shared_inputs(self, observations: Tensor, groups: int) -> tuple[list[Tensor], Tensor]:

@@ -25,7 +25,7 @@ from lfd.results.scores import REFERENCES, saved_results
 from lfd.runs.config import CONFIG, MODEL, TAPE
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
-from lfd.training.auto import plan
+from lfd.training.auto import AutoConfig, choose
 from lfd.training.config import MACHINE_SETTINGS, Settings
 from lfd.training.machine import find_device, share_gpus
 
@@ -270,8 +270,8 @@ def _settings(agent: str, dataset: Dataset, layers: list[Table]) -> tuple[Table,
     """Every setting, and the names of those that the file gives."""
     given, own = {name: value for layer in layers for name, value in layer.items()}, {}
     if agent == AUTO:
-        config, kind, shared = plan(dataset, given)
-        own, layers = asdict(config), [shared]
+        kind, layers, _ = choose(dataset, layers)
+        own = asdict(AutoConfig()) | given
     else:
         kind = agent_class(agent)
     settings = Settings.gather(kind, *layers, dataset=dataset)

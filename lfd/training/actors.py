@@ -19,6 +19,7 @@ from lfd.common.errors import log
 from lfd.common.threads import torch_threads
 from lfd.data.config import DataConfig
 from lfd.data.returns import transformed
+from lfd.nets.encoders import set_precision
 from lfd.parallel import Remote
 from lfd.play.game import Game
 from lfd.play.policies import draw
@@ -28,6 +29,7 @@ from lfd.play.view import View
 from lfd.store.dataset import Dataset
 from lfd.store.splits import Span
 from lfd.training.config import first_seed
+from lfd.training.machine import has_bfloat16, keep_freed_memory
 
 STUCK_FRAMES, EPISODIC_STUCK_FRAMES = 3600, 1500
 """A game that has paid nothing for so long is cut short, so that it wastes no more frames."""
@@ -69,6 +71,7 @@ class Actor:
     def __init__(
         self, agent: OnlineAgent, openings: Openings, data: DataConfig, games: int, seed: list[int]
     ) -> None:
+        keep_freed_memory()
         self.agent, self.openings, self.data = agent, openings, data
         self.view = View.of(agent.stats, agent._remembered())
         stuck = EPISODIC_STUCK_FRAMES if agent.episodic_life else STUCK_FRAMES
@@ -158,6 +161,8 @@ class Actors(ExitStack):
         super().__init__()
         self.agent, self.games = agent, shares(agent.config.games, max(1, processes))
         own = deepcopy(agent).cpu().eval().requires_grad_(False)
+        if not has_bfloat16(torch.device("cpu")):
+            set_precision(own, in_bfloat16=False)
         makers = [
             partial(Actor, own, openings, data, games, [*seed, index])
             for index, games in enumerate(self.games)

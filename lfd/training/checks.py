@@ -1,6 +1,6 @@
 """Refuse what a run cannot do, and name the settings that it has no use for."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from lfd.store import splits
 from lfd.store.dataset import Dataset, has_screens
 from lfd.training.config import FREE_ON_RESUME, Settings, TrainConfig
 from lfd.training.machine import can_replay, find_device
+from lfd.training.presets import observation_for
 
 CHECKED_SAMPLES = 4096
 
@@ -82,7 +83,7 @@ def _some_labels(samples: Transitions, name: str) -> Tensor:
     return labels[labels != UNKNOWN]
 
 
-def warn(asked: Collection[str], settings: Settings, agent: Agent, samples: Transitions) -> None:
+def warn(asked: Mapping[str, Any], settings: Settings, agent: Agent, samples: Transitions) -> None:
     """Of the settings in `asked` that change nothing, and of data that limits the agent."""
     data, dataset = settings.data, samples._dataset
     warn_of_unmet(asked, settings.flat(), type(settings.agent), DataConfig, TrainConfig)
@@ -92,7 +93,7 @@ def warn(asked: Collection[str], settings: Settings, agent: Agent, samples: Tran
     if (model := agent.stats.sprite_model) and not model.avatar:
         log.warning("no sprite follows the joystick, so all are measured from the screen's middle")
     lacking = int((~has_screens(dataset.episodes)).sum())
-    if lacking and is_built_in(type(agent)) and not {"observation", "encoder", "preset"} & {*asked}:
+    if lacking and is_built_in(type(agent)) and observation_for([asked], None) == "sprites":
         log.warning(
             "%s: %d episode(s) have no full screens, so this run sees grey frames, which teach far "
             "less than sprites",

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from lfd.agents.base import Agent, LossOutput
 from lfd.batch import Batch, Needs, mapped
-from lfd.nets.encoders import Encoder
+from lfd.nets.encoders import set_precision
 from lfd.training.augment import Mirror, shifted
 from lfd.training.config import TrainConfig
 from lfd.training.machine import can_replay, has_bfloat16, keep_freed_memory, seed_generators
@@ -54,7 +54,7 @@ class Learner:
         self.in_bfloat16 = config.precision == "bfloat16"
         if config.precision == "auto":
             self.in_bfloat16 = has_bfloat16(device)
-        self._set_precision(self.in_bfloat16)
+        set_precision(agent, self.in_bfloat16)
         self.optimizers = Optimizers(agent, config, self.in_bfloat16)
         self.learning_rate = 0.0
         self._augment: Callable[[Batch], Batch] = lambda batch: batch
@@ -91,21 +91,16 @@ class Learner:
     @contextmanager
     def playing(self) -> Iterator[Agent]:
         """The agent as a saved run would play: in evaluation mode, and in float32."""
-        self._set_precision(in_bfloat16=False)
+        set_precision(self.agent, in_bfloat16=False)
         try:
             yield self.agent.eval()
         finally:
             self.agent.train()
-            self._set_precision(self.in_bfloat16)
+            set_precision(self.agent, self.in_bfloat16)
 
     def gradient_norm(self) -> float:
         gradients = [p.grad for p in self.agent.parameters() if p.grad is not None]
         return float(nn.utils.get_total_norm(gradients))
-
-    def _set_precision(self, in_bfloat16: bool) -> None:
-        for module in self.agent.modules():
-            if isinstance(module, Encoder):
-                module.in_bfloat16 = in_bfloat16
 
 
 def all_needs(agent: Agent, progress: float) -> Needs:

@@ -67,10 +67,8 @@ class OnlineLoop(OfflineLoop):
         parallel = threads > 1 and self.budget - self.frames >= MIN_PARALLEL_FRAMES
         processes = min(threads, self.agent.config.games // 2) * parallel
         seed = [trainer.config.seed, ranks.rank, self.frames]
-        with trainer.learner.playing():
-            actors = Actors(self.agent, self.openings, self.data, processes, seed)
-        self._scores = actors.scores
-        with actors:
+        with Actors(self.agent, self.openings, self.data, processes, seed) as actors:
+            self._scores = actors.scores
             yield from self.online_steps(trainer, actors)
 
     def online_steps(self, trainer: Trainer, actors: Actors) -> Iterator[None]:

@@ -181,9 +181,9 @@ class Training:
         self.trainer = Trainer(agent, self._loop(agent), callbacks, config, ranks)
         if state:
             self.trainer.load_state_dict(state)
+        ranks.by_writer(lambda: self._prepare_folder(resumed=state is not None))
         if ranks.writes:
             checks.warn(self.asked, self.settings, agent, self.samples)
-        ranks.by_writer(lambda: self._prepare_folder(resumed=state is not None))
 
     def run(self, started: float, out: Path) -> None:
         trainer = self.trainer

@@ -99,7 +99,7 @@ def test_settings_that_make_no_sense_are_refused(settings, cause):
 def test_it_reaches_the_exact_values(settings, exact, solve):
     unbiased = {"n_step": 1, "loss": "l2", "imitation": 0, "shrinkage": 0, "features": 16}
     agent = solve("lfd-dqn", **unbiased | settings)
-    assert agent.scores(*tabular.states(agent)).numpy() == approx(exact, abs=0.02)
+    assert agent.action_values(*tabular.states(agent)).numpy() == approx(exact, abs=0.02)
     name, value = ("q", exact.max(1)) if "target" in settings else ("v", tabular.V_BETA)
     assert tabular.value(agent, name) == approx(value, abs=0.02)
     assert (tabular.policy(agent, "greedy").argmax(1) == exact.argmax(1)).all()

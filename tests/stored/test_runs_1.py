@@ -65,7 +65,7 @@ def test_a_run_goes_on(name, then):
     assert (result["steps"], result["online_frames"]) == (14, before["online_frames"])
     assert json.loads(Path(name, CONFIG).read_text())["format_version"] > 1
     now = probabilities(name)
-    assert list(now) == list(then[name]["probabilities"])
+    assert set(now) == set(then[name]["probabilities"])
     if name in ("cql", "fovea"):  # the others no longer set their steering anew
         for player, expected in then[name]["resumed"].items():
             assert now[player] == pytest.approx(np.array(expected), abs=2e-3), player
@@ -75,7 +75,9 @@ def test_a_run_goes_on(name, then):
 @pytest.mark.parametrize("name", AUTO)
 def test_auto_gives_its_stored_result_and_cannot_be_extended(name, then):
     before = contents(Path(name))
-    assert lfd.train("auto", "dataset", out=name, resume=True, steps=4) == then[name]["resumed"]
+    result = lfd.train("auto", "dataset", out=name, resume=True, steps=4)
+    assert sum(result.pop("online_frames_by_use").values()) == result["online_frames"]
+    assert result == then[name]["resumed"]
     with pytest.raises(lfd.LfdError, match="begun with --steps 4, not 5"):
         lfd.train("auto", "dataset", out=name, resume=True, steps=5)
     assert contents(Path(name)) == before

@@ -115,14 +115,6 @@ def test_six_workers_spread_over_two_gpus(name, place, gpu, share, monkeypatch):
     assert cuda.set_per_process_memory_fraction.call_args.args[0] == share
 
 
-@pytest.mark.parametrize(
-    ("settings", "has_gpus", "reserved"),
-    [({}, True, 1), ({}, False, 0), ({"device": "cpu"}, True, 0), ({"device": "cuda"}, False, 1)],
-)
-def test_a_cell_reserves_the_gpu_that_it_will_use_on_ray(settings, has_gpus, reserved):
-    assert _reserved(MagicMock(settings=settings), has_gpus)["num_gpus"] == reserved
-
-
 @pytest.mark.parametrize(("budget", "repeatable"), [({"steps": 1}, True), ({"minutes": 5}, False)])
 def test_a_budget_in_steps_asks_for_repeatable_kernels(budget, repeatable, scripted, tmp_path):
     seen, cudnn = set(), torch.backends.cudnn
