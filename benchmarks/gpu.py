@@ -7,8 +7,10 @@ in its row, and the others go on.
 """
 
 import time
+import traceback
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,10 +22,9 @@ from benchmarks.speed import ours
 from benchmarks.speed.timing import calls_a_second
 from benchmarks.speed.worker import PEERS, Worker
 from lfd.agents import AGENTS, AUTO, agent_class
-from lfd.agents.online import OnPolicy
 from lfd.data import Transitions
 from lfd.training.config import Settings
-from lfd.training.learner import Learner
+from lfd.training.learner import Learner, Update
 from lfd.training.machine import can_replay, find_device
 from lfd.training.ranks import Ranks
 
@@ -35,7 +36,7 @@ def main(
     agents: tuple[str, ...] = (*AGENTS, AUTO),
     timed: tuple[str, ...] = ("bc", "cql"),
     batch_sizes: tuple[int, ...] = (32, 256),
-    steps: int = 500,
+    steps: int = 300,
 ) -> None:
     """Try and time.
 
@@ -45,24 +46,20 @@ def main(
         agents: Those to train, resume and evaluate.
         timed: Those to time, of `bc` and `cql`.
         batch_sizes: For the timings.
-        steps: In each timing.
+        steps: In each timing of d3rlpy; lfd makes ten times as many.
     """
-    graphs = (False, True) if can_replay(find_device(device)) else (False,)
     with TemporaryDirectory() as folder:
         for agent in agents:
-            offline = agent != AUTO and not issubclass(agent_class(agent), OnPolicy)
-            for graph in graphs if offline else (False,):
-                out = Path(folder, f"{agent}-{graph}")
-                _row(agent + ", graph" * graph, partial(_try, agent, dataset, out, device, graph))
+            _row(agent, partial(_try, agent, dataset, Path(folder, agent), device))
+        if torch.cuda.is_initialized():
+            print(f"{torch.cuda.memory_reserved() / 1e6:,.0f} MB stay on the device")
+        _row("auto, in seconds", partial(_auto, dataset, Path(folder, "timed"), device))
         ours.write_arrays(str(dataset), arrays := f"{folder}/arrays.npz")
-        for agent, size in ((agent, size) for agent in timed for size in batch_sizes):
+        for agent, size in product(timed, batch_sizes):
             print(f"\n{agent} in batches of {size}, samples a second")
             shared = {"device": device, "batch_size": size}
-            for graph in graphs:
-                own = partial(
-                    ours.train, agent, str(dataset), steps, shared | {"cuda_graph": graph}
-                )
-                _row("  lfd" + ", graph" * graph, own)
+            _row("  lfd", partial(ours.train, agent, str(dataset), 10 * steps, shared))
+            for graph in (False, True) if can_replay(find_device(device)) else (False,):
                 numbered = device if ":" in device else f"{device}:0"
                 settings = shared | {"device": numbered, "compile_graph": graph}
                 _row("  d3rlpy" + ", graph" * graph, partial(_peer, agent, arrays, steps, settings))
@@ -74,23 +71,27 @@ def _row(name: str, work: Callable[[], float | str]) -> None:
     try:
         result = work()
     except (Exception, SystemExit) as error:
+        traceback.print_exc()
         result = f"FAILED: {error!r}"
     shown = f"{result:,.0f}" if isinstance(result, float) else result
     print(f"{name:<30}{shown}  ({time.monotonic() - start:.0f} s)", flush=True)
 
 
-def _try(agent: str, dataset: Path, out: Path, device: str, graph: bool) -> str:
+def _try(agent: str, dataset: Path, out: Path, device: str) -> str:
     train = partial(lfd.train, agent, dataset, out=out, device=device, resume=True)
-    if agent == AUTO:
-        train(steps=20)
-    elif issubclass(agent_class(agent), OnPolicy):
-        train(frames=10_000)
-        train(frames=20_000)
-    else:
-        train(steps=20, cuda_graph=graph, sampler="prioritized")
+    if agent != "ppo":
+        train(steps=20, sampler="prioritized")
         train(steps=40)
-    lfd.evaluate(out, episodes=2, max_frames=200, device=device)
+    if agent in ("auto", "dqfd", "ppo"):
+        train(frames=6000)
+        train(frames=12_000)
+    lfd.evaluate(lfd.load(out, device=device), episodes=2, max_frames=200)
     return "trained, resumed and played"
+
+
+def _auto(dataset: Path, out: Path, device: str) -> str:
+    """With its sprites cached."""
+    return f"{lfd.train(AUTO, dataset, out=out, device=device)['seconds']:.1f}"
 
 
 def _peer(*arguments: object) -> float:
@@ -100,15 +101,15 @@ def _peer(*arguments: object) -> float:
 
 def _bare(name: str, dataset: Path, shared: dict[str, object]) -> float:
     """One batch that lies on the device, again and again; on a GPU, as a graph."""
-    settings = Settings.gather(agent_class(name), {"preset": "paper"}, shared, {"cuda_graph": True})
-    data, config = Transitions(dataset, "all"), settings.training
+    settings = Settings.gather(agent_class(name), {"preset": "paper"}, shared)
+    data, config = Transitions(dataset), settings.training
     agent, device = agent_class(name)(settings.agent, data.stats()), find_device(config.device)
     batch = data.gather(range(config.batch_size), agent.needs(0)).to(device)
-    learner, weights = Learner(agent, config, device, Ranks()), torch.ones(config.batch_size)
-    update = partial(learner.update, batch, weights, 0, 0)
+    learner = Learner(agent, config, device, Ranks())
+    update = partial(learner.update, Update(batch, torch.ones_like(batch.expert_weights), 0), 0)
     for _ in range(5):
         update()
-    step = learner._replayer.graph.replay if learner._replayer else update
+    step = learner.graph.recorded.replay if learner.graph else update
 
     def steps() -> float:
         for _ in range(20):
