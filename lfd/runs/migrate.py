@@ -3,7 +3,8 @@
 Only this module and `migrate_networks` know of older runs.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from lfd.common import ledger
 from lfd.common.errors import LfdError
 from lfd.common.files import json_checksum
 from lfd.common.settings import flag
+from lfd.runs.seen import Seen, marks_of, short_digests
+from lfd.store.dataset import Dataset
 
 AUTO_HEADS = ("delayed:2", "delayed:4", "delayed:8", "next:16", "next:400", "last:400,delayed:8")
 """`auto` was `bc` with a head for each of these label rules, of which one played."""
@@ -23,7 +26,11 @@ SHARED_DEFAULTS: dict[str, Any] = {
     **{"evaluations": 0, "evaluation_episodes": 8, "evaluation_frames": 18_000},
     **{"snapshots": False, "cuda_graph": False, "steering_strength": 1.0},
 }
-_UNSTEERED = {"steering": False, "frozen_clone": True, "shrinkage": 0.0}
+_OFFLINE = {
+    **{"frames": None, "online_minutes": None, "games": 16, "human_starts": 0.5, "sticky": 0.25},
+    **{"replay_steps": 50_000, "steps_per_update": 16, "exploration": 0.1},
+}
+_UNSTEERED = _OFFLINE | {"steering": False, "frozen_clone": True, "shrinkage": 0.0}
 _APART = {"shared_trunk": False, "shared_value": False}
 AGENT_DEFAULTS: dict[str, dict[str, Any]] = {
     "bc": {"memory": "none", "context": 16, "burn_in": 4, "last_action": False},
@@ -33,6 +40,8 @@ AGENT_DEFAULTS: dict[str, dict[str, Any]] = {
     "behavioral-embedded": {"actor": "original"},
     "acdqn-lstm": {"actor": "original"},
     "rbi": {"sharpen": "before", "shared_trunk": False},
+    "dqfd": _OFFLINE | {"demonstration_share": 0.25},
+    "ppo": {"online_minutes": None, "pretrain": False},
     "cql": {"shared_value": False},
     "bcq": {"shared_value": False},
     "iql": _APART | {"standardize": False, "baseline": "v"},
@@ -84,6 +93,24 @@ def migrate_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
     if "mass" in (sampler := feed["sampler"]):
         feed["sampler"] = {"unset": sampler["mass"] < 0, "starting_priority": 1.0} | sampler
     return {"check_frames": 0} | state | {"feed": feed}
+
+
+def old_seen(record: Mapping[str, Any], dataset: Dataset, tape: Callable[[], Any]) -> Seen:
+    """The first runs knew their episodes by digests alone, so their dataset is asked for marks."""
+    known, held_out = Seen.read(record), record["validation_episodes"]
+    with suppress(LfdError):
+        same = dataset.fingerprint == record["fingerprint"]
+        original = dataset if same else Dataset(record["path"])
+        if original.fingerprint == record["fingerprint"]:
+            seen = known.among(original)
+            return Seen.of(original, seen.index[seen], seen.index[~seen])
+    # It is gone. If this one holds the run's tape but lacks some of its digests, it is another
+    # import, with the episodes in the same order.
+    by_tape, digests = Seen(known.digests, tuple(marks_of(tape()))), short_digests(dataset)
+    if set(known.digests) <= set(digests) or not by_tape.among(dataset).any():
+        return known
+    numbers = digests.index[: len(known.digests) + len(held_out)].difference(held_out)
+    return by_tape | Seen.of(dataset, numbers, ())
 
 
 def stored_result(

@@ -25,6 +25,7 @@ from lfd.runs.config import (
     TAPE,
     read_config,
 )
+from lfd.runs.migrate import old_seen
 from lfd.runs.migrate_networks import migrate_agent, migrate_weights
 from lfd.runs.seen import Seen
 from lfd.runs.tensors import load_state, load_with_checksum, peek
@@ -112,15 +113,7 @@ class Run:
     def seen(self, dataset: Dataset) -> Seen:
         """What recognises the training episodes, in `dataset` or elsewhere."""
         own = self.config["dataset"]
-        if "training_marks" in own:
-            return Seen.read(own)
-        with suppress(LfdError):  # an older run has only digests, so ask its dataset
-            same = dataset.fingerprint == own["fingerprint"]
-            original = dataset if same else Dataset(own["path"])
-            seen = Seen.read(own).among(original)
-            if original.fingerprint == own["fingerprint"]:
-                return Seen.of(original, seen.index[seen], seen.index[~seen])
-        return Seen.read(own).guessed_among(dataset, own["validation_episodes"], self.tape())
+        return Seen.read(own) if "training_marks" in own else old_seen(own, dataset, self.tape)
 
     def tape(self) -> np.ndarray:
         """The best training demonstration's keys: a full-set id for each frame."""

@@ -32,8 +32,8 @@ class Seen:
 
     @classmethod
     def of(cls, dataset: Dataset, train: Iterable[int], held_out: Iterable[int]) -> "Seen":
-        digests, train = _digests(dataset), list(train)
-        marks = [mark for episode in train for mark in _marks(dataset.keys(episode))]
+        digests, train = short_digests(dataset), list(train)
+        marks = [mark for episode in train for mark in marks_of(dataset.keys(episode))]
         return cls(tuple(digests[train]), tuple(marks), tuple(digests[list(held_out)]))
 
     @classmethod
@@ -49,28 +49,18 @@ class Seen:
 
     def among(self, dataset: Dataset) -> pd.Series:
         """For each of the dataset's episodes, whether it is one of these."""
-        digests = _digests(dataset)
+        digests = short_digests(dataset)
         seen = digests.isin(self.digests)
         marks = np.array([int(mark, 16) for mark in self.marks], np.uint64)
         for episode in digests.index[~seen & ~digests.isin(self.spared)] if len(marks) else ():
             seen[episode] = np.isin(marks, _stretches(dataset.keys(episode)) @ _POWERS).any()
         return seen
 
-    def guessed_among(self, dataset: Dataset, held_out: list[int], tape: np.ndarray) -> "Seen":
-        """For a run without marks, whose dataset is gone. If this one holds the run's tape but
-        lacks some of its digests, it is another import, with the episodes in the same order."""
-        digests = _digests(dataset)
-        by_tape = Seen(self.digests, tuple(_marks(tape)))
-        if set(self.digests) <= set(digests) or not by_tape.among(dataset).any():
-            return self
-        numbers = digests.index[: len(self.digests) + len(held_out)].difference(held_out)
-        return by_tape | Seen.of(dataset, numbers, ())
-
 
 _KEYS = ("training_digests", "training_marks", "validation_digests")
 
 
-def _digests(dataset: Dataset) -> pd.Series:
+def short_digests(dataset: Dataset) -> pd.Series:
     return dataset.episodes["digest"].str[:DIGEST_LENGTH]
 
 
@@ -83,7 +73,7 @@ def _stretches(keys: np.ndarray) -> np.ndarray:
     return sliding_window_view(presses, PRESSES)
 
 
-def _marks(keys: np.ndarray) -> list[str]:
+def marks_of(keys: np.ndarray) -> list[str]:
     stretches = _stretches(keys)
     varied = stretches[np.count_nonzero(np.diff(np.sort(stretches)), axis=1) + 1 >= VARIETY]
     spread = varied[:: max(1, -(-len(varied) // MARKS))]

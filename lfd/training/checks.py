@@ -1,6 +1,7 @@
 """Refuse what a run cannot do, and name the settings that it has no use for."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,9 @@ def check_resumable(run: Run, agent: str, dataset: Dataset) -> None:
         )
 
 
-def resumed_settings(run: Run, kind: type[Agent], layers: Sequence[Mapping[str, Any]]) -> Settings:
+def resumed_settings(
+    run: Run, kind: type[Agent], layers: Sequence[Mapping[str, Any]], dataset: Dataset
+) -> Settings:
     """The run's own settings. Only those that leave the steps made so far valid may change."""
     stored = {name: x for name, x in run.settings.items() if name != "tensorboard"}
     was, now = Settings.gather(kind, stored), Settings.gather(kind, stored, *layers)
@@ -55,7 +58,10 @@ def resumed_settings(run: Run, kind: type[Agent], layers: Sequence[Mapping[str, 
     frames, used = now.flat().get("frames"), run.config["online_frames"]
     if frames is not None and frames != before["frames"] and frames < used:
         raise LfdError(f"{run.path}: has used {used} frames already; raise --frames")
-    return now
+    held_out = tuple(run.config["dataset"]["validation_episodes"])
+    if held_out == tuple(span.episode for span in now.data.split(dataset.episodes)[1]):
+        return now
+    return replace(now, data=replace(now.data, held_out=held_out))  # it keeps the split that it had
 
 
 def check_auxiliary(

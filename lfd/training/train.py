@@ -139,7 +139,7 @@ class Training:
         self.earlier, self.ranks, self.init, sprite_model = earlier, ranks, None, None
         self.asked = {setting: value for layer in layers for setting, value in layer.items()}
         if earlier:
-            self.settings = checks.resumed_settings(earlier, kind, layers)
+            self.settings = checks.resumed_settings(earlier, kind, layers, dataset)
             sprite_model = earlier.stats.sprite_model
         elif self.asked.get("init"):
             self.init = Init(self.asked["init"], kind, dataset)

@@ -22,7 +22,7 @@ RULES = {"episodes": 1, "max_frames": 200, "workers": 1}
 
 @pytest.fixture(autouse=True)
 def then(tmp_path, monkeypatch):
-    for archive in ("version-1.zip", "runs-1.zip"):
+    for archive in ("version-1.zip", "runs-1.zip", "runs-1-online.zip"):
         shutil.unpack_archive(Path(__file__).with_name(archive), tmp_path)
     monkeypatch.chdir(tmp_path)
     return json.loads(Path("played.json").read_text())
@@ -70,6 +70,18 @@ def test_a_run_goes_on(name, then):
         for player, expected in then[name]["resumed"].items():
             assert now[player] == pytest.approx(np.array(expected), abs=2e-3), player
     assert lfd.train(before["agent"], "dataset", out=name, resume=True, steps=15)["steps"] == 15
+
+
+@pytest.mark.parametrize(("name", "use"), [("detours", "detours"), ("dqfd-frames", "learning")])
+def test_a_run_that_played_goes_on_with_its_frames(name, use):
+    then = json.loads(Path("played-online.json").read_text())[name]
+    for player, now in probabilities(name).items():
+        assert now == pytest.approx(np.array(then["probabilities"][player]), abs=1e-4)
+    assert lfd.info(name)["online_frames_by_use"] == {use: then["frames"][0]}
+    result = lfd.train(then["agent"], "dataset", out=name, resume=True, **then["more"])
+    assert result["online_frames_by_use"] == {use: then["frames"][1]}
+    for player, now in probabilities(name).items():
+        assert now == pytest.approx(np.array(then["resumed"][player]), abs=2e-3)
 
 
 @pytest.mark.parametrize("name", AUTO)
