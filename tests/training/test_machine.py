@@ -10,7 +10,6 @@ import torch
 
 import lfd
 from lfd.parallel import allowed_cpus, as_they_end, cores, seat
-from lfd.results.sweep import _reserved
 from lfd.training.callbacks import crowding
 from lfd.training.machine import share_gpus
 from lfd.training.trainer import Callback
