@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(
 INTERRUPTIONS = [
     *((command, "kill") for command in ("preprocess", "train", "sweep")),
     *((command, "full disk") for command in ("preprocess", "train")),
-    *((command, "kill a worker") for command in ("preprocess", "train")),
+    ("preprocess", "kill a worker"),
     ("preprocess", "kill the parent alone"),
     ("train", "two writers"),
     ("export minari", "Ctrl-C"),

@@ -104,7 +104,6 @@ COMMANDS = {
     "train": _command(
         "train bc {inputs}/data --resume --no-tensorboard --out {out}",
         *flags(SETTINGS),
-        has_workers=True,
     ),
     "sweep": _command("sweep {inputs}/sweep.toml --workers 2 --out {out}", has_workers=True),
     "collect": _command(

@@ -31,10 +31,10 @@ class Watch:
 
     def install(self) -> None:
         if self.trains:  # a long run's saves, in a short one
-            from lfd.training import loop
+            from lfd.training import trainer
             from lfd.training.callbacks import checkpoints
 
-            loop.LOG_STEPS, checkpoints.CHECKPOINT_SECONDS = LOG_STEPS, 0
+            trainer.LOG_STEPS, checkpoints.CHECKPOINT_SECONDS = LOG_STEPS, 0
         with Path(self.counters).open("r+b") as file:
             shared = memoryview(mmap.mmap(file.fileno(), 0)).cast("i")
 

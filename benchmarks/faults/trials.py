@@ -44,8 +44,6 @@ class Trials:
         """Strike a command at a moment, run it again, and compare."""
         COMMANDS[name].prepare(self.folder, out)
         words, moment = self.command(name, out), random.randrange(self.moments[name])
-        if name == "train" and fault in TO_WORKERS:
-            words += ["--workers", 1]
         strike = partial(INTERRUPTIONS[fault], size=int(2 ** random.uniform(6, 18)))
         first = Process(*words, moment=moment, strike=strike)
         statuses = []

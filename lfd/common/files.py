@@ -101,8 +101,7 @@ def claim(folder: Path, record: str, kind: str) -> Iterator[None]:
     if not (is_new or ours) and _holds_files(folder):
         raise LfdError(f"{folder}: holds files that are not an lfd {kind}; choose another --out")
     folder.mkdir(parents=True, exist_ok=True)
-    # The wait lets the loaders of a killed writer, which inherited its lock, notice and leave.
-    lock = FileLock(folder / LOCK, timeout=2)
+    lock = FileLock(folder / LOCK, timeout=2)  # a writer may be just ending
     try:
         lock.acquire()
     except Timeout:

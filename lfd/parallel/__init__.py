@@ -22,7 +22,6 @@ from lfd.parallel import cluster
 from lfd.parallel.workers import Outcome, WorkerKilled
 from lfd.parallel.workers import Remote as Remote
 from lfd.parallel.workers import captured_warnings as captured_warnings
-from lfd.parallel.workers import follow_parent as follow_parent
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

@@ -5,7 +5,6 @@ replace a worker whose memory has grown, along with the object that it holds.
 """
 
 import logging
-import multiprocessing
 import os
 import signal
 import sys
@@ -201,18 +200,6 @@ def _interrupts_blocked() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def follow_parent() -> None:
-    """In a process that multiprocessing started: leave Ctrl-C to the parent, and end with it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 # The rest runs in the worker.

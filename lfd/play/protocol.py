@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from lfd.common.errors import LfdError
 from lfd.common.settings import Count, Range, Share, build, check_names, check_value, flag
 
-MOST_EPISODES = 10**6
-MOST_SEED = 2**32 - 1
+MAX_EPISODES = 10**6
+MAX_SEED = 2**32 - 1
 MAX_NOOPS = 30
 MAX_TAKEOVERS = 1000
 PREFIX_FRAMES = (240, 1200)
@@ -18,7 +18,7 @@ PREFIX_FRAMES = (240, 1200)
 class Protocol:
     """The rules of the evaluation. Games are whole, with all lives, and scores are raw."""
 
-    episodes: Annotated[int, Range(1, MOST_EPISODES)] = 30
+    episodes: Annotated[int, Range(1, MAX_EPISODES)] = 30
     """Games to play."""
     starts: Literal["noop", "human", "open-loop", "reset"] = "noop"
     """`noop`: 1 to 30 frames without a key. `human`: a held-out demonstration replays exactly,
@@ -41,7 +41,7 @@ class Protocol:
     """Press FIRE for the agent, for one step at the start and after each lost life."""
     include_prefix: bool = False
     """Count the opening's points in the score."""
-    seed: Annotated[int, Range(0, MOST_SEED)] = 0
+    seed: Annotated[int, Range(0, MAX_SEED)] = 0
     """The seed of the starts, the sticky actions and the players' draws."""
 
     def __post_init__(self) -> None:
@@ -81,7 +81,7 @@ class Protocol:
         return low, min(high, frames - 1)
 
     def episode_seed(self, number: int) -> int:
-        return self.seed * MOST_EPISODES + number
+        return self.seed * MAX_EPISODES + number
 
     def describe(self) -> dict[str, Any]:
         """The rules as JSON, with the defaults spelt out."""

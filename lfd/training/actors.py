@@ -23,7 +23,7 @@ from lfd.nets.encoders import set_precision
 from lfd.parallel import Remote
 from lfd.play.game import Game
 from lfd.play.policies import draw
-from lfd.play.protocol import MOST_EPISODES, Protocol
+from lfd.play.protocol import MAX_EPISODES, Protocol
 from lfd.play.starts import Start, Starts
 from lfd.play.view import View
 from lfd.store.dataset import Dataset
@@ -137,7 +137,7 @@ class Actor:
 
     def _game(self, index: int) -> Game:
         while index not in self.games or self.games[index].over:  # an opening can end a game
-            seed = self.first_seed + int(self.random.integers(MOST_EPISODES))
+            seed = self.first_seed + int(self.random.integers(MAX_EPISODES))
             human = self.random.random() < self.openings.share
             start = self.openings.draw(seed, human, self.random)
             if start.demonstration is None:  # replaying a recording is no new experience

@@ -14,7 +14,7 @@ from lfd.agents.ppo import PpoConfig
 from lfd.common.errors import LfdError
 from lfd.common.settings import Count, NonNegative, Range, Requires, Share, build, check_names
 from lfd.data.config import DataConfig
-from lfd.play.protocol import MOST_EPISODES, MOST_SEED
+from lfd.play.protocol import MAX_EPISODES, MAX_SEED
 from lfd.store import splits
 from lfd.store.dataset import Dataset
 from lfd.store.splits import Span
@@ -194,7 +194,7 @@ def training_spans(dataset: Dataset, settings: Mapping[str, Any]) -> list[Span]:
 def first_seed(purpose: Literal["selection", "score checks", "rollouts"], seed: int) -> int:
     """For the games that train or choose a run. Evaluations have the first block of seeds."""
     block = 1 + ("selection", "score checks", "rollouts").index(purpose)
-    return (block * (MOST_SEED + 1) + seed) * MOST_EPISODES
+    return (block * (MAX_SEED + 1) + seed) * MAX_EPISODES
 
 
 def _defaults(

@@ -5,7 +5,7 @@ import pytest
 
 import lfd
 from lfd.data import Transitions
-from lfd.play.protocol import MOST_EPISODES, MOST_SEED
+from lfd.play.protocol import MAX_EPISODES, MAX_SEED
 from lfd.recorder import collect
 from lfd.store.dataset import Dataset
 
@@ -26,7 +26,7 @@ def test_collected_games_replay_train_and_can_be_extended(run, tmp_path, cli):
     assert "episodes added: 2" in cli(*words, "--append", "--temperature", 2)
     seeds = {int(name.split()[1]) for name in Dataset(out).episodes["name"]}
     assert len(seeds) == 4
-    assert min(seeds) >= (MOST_SEED + 1) * MOST_EPISODES
+    assert min(seeds) >= (MAX_SEED + 1) * MAX_EPISODES
     assert "--noise is 2" in cli.fails(*words, "--overwrite", "--noise", 2)
 
 

@@ -12,7 +12,7 @@ from lfd.agents.ppo import Ppo
 from lfd.atari.emulator import Emulator
 from lfd.common.settings import as_flags
 from lfd.play.game import Game
-from lfd.play.protocol import MOST_EPISODES, MOST_SEED, Protocol
+from lfd.play.protocol import MAX_EPISODES, MAX_SEED, Protocol
 from lfd.play.starts import Start
 from lfd.results.sweep import read_sweep
 from lfd.runs.run import Run
@@ -104,7 +104,7 @@ def test_rollouts_are_counted_and_use_no_seed_of_an_evaluation(
     words = ["train", "auto", scripted, "--out", run, "--rollouts", *FLAGS, "--json"]
     result = json.loads(cli(*words))
     assert result["online_frames"] == len(frames) > 0
-    assert min(seeds) > Protocol(seed=MOST_SEED).episode_seed(MOST_EPISODES - 1)
+    assert min(seeds) > Protocol(seed=MAX_SEED).episode_seed(MAX_EPISODES - 1)
     assert weights(run) == weights(trained)
 
     again = json.loads(cli(*words, "--resume"))

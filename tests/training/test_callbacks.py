@@ -8,7 +8,7 @@ import torch
 
 import lfd
 from lfd.agents.bc import Cloning
-from lfd.play.protocol import MOST_EPISODES, MOST_SEED, Protocol
+from lfd.play.protocol import MAX_EPISODES, MAX_SEED, Protocol
 from lfd.runs.run import Run
 from lfd.training.callbacks import checkpoints as scores
 from tests.helpers import PLAIN, dataset, episode
@@ -56,7 +56,7 @@ def test_keep_score_keeps_the_best_check_and_counts_every_frame(scripted, tmp_pa
     assert result["kept_step"] == Run(tmp_path).config["kept_step"] == 4
     assert result["online_frames"] == Run(tmp_path).config["online_frames"] == sum(frames)
     assert len(set(seeds)) == 1
-    assert seeds[0] > Protocol(seed=MOST_SEED).episode_seed(MOST_EPISODES - 1)
+    assert seeds[0] > Protocol(seed=MAX_SEED).episode_seed(MAX_EPISODES - 1)
 
     best, last = tmp_path / "snapshots/step-4", tmp_path / "snapshots/step-6"
     assert weights(tmp_path) == weights(best) != weights(last)

@@ -10,7 +10,7 @@ from lfd.agents.online import Rollout
 from lfd.agents.parts import fine_tuning
 from lfd.agents.ppo import Ppo
 from lfd.play.game import Game
-from lfd.play.protocol import MOST_EPISODES, MOST_SEED, Protocol
+from lfd.play.protocol import MAX_EPISODES, MAX_SEED, Protocol
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 from lfd.training import actors
@@ -58,7 +58,7 @@ def test_every_frame_is_counted_across_an_interruption(run, scripted, tmp_path, 
     assert result["online_frames"] == 200 + frames_of(games) == 1003
     assert result["online_frames_by_use"] == {"settings": 200, "learning": 803}
     assert {None} < {game.start.demonstration for game in games} <= {None, 1, 2, 3}
-    last_seed = Protocol(seed=MOST_SEED).episode_seed(MOST_EPISODES - 1)
+    last_seed = Protocol(seed=MAX_SEED).episode_seed(MAX_EPISODES - 1)
     assert min(game.start.seed for game in games) > last_seed
 
     more = {"out": tmp_path / "ppo", "resume": True}
