@@ -26,10 +26,10 @@ if TYPE_CHECKING:
     from lfd.inference import load as load
     from lfd.recorder.collect import collect as collect
     from lfd.recorder.record import record as record
-    from lfd.results.comparison.compare import compare as compare
+    from lfd.results.compare import compare as compare
     from lfd.results.estimate import estimate as estimate
     from lfd.results.evaluate import evaluate as evaluate
-    from lfd.results.reporting.report import report as report
+    from lfd.results.report import report as report
     from lfd.results.sweep import sweep as sweep
     from lfd.runs.export import export as export
     from lfd.runs.info import info as info
@@ -56,7 +56,7 @@ _HOMES = {
     "TrainedPolicy": "lfd.inference",
     "Value": "lfd.agents.base",
     "collect": "lfd.recorder.collect",
-    "compare": "lfd.results.comparison.compare",
+    "compare": "lfd.results.compare",
     "demo": "lfd.commands.demo",
     "estimate": "lfd.results.estimate",
     "evaluate": "lfd.results.evaluate",
@@ -66,7 +66,7 @@ _HOMES = {
     "load": "lfd.inference",
     "preprocess": "lfd.store.preprocess",
     "record": "lfd.recorder.record",
-    "report": "lfd.results.reporting.report",
+    "report": "lfd.results.report",
     "sweep": "lfd.results.sweep",
     "train": "lfd.training.train",
     "verify": "lfd.runs.verify",

@@ -21,7 +21,7 @@ from torch.distributed.run import parse_args as parse_torchrun
 import lfd
 from lfd.agents import AGENTS
 from lfd.commands import COMMANDS
-from lfd.results.reporting import run_section
+from lfd.results import report_run
 from lfd.results.sweep import read_sweep
 from tests.formats.made_up import shades, write_d3rlpy
 
@@ -104,7 +104,7 @@ def supply(scripted_dump, scripted, run, tmp_path, monkeypatch):
     """Budgets are cut, and `supply(path)` makes what a page takes as given, if it is not there."""
     for replacement in (train, evaluate, sweep):
         wrap(monkeypatch, replacement.__name__, replacement)
-    monkeypatch.setattr(run_section, "CLIP_FRAMES", 8)
+    monkeypatch.setattr(report_run, "CLIP_FRAMES", 8)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
 

@@ -9,7 +9,7 @@ BRIEFLY = """
 STEPS, TRAINING = 2, {"steps": 2, "members": 1, "batch_size": 8, "tensorboard": False}
 PROTOCOL = {"episodes": 1, "max_frames": 20, "workers": 1}
 """
-SHORT_CLIPS = "import lfd.results.reporting.run_section as section; section.CLIP_FRAMES = 20\n"
+SHORT_CLIPS = "import lfd.results.report_run as section; section.CLIP_FRAMES = 20\n"
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -11,7 +11,7 @@ import torch
 import lfd
 from lfd.atari.emulator import Emulator
 from lfd.data import Transitions
-from lfd.results.reporting import run_section
+from lfd.results import report_run
 from lfd.runs.onnx import export_onnx
 from lfd.store.dataset import Dataset
 from tests.helpers import dataset, episode
@@ -103,7 +103,7 @@ def test_scores_from_ram_are_marked_and_stand_apart(runs, tmp_path, cli, monkeyp
     assert [row["from_ram"] for row in result["rows"] if not row["reference"]] == [False, True]
     assert "observation=ram" in lfd.compare([ram], format="csv")["text"]
 
-    monkeypatch.setattr(run_section, "CLIP_FRAMES", 4)
+    monkeypatch.setattr(report_run, "CLIP_FRAMES", 4)
     cli("report", ram, "--out", page := tmp_path / "report.html")
     assert "Scores from RAM" in page.read_text()
     assert "reads RAM" in cli.fails("evaluate", ram, "--video", tmp_path / "v", "--saliency")

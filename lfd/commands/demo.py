@@ -1,4 +1,4 @@
-"""The whole way in about two minutes, with no download."""
+"""Record, train and score in about two minutes, with no download."""
 
 import shlex
 import sys
@@ -28,7 +28,7 @@ RECORDED_FRAMES = 60_000
 RULES: dict[str, Any] = {"episodes": 30, "max_frames": 4000}
 RIGHT, LEFT = ACTION_NAMES.index("RIGHT"), ACTION_NAMES.index("LEFT")
 PADDLE_X, BALL_X, BALL_Y = 72, 99, 101  # Breakout's RAM addresses
-MIDDLE_X, SLIPS = 125, 0.1
+MIDDLE_X, NOISE = 125, 0.1
 DECISION_FRAMES, SPELL_DECISIONS = 4, 8
 
 
@@ -73,7 +73,7 @@ def demo(*, out: str | Path = "lfd-demo", overwrite: bool = False) -> dict[str, 
 def record_mixed_play(folder: Path, frames: int, seed: int = 0) -> None:
     """Whole games in which spells of chasing the ball alternate with spells of fleeing it.
 
-    No choice of games helps a clone: an agent has to tell the good moves from the bad.
+    Every game mixes both, so filtering games cannot help: an agent must rate single actions.
     """
     random, games = np.random.default_rng(seed), count()
     with borrowed(GAME) as emulator:
@@ -83,15 +83,15 @@ def record_mixed_play(folder: Path, frames: int, seed: int = 0) -> None:
             while not emulator.game_over:
                 if emulator.frame % DECISION_FRAMES == 0:
                     chasing ^= random.random() < 1 / SPELL_DECISIONS
-                    action = _key(emulator.ram(), chasing)
-                    if random.random() < SLIPS:
+                    action = _scripted_action(emulator.ram(), chasing)
+                    if random.random() < NOISE:
                         action = int(random.choice(minimal_actions(GAME)))
                 writer.write(emulator.frame, action, "scripted", emulator.act(action))
             writer.close()
             frames -= emulator.frame
 
 
-def _key(ram: bytes, chasing: bool) -> int:
+def _scripted_action(ram: bytes, chasing: bool) -> int:
     if not ram[BALL_Y]:
         return FIRE  # serves
     if not chasing:

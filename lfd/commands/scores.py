@@ -10,9 +10,9 @@ from lfd.agents.players import PlaySettings
 from lfd.commands.data import show_preprocess
 from lfd.commands.flags import parse
 from lfd.common.settings import flag
-from lfd.common.text import number, table
+from lfd.common.text import count, number, table, with_interval
 from lfd.play.protocol import Protocol, in_words
-from lfd.results.scores import REFERENCES, saw_ram
+from lfd.results.scores import play_of
 
 
 def run_evaluate(argv: list[str]) -> dict[str, Any]:
@@ -32,15 +32,14 @@ def show_evaluate(result: dict[str, Any]) -> str:
             f"{_mean(episodes, 'human_frames')} frames and {_mean(episodes, 'human_score')} "
             f"points, {'' if protocol['include_prefix'] else 'not '}counted in the scores"
         )
-    if result["online_frames"] is not None:
-        lines.append(f"online frames used to train or choose the run: {result['online_frames']:,}")
+    lines.append(f"online frames used to train or choose the run: {count(result['online_frames'])}")
     if simulated := [p for p in players if p["lookahead"]]:
         frames = sum(player["simulated_frames"] for player in simulated)
         lines.append(f"looked ahead, over {frames:,} simulated frames: this is no policy's score")
-    if any(map(saw_ram, players)):
-        lines.append("played from the console's RAM: this is no score from pictures")
-    elif any(player["player"] not in REFERENCES for player in players):
-        lines.append(f"observation: {result['observation']}")
+    seen = {play_of(player)["observation"] for player in players} - {"none"}
+    lines.append(f"observation: {'/'.join(seen) or 'none'}")
+    if "ram" in seen:
+        lines.append("played from the console's RAM: this is no score from the screen")
     if "videos" in result:
         lines.append(f"videos: {len(result['videos'])} in {Path(result['videos'][0]).parent}")
     if "path" in result:
@@ -51,7 +50,7 @@ def show_evaluate(result: dict[str, Any]) -> str:
         (
             player["player"],
             number(player["mean"]),
-            _interval(player),
+            " to ".join(map(number, player["ci95"] or ())) or "none",
             _mean(player["episodes"], "frames"),
             sum(episode["truncated"] for episode in player["episodes"]),
         )
@@ -63,23 +62,11 @@ def show_evaluate(result: dict[str, Any]) -> str:
 
 def _takeover_table(result: dict[str, Any]) -> str:
     players = result["players"]
-    rows = [
-        ["handover at", "demonstrator", *(x for name in players for x in (name, "95% interval"))]
-    ]
+    rows = [["handover at", "demonstrator", *players]]
     for points in zip(*(player["takeover"] for player in players.values()), strict=True):
-        scores = (x for point in points for x in (number(point["mean"]), _interval(point)))
-        rows.append(
-            [
-                f"{points[0]['human_fraction']:.0%}",
-                number(points[0]["human_further_score"]),
-                *scores,
-            ]
-        )
+        human = f"{points[0]['human_fraction']:.0%}", number(points[0]["human_further_score"])
+        rows.append([*human, *(with_interval(point["mean"], point["ci95"]) for point in points)])
     return table(rows)
-
-
-def _interval(scores: dict[str, Any]) -> str:
-    return " to ".join(map(number, scores["ci95"]))
 
 
 def _mean(episodes: list[dict[str, Any]], key: str) -> str:
@@ -94,7 +81,8 @@ def show_estimate(result: dict[str, Any]) -> str:
     values = {**result["players"], "(the demonstrators)": result["demonstrators"]}
     rows = [("player", "estimated return"), *((name, f"{x:.3f}") for name, x in values.items())]
     head = f"{result['game']}: fitted on {result['samples']:,} recorded steps; no game was played"
-    return f"{head}\n\n{table(rows)}"
+    facts = f"observation: {result['observation']}; online frames: {result['online_frames']:,}"
+    return f"{head}\n{facts}\n\n{table(rows)}"
 
 
 def run_collect(argv: list[str]) -> dict[str, Any]:

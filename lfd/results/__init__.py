@@ -1,1 +1,1 @@
-"""Play games in ALE, from no-op or human starts, and score them."""
+"""Score runs, and show the scores: `table.py` has a row for each game, and the rest are views."""

@@ -67,6 +67,8 @@ def estimate(
     return {
         "run": str(run),
         "game": stats.game,
+        "observation": stats.observation,
+        "online_frames": opened.config["online_frames"],
         "samples": len(indices),
         "demonstrators": value(read["demonstrators"]),
         "players": {name: value(read[f"player {name}"]) for name in players},

@@ -1,7 +1,7 @@
-"""What an evaluation says of its episodes, and the results that a run has saved."""
+"""One evaluation's result: its summary, its label, and its file."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +10,21 @@ import numpy as np
 from lfd.common.errors import LfdError
 from lfd.common.files import is_record, json_checksum, write_record
 from lfd.play.protocol import Protocol
-from lfd.results.statistics import mean_interval
-from lfd.runs.config import FORMAT_VERSION
-from lfd.runs.run import Run, evaluation_name
+from lfd.results.statistics import mean
+from lfd.runs.run import FORMAT_VERSION, Run, evaluation_name
 
+Result = dict[str, Any]
 REFERENCES = ("random", "noop", "tape")
-"""The players that every run has beside its agent's."""
-FEW_DEMONSTRATIONS = 5
+"""The players that every run has beside its agent's. They never look at the screen."""
+FEW_DEMONSTRATIONS = 2
+"""With fewer, an interval cannot cover how other demonstrations would differ."""
 
 
-def summary(episodes: list[dict[str, Any]]) -> dict[str, Any]:
-    scores = [episode["score"] for episode in episodes]
-    demonstrations = [episode.get("demonstration") for episode in episodes]
-    return {
-        "mean": float(np.mean(scores)),
-        "ci95": list(mean_interval(scores, demonstrations)),
-        "demonstrations": len(set(demonstrations) - {None}),
-        "episodes": episodes,
-    }
+def summary(episodes: list[dict[str, Any]]) -> Result:
+    demonstrations = np.array([episode.get("demonstration") for episode in episodes], float)
+    found = mean(np.array([[episode["score"]] for episode in episodes], float), demonstrations)
+    count = len(np.unique(demonstrations[~np.isnan(demonstrations)]))
+    return {"mean": found.value, "ci95": found.ci95, "demonstrations": count, "episodes": episodes}
 
 
 def takeover_curve(episodes: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -41,52 +38,46 @@ def takeover_curve(episodes: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return curve
 
 
-def play_settings(result: Mapping[str, Any]) -> dict[str, Any]:
-    """What was changed for this evaluation. The references have nothing to change."""
-    return {} if result["player"] in REFERENCES else dict(result.get("play_settings") or {})
+def play_of(result: Result) -> dict[str, Any]:
+    """How a result's games were played, and what the player saw."""
+    own = result["player"] not in REFERENCES
+    observation = (result.get("observation") or "grey") if own else "none"
+    return {
+        "player": result["player"],
+        "play_settings": dict(own and result.get("play_settings") or {}),
+        "lookahead": own and bool(result.get("lookahead")),
+        "observation": observation,
+        "from_ram": observation == "ram",
+    }
 
 
-def looked_ahead(result: Mapping[str, Any]) -> bool:
-    return result["player"] not in REFERENCES and bool(result.get("lookahead"))
-
-
-def saw_ram(result: Mapping[str, Any]) -> bool:
-    return result["player"] not in REFERENCES and result.get("observation") == "ram"
-
-
-def player_label(result: Mapping[str, Any]) -> str:
+def player_label(result: Result) -> str:
     """Such as `beta`, `beta,temperature=0.5` or `beta,lookahead`. Labels are never pooled."""
-    changes = dict(sorted(play_settings(result).items()))
-    if looked_ahead(result):
-        how = result["lookahead"]
-        changes |= {"lookahead": True, **how} if isinstance(how, dict) else {"lookahead": how}
-    words = (name if value is True else f"{name}={value}" for name, value in changes.items())
+    play = play_of(result)
+    changes = [f"{name}={value}" for name, value in sorted(play["play_settings"].items())]
+    words = [word.removesuffix("=True") for word in changes] + ["lookahead"] * play["lookahead"]
     return ",".join([result["player"], *words])
 
 
-def newest(results: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The last result of each `player_label` under each protocol.
-
-    A rule that lfd has gained since a result was saved counts as having had its default.
-    """
+def newest(results: Iterable[Result]) -> list[Result]:
+    """The last result of each label under each protocol. A missing rule had its default."""
     last = {}
     for result in results:
         rules = Protocol().describe() | result["protocol"]
         rules["sticky"] = float(rules["sticky"])  # from Python it may be 0 or 0.0
-        rules["prefix_fraction"] = rules["prefix_fraction"] and [
-            *map(float, rules["prefix_fraction"])
-        ]
+        if rules["prefix_fraction"]:
+            rules["prefix_fraction"] = [*map(float, rules["prefix_fraction"])]
         last[player_label(result), json_checksum(rules)] = result | {"protocol": rules}
     return list(last.values())
 
 
-def saved_results(run: Run) -> list[dict[str, Any]]:
-    """The newest results of the run's players as they were trained, with nothing changed."""
+def saved_results(run: Run) -> list[Result]:
+    """The newest results of the run's players, with no play setting changed."""
     return [r for r in newest(run.evaluations()) if player_label(r) == r["player"]]
 
 
-def record_path(out: Path, result: dict[str, Any], overwrite: bool) -> Path:
-    """Where a result will go, of which all but the scores is known: `out`, or a file in it."""
+def record_path(out: Path, result: Result, overwrite: bool) -> Path:
+    """The file for `evaluate --out`: `out`, or one in that folder. Checked before any game."""
     if out.is_dir() or (out.suffix.lower() != ".json" and not out.exists()):
         owner = re.sub(r"\W", "_", f"{result['agent']} {result['game']}")
         out = out / f"{owner}-{evaluation_name(result)}"
@@ -99,5 +90,5 @@ def record_path(out: Path, result: dict[str, Any], overwrite: bool) -> Path:
     return out
 
 
-def save_record(path: Path, result: dict[str, Any]) -> None:
+def save_record(path: Path, result: Result) -> None:
     write_record(path, "evaluation", FORMAT_VERSION, result)

@@ -10,13 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from matplotlib.figure import Figure
-from selenium import webdriver
-
-import lfd
-from lfd.agents.base import Value
-from lfd.agents.bc import Cloning
-from lfd.play.protocol import Protocol
 from lfd.results.reporting import plots, run_section
 from lfd.results.reporting.dataset_section import dataset_section
 from lfd.results.reporting.findings import on_values
@@ -24,6 +17,13 @@ from lfd.results.reporting.parts import Plot
 from lfd.results.reporting.returns import return_plots
 from lfd.results.reporting.seeing import fitted
 from lfd.results.reporting.studied import Studied
+from matplotlib.figure import Figure
+from selenium import webdriver
+
+import lfd
+from lfd.agents.base import Value
+from lfd.agents.bc import Cloning
+from lfd.play.protocol import Protocol
 from lfd.results.scores import summary
 from lfd.runs.config import write_config
 from lfd.runs.run import Run
@@ -176,7 +176,7 @@ def page(tmp_path, monkeypatch):
             numbers[plot.title] = plot.numbers
             return {"svg": b""}
 
-        monkeypatch.setattr("lfd.results.reporting.report.render", render)
+        monkeypatch.setattr("lfd.results.report.render", render)
         lfd.report(paths, out=tmp_path / "report.html", overwrite=True)
         return html.unescape((tmp_path / "report.html").read_text()), numbers
 

@@ -1,1 +1,0 @@
-"""`lfd compare`: the scores of several runs in one table."""

@@ -1,0 +1,181 @@
+"""Open what has scores: runs, folders of runs, `RUN:PLAYER`, and outside policies' results."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lfd.common.errors import LfdError, reading
+from lfd.common.files import is_record, json_checksum, read_record
+from lfd.common.settings import build
+from lfd.play.protocol import Protocol
+from lfd.results.scores import REFERENCES, Result, newest, player_label
+from lfd.runs.run import CONFIG, EVALUATIONS, FORMAT_VERSION, Run
+from lfd.store.dataset import Dataset
+
+Given = str | Path | Mapping[str, Any]
+"""A folder, a result's file, or a result."""
+
+
+@dataclass(eq=False)
+class Source:
+    """A run or an outside policy, with its evaluations."""
+
+    name: str
+    agent: str | None
+    game: str
+    online_frames: int | None
+    results: list[Result]
+    run: Run | None = None
+
+    def players(self) -> list[str]:
+        """The agent's players, the default first, if its weights and class can be loaded."""
+        with suppress(LfdError):
+            return list(self.run.agent().players()) if self.run else []
+        return []
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A source as the user named it."""
+
+    source: Source
+    player: str | None = None
+    optional: bool = False
+    """It was found in a folder, so it is left out if it has no score."""
+
+    @property
+    def results(self) -> list[Result]:
+        results = self.source.results
+        if self.player is None:
+            return [result for result in results if result["player"] not in REFERENCES]
+        return [r for r in results if self.player in (r["player"], player_label(r))]
+
+
+class Opener:
+    """Opens each source once, however often and by whichever path it is named."""
+
+    def __init__(self) -> None:
+        self.sources: dict[object, Source] = {}
+
+    def open(self, given: Given) -> list[Choice]:
+        if isinstance(given, Mapping):
+            return [self._outside(_read_result(given, f"result {len(self.sources) + 1}"))]
+        path, player = split_player(given)
+        if path.is_file():
+            return [self._outside(_read_result(path, str(path)), player)]
+        saved = [] if (path / CONFIG).exists() else _saved_in(path)
+        choices = [self._outside(source, player, optional=True) for source in saved]
+        for folder in _run_folders(path) or ([] if saved else [path]):
+            if (key := folder.resolve()) not in self.sources:
+                run = Run(folder)
+                facts = run.config["agent"], run.stats.game, run.config["online_frames"]
+                self.sources[key] = Source(str(folder), *facts, newest(run.evaluations()), run)
+            choices.append(Choice(self.sources[key], player, optional=folder != path))
+        return choices
+
+    def _outside(self, source: Source, player: str | None = None, optional: bool = False) -> Choice:
+        if not Choice(source).results:
+            player = player or source.results[0]["player"]
+        source = self.sources.setdefault(json_checksum([source.agent, source.results]), source)
+        return Choice(source, player, optional)
+
+
+def split_player(given: str | Path) -> tuple[Path, str | None]:
+    """`RUN:PLAYER`, unless the colon belongs to the path."""
+    path, colon, player = str(given).rpartition(":")
+    if not colon or Path(given).exists() or not (path and Path(path).exists()):
+        return Path(given), None
+    if not player:
+        raise LfdError(f"{given}: no player follows the colon; name one, or leave the colon out")
+    return Path(path), None if player == "all" else player
+
+
+def _run_folders(path: Path) -> list[Path]:
+    """The outermost ones, since a run holds its snapshots. A damaged config still marks a run."""
+    if (path / CONFIG).exists():
+        return [path]
+    folders = {
+        config.parent
+        for config in path.rglob(CONFIG)
+        if is_record(config, "run") or (config.parent / EVALUATIONS).is_dir()
+    }
+    return sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
+
+
+def _saved_in(folder: Path) -> list[Source]:
+    """The results that `evaluate --out` saved there. Those of one policy are joined."""
+    found: list[Source] = []
+    for path in (path for path in sorted(folder.glob("*.json")) if is_record(path, "evaluation")):
+        new = _read_result(path, str(path))
+        for old in found:
+            both = [*old.results, *new.results]
+            if (old.agent, old.game) == (new.agent, new.game) and len(newest(both)) == len(both):
+                old.results = both
+                break
+        else:
+            found.append(new)
+    return found
+
+
+def _read_result(given: Path | Mapping[str, Any], name: str) -> Source:
+    """From what `evaluate` returned, printed or saved."""
+    with reading(name, "give what lfd.evaluate returns or saves, or evaluate --json prints"):
+        whole = json.loads(given.read_bytes() if isinstance(given, Path) else json.dumps(given))
+        if isinstance(given, Path) and "format" in whole:
+            whole = read_record(given, "evaluation", FORMAT_VERSION)
+        if not (isinstance(whole, dict) and {"game", "protocol", "episodes"} <= whole.keys()):
+            raise ValueError("it is no evaluation's result")
+        # The top level counts, so that `result | {"agent": "ppo"}` names it.
+        agent, game, frames = whole.get("agent"), whole["game"], whole.get("online_frames")
+        results = [*whole.get("players", {}).values(), whole]
+        names = [agent or "", game, *(result["player"] for result in results)]
+        if not (all(isinstance(x, str) for x in names) and isinstance(frames, int | None)):
+            raise ValueError("its agent, game, player or online_frames has the wrong type")
+        for result in results:
+            if {math.isfinite(episode["score"]) for episode in result["episodes"]} != {True}:
+                raise ValueError("it lacks scores")
+            try:
+                build(Protocol, result["protocol"])
+            except LfdError as error:
+                raise ValueError(f"in its protocol, {error}") from None
+        return Source(name, agent, game, frames, newest(results))
+
+
+class Datasets:
+    """The datasets of a comparison. Results know them by fingerprint, and people by name."""
+
+    def __init__(self, sources: Iterable[Source], named: Iterable[Dataset] = ()) -> None:
+        self.named = {data.fingerprint: data for data in named}
+        facts = [source.run.config["dataset"] for source in sources if source.run]
+        paths = {each["fingerprint"]: Path(each["path"]) for each in facts}
+        self.found: dict[str, Dataset] = {}
+        """Those that were named, and the runs' own if they are still in place and unchanged."""
+        for fingerprint, path in {(each["fingerprint"], each["path"]) for each in facts}:
+            with suppress(LfdError):
+                if (data := Dataset(path)).fingerprint == fingerprint:
+                    self.found[fingerprint] = data
+        self.found |= self.named
+        paths |= {fingerprint: data.path.resolve() for fingerprint, data in self.found.items()}
+        self.names = {fingerprint: path.name for fingerprint, path in paths.items()}
+        """The folder's name, and more where two share one."""
+        for longer in ("{path.parent.name}/{path.name}", "{path.name}@{key:.8}"):
+            counts = Counter(self.names.values())
+            for key in [key for key, name in self.names.items() if counts[name] > 1]:
+                self.names[key] = longer.format(path=paths[key], key=key)
+
+    def of(self, source: Source) -> Dataset | None:
+        """The one that a run was trained on."""
+        return self.found.get(source.run.config["dataset"]["fingerprint"]) if source.run else None
+
+    def named_for(self, game: str) -> Dataset | None:
+        return next((data for data in self.named.values() if data.game == game), None)
+
+    def path(self, fingerprint: str | None) -> str | None:
+        """For advice. A dataset that is not at hand gets a placeholder."""
+        data = self.found.get(fingerprint or "")
+        return str(data.path) if data else fingerprint and f"DATASET@{fingerprint:.8}"
