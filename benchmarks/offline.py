@@ -6,6 +6,7 @@
 Each run has one core, and they go side by side. Run again, it goes on where it stopped.
 """
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from functools import partial
 from itertools import product
@@ -16,12 +17,11 @@ import numpy as np
 import tyro
 
 import lfd
-from lfd.common.text import number, table
+from lfd.common.text import number, signed, table, with_interval
 from lfd.parallel import as_they_end, cores
 from lfd.play.protocol import Protocol
-from lfd.results.paired import paired
 from lfd.results.scores import saved_results
-from lfd.results.statistics import mean_interval
+from lfd.results.statistics import mean
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 
@@ -56,8 +56,8 @@ def main(
         (agent, dataset, seed, runs(dataset, agent)[index], mid_game and agent == agents[0])
         for (index, seed), agent, dataset in product(enumerate(seeds), agents, datasets)
     ]
-    for job, mean in as_they_end(train_and_score, jobs, workers or cores()):
-        print(*job[:3], mean, flush=True)
+    for job, score in as_they_end(train_and_score, jobs, workers or cores()):
+        print(*job[:3], score, flush=True)
 
     rows = [["game", "player", "no-op starts", "seeds", "over bc"]]
     for dataset in datasets:
@@ -72,20 +72,26 @@ def main(
         )
         for player in REFERENCES:
             rows.append(
-                ["", player, with_interval(scores(runs(dataset, agents[0])[0], player)), "", ""]
+                ["", player, interval([result(runs(dataset, agents[0])[0], player)]), "", ""]
             )
         for agent in agents:
             played = np.array([scores(run) for run in runs(dataset, agent)])
-            row = ["", agent, with_interval(played), ", ".join(map(number, played.mean(1))), ""]
+            row = [
+                "",
+                agent,
+                interval(map(result, runs(dataset, agent))),
+                ", ".join(map(number, played.mean(1))),
+                "",
+            ]
             if "bc" in agents and agent != "bc":
-                row[-1] = difference(*(map(result, runs(dataset, x)) for x in (agent, "bc")))
+                row[-1] = interval(*(map(result, runs(dataset, x)) for x in (agent, "bc")))
             rows.append(row)
     print(f"\n{table(rows, left=2)}")
     if mid_game:
         header = ["game", "the person", agents[0], *REFERENCES, "over tape"]
         print(f"\n{table([header, *(mid_game_row(d, runs(d, agents[0])) for d in datasets)])}")
     print(f"\nMeans over {len(seeds)} seed(s) of {NOOP.episodes} episodes each, with 95% intervals")
-    print("that resample seeds and episodes. Differences are paired by start.")
+    print("over seeds, demonstrations and starts. Differences are paired by start.")
 
 
 def train_and_score(job: tuple[str, Path, int, Path, bool]) -> float:
@@ -104,9 +110,9 @@ def mid_game_row(dataset: Path, runs: list[Path]) -> list[str]:
     return [
         dataset.name,
         number(np.mean(further)),
-        with_interval(np.array([scores(run, protocol=MIDDLE) for run in runs])),
+        interval(played),
         *(number(scores(runs[0], player, MIDDLE).mean()) for player in REFERENCES),
-        difference(played, [result(runs[0], "tape", MIDDLE)]),
+        interval(played, [result(runs[0], "tape", MIDDLE)]),
     ]
 
 
@@ -124,17 +130,13 @@ def scores(run: Path, player: str | None = None, protocol: Protocol = NOOP) -> n
     return np.array([episode["score"] for episode in result(run, player, protocol)["episodes"]])
 
 
-def difference(theirs: Any, baseline: Any) -> str:
-    found = paired([*theirs], [*baseline])
-    return "{} ({} to {})".format(*map(number, [found["mean"], *found["ci95"]])) if found else ""
-
-
-def with_interval(values: np.ndarray) -> str:
-    """`values` is [seeds, episodes], or one seed's [episodes]."""
-    values = np.atleast_2d(values)
-    seeds = np.repeat(np.arange(len(values)), values.shape[1]).tolist()
-    low, high = mean_interval(values.ravel().tolist(), seeds)
-    return f"{number(values.mean())} ({number(low)} to {number(high)})"
+def interval(results: Iterable[dict[str, Any]], baseline: Iterable[dict[str, Any]] = ()) -> str:
+    """The mean of a result for each seed, or its difference from the baseline's."""
+    sides = [[result["episodes"] for result in side] for side in (results, baseline)]
+    ours, theirs = (np.array([[e["score"] for e in seed] for seed in side]).T for side in sides)
+    demonstrations = np.array([episode.get("demonstration", -1) for episode in sides[0][0]])
+    found = mean(ours, demonstrations, theirs if theirs.size else None)
+    return with_interval(found.value, found.ci95, signed if theirs.size else number)
 
 
 if __name__ == "__main__":

@@ -7,15 +7,14 @@ from itertools import count
 
 import numpy as np
 import pytest
-from scipy.stats import bootstrap
+from scipy import stats
 
 import lfd
 from lfd.atari.games import game_id
 from lfd.commands import main
 from lfd.common.files import write_record
 from lfd.play.protocol import Protocol
-from lfd.results.demonstrators import recorded_scores
-from lfd.results.published import PUBLISHED
+from lfd.results.scales import PUBLISHED, recorded_games
 from lfd.results.scores import saved_results, summary
 from lfd.runs.config import write_config
 from lfd.runs.run import Run
@@ -28,21 +27,24 @@ GAMES = ("pong", "qbert", "ms_pacman", "space_invaders")
 @pytest.fixture
 def scored(run, tmp_path):
     """Makes runs with given scores. `random` scores 10 and the demonstrators 110."""
-    base, numbers = Run(run).config, count()
+    base, numbers = Run(run).config | {"asked": None}, count()
 
-    def make(scores, game="pong", *, rules=None, into=None, openings=None, **changes):
+    def make(scores, game="pong", *, rules=None, into=None, openings=None, cut=None, **changes):
         folder = into or tmp_path / "runs" / str(seed := next(numbers))
         if not into:
-            config = base | {name: changes.pop(name) for name in changes.keys() & {*base, "auto"}}
+            facts = {*base, "auto", "snapshot"}
+            config = base | {name: changes.pop(name) for name in changes.keys() & facts}
             config["stats"] = base["stats"] | {"game": game}
-            config["dataset"] = base["dataset"] | {"mean_score": changes.pop("humans", 110)}
-            if name := changes.pop("data", None):
-                config["dataset"] |= {"path": name, "fingerprint": name}
-            config["settings"] = base["settings"] | changes | {"seed": seed}
+            humans, path = changes.pop("humans", 110), tmp_path / changes.pop("data", game)
+            if not path.exists():
+                dataset(path, episode([humans], game=game))
+            where = {"path": str(path), "fingerprint": Dataset(path).fingerprint}
+            config["dataset"] = base["dataset"] | where
+            config["settings"] = base["settings"] | {"seed": seed} | changes
             write_config(folder, config)
         for player, values in {"beta": np.atleast_1d(scores).tolist(), "random": [10]}.items():
             episodes = [
-                {"score": score, "demonstration": opening, "truncated": bool(rules)}
+                {"score": score, "demonstration": opening} | (cut or {}).get(player, {})
                 for score, opening in zip(values, openings or [None] * len(values), strict=False)
             ]
             protocol = Protocol().describe() | (rules or {})
@@ -51,6 +53,14 @@ def scored(run, tmp_path):
         return folder
 
     return make
+
+
+def student(values):
+    return pytest.approx(stats.ttest_1samp(values, 0).confidence_interval())
+
+
+def own_rows(*runs, **options):
+    return [row for row in lfd.compare(runs, **options)["rows"] if not row["reference"]]
 
 
 def test_the_iqm_drops_a_quarter_from_each_end(scored):
@@ -63,28 +73,93 @@ def test_the_iqm_drops_a_quarter_from_each_end(scored):
     assert row["games"]["qbert"]["published"] == pytest.approx((385 - 163.9) / (13455 - 163.9))
 
 
-def test_runs_are_resampled_within_each_game(scored):
-    pong, qbert = np.array([0.0, 0.1, 0.3, 0.35, 0.9]), np.array([5.0, 5.2, 5.25, 5.7])
-    runs = [scored(10 + 100 * x) for x in pong] + [scored(10 + 100 * x, "qbert") for x in qbert]
-    truth = bootstrap(
-        (pong, qbert),
-        lambda a, b, axis: (a.mean(axis) + b.mean(axis)) / 2,
-        method="percentile",
-        rng=1,
-    )
-    row = lfd.compare(runs)["rows"][0]
-    assert row["normalized"]["mean"]["ci95"] == pytest.approx(truth.confidence_interval, abs=0.015)
-    assert row["games"]["pong"]["resampled"] == "runs"
+def test_intervals_cover_seeds_or_demonstrations_and_one_sample_has_none(scored, cli):
+    (seeds,) = own_rows(*(scored([score] * 9) for score in (20, 30, 40)))
+    assert seeds["games"]["pong"]["ci95"] == student([20, 30, 40])
+    assert seeds["normalized"]["mean"]["ci95"] == student([0.1, 0.2, 0.3])
+    assert seeds["games"]["pong"]["resampled"] == "runs"
+    (flips,) = own_rows(scored([10, 110] * 50))
+    assert flips["normalized"]["mean"]["ci95"] == student([0, 1] * 50)
+    (two_flips,) = own_rows(scored([10, 110] * 50, openings=[0, 1] * 50))
+    assert two_flips["normalized"]["mean"]["ci95"] == student([0, 1])
+
+    result = json.loads(cli("compare", scored(510), "--against", scored(5, agent="x"), "--json"))
+    row, (difference,) = result["rows"][0], result["differences"]
+    assert row["games"]["pong"]["ci95"] is row["normalized"]["iqm"]["ci95"] is None
+    assert difference["ci95"] is None and "510 to" not in result["text"]
 
 
-def test_a_lone_run_resamples_its_episodes_and_says_so(scored):
-    result = lfd.compare(scored([10, 110] * 50))
-    # 100 coin flips: 0.5 ± 1.96 * 0.05.
-    assert result["rows"][0]["normalized"]["mean"]["ci95"] == pytest.approx([0.4, 0.6], abs=0.011)
-    assert "resamples episodes" in result["notes"][0]
-    # From two demonstrations they are only two flips.
-    result = lfd.compare(scored([10, 110] * 50, openings=[0, 1] * 50))
-    assert result["rows"][0]["normalized"]["mean"]["ci95"] == [0, 1]
+def test_only_true_seeds_share_a_row(scored, tmp_path):
+    first, second = scored(20), scored(40)
+    others = [
+        shutil.copytree(first, tmp_path / "copy"),
+        scored(1, snapshot=5),
+        scored(2, snapshot=5),
+        scored(3, finished=False),
+        scored(4, "qbert", finished=False),
+        scored(5, seed=0),
+    ]
+    rows = own_rows(first, second, *others)
+    assert [row["games"]["pong"]["mean"] for row in rows] == [30, 1, 2, 3, 5]
+    assert rows[0]["games"] == {"pong": own_rows(first, second)[0]["games"]["pong"], "qbert": None}
+    assert len({row["label"][0] for row in rows}) == 5
+    with pytest.raises(lfd.LfdError, match="is all there is to compare"):
+        lfd.compare([first], against=others[0])
+
+
+def test_a_row_is_named_by_what_was_asked_and_not_by_what_followed(scored):
+    runs = [
+        scored(20, game, top_percent=share, steps=share * len(game), asked=["top_percent"])
+        for game in GAMES[:2]
+        for share in (50, 100)
+    ]
+    rows = own_rows(*runs)
+    assert [row["settings"] for row in rows] == [{"top_percent": 50}, {"top_percent": 100}]
+    assert all(row["normalized"] for row in rows)
+
+
+def test_runs_from_a_clone_that_was_since_replaced_are_no_seeds(run, scripted, tmp_path):
+    quick, runs = {"steps": 1, "tensorboard": False}, [tmp_path / name for name in "ab"]
+    for seed, out in enumerate(runs):
+        lfd.train("bc", scripted, out=out, init=run, seed=seed, **quick)
+        lfd.evaluate(out, episodes=1, max_frames=8, workers=1)
+    assert len(own_rows(*runs)) == 1
+    lfd.train("bc", scripted, out=run, overwrite=True, encoder="tiny", **quick)
+    assert len(own_rows(*runs)) == 2
+
+
+def test_stalling_earns_nothing(scored):
+    stalled = {"truncated": True, "frames": 18_000}
+    still = scored([0, 0], "tennis", humans=20, cut={"beta": stalled})
+    plays = scored([-5, 15], "tennis", agent="other")
+    result = lfd.compare([still, plays], against=f"{plays}:random")
+    idle, active = (row["games"]["tennis"] for row in result["rows"][:2])
+    assert (idle["cut_short"], idle["published"], idle["normalized"]) == (2, None, None)
+    assert result["rows"][0]["published"] is None
+    assert (active["published"], active["normalized"]) == (pytest.approx(28.8 / 15.5), -0.5)
+    assert [each["agent"] for each in result["differences"]] == ["other"]
+    # Where points can only be won, a cut game's score is a lower bound.
+    (row,) = own_rows(scored(60, "qbert", cut={"beta": stalled}))
+    assert (row["published"], row["normalized"]["mean"]["value"]) == (None, 0.5)
+    # Under a cap, a skier who stands still loses less than one who finishes.
+    capped = {"beta": {"truncated": True, "frames": 2880}}
+    (row,) = own_rows(scored(-4800, "skiing", rules={"max_frames": 2880}, cut=capped))
+    assert row["published"] is row["normalized"] is None
+
+
+def test_only_peoples_whole_games_are_the_demonstrators(scored, run, tmp_path):
+    def demonstrators(name, *episodes):
+        data = dataset(tmp_path / name, *episodes)
+        return lfd.compare(scored(20), dataset=data)["games"]["pong"]["demonstrators"]
+
+    unfinished = episode([3], terminated=False)
+    assert demonstrators("mixed", episode([50]), episode([70]), unfinished) == 60
+    assert demonstrators("unfinished", unfinished) is None
+    lfd.collect(run, out=tmp_path / "collected", episodes=1, max_frames=8, workers=1)
+    lfd.evaluate(run, episodes=1, max_frames=8, workers=1)
+    found = lfd.compare(run, dataset=tmp_path / "collected")["games"]["breakout"]
+    assert found["demonstrators"] is None
+    assert lfd.compare(run)["games"]["breakout"]["demonstrators"] == 0
 
 
 def test_rows_part_by_settings_and_rollouts_but_not_by_machine(scored, tmp_path):
@@ -99,7 +174,7 @@ def test_rows_part_by_settings_and_rollouts_but_not_by_machine(scored, tmp_path)
         ({"history": 4, "rollouts": True}, 60, 900),
         ({}, 10, 0),
     ]
-    assert "chosen with rollouts" in result["notes"][0]
+    assert "purely offline" in result["notes"][0]
     assert len(result["rows"][-1]["games"]["pong"]["runs"]) == 1  # the same games, four times
 
 
@@ -136,7 +211,7 @@ def test_what_cannot_be_normalised_is_null(scored):
     unlisted = lfd.compare(scored(60, "pooyan"))["rows"][0]
     assert unlisted["published"] is unlisted["games"]["pooyan"]["published"] is None
     assert unlisted["normalized"]["mean"]["value"] == 0.5
-    assert lfd.compare(scored(60, humans=10))["rows"][0]["normalized"] is None
+    assert lfd.compare(scored(60, humans=10, data="poor"))["rows"][0]["normalized"] is None
     ragged = lfd.compare([scored(60), scored(60, "qbert"), scored(60, agent="other")])["rows"]
     assert ragged[0]["normalized"] and ragged[1]["normalized"] is None
 
@@ -152,7 +227,7 @@ def test_protocols_are_never_mixed(scored, cli):
     assert "no evaluation with --starts human" in cli.fails("compare", first, "--starts", "human")
     assert "unknown player" in cli.fails("compare", second, "--player", "pi")
     others = [scored(20, rules={"starts": "human", "dataset": name}) for name in "ab"]
-    assert "different datasets" in cli.fails("compare", *others)
+    assert "--dataset DATASET@a and" in cli.fails("compare", *others)
 
 
 def test_an_evaluation_from_before_a_rule_existed_had_its_default(scored):
@@ -176,14 +251,15 @@ def test_random_is_played_where_it_is_missing(run, cli):
     )
 
 
-def test_every_table_names_the_observation(scored):
+def test_every_table_names_the_observation_and_the_online_frames(scored):
     grey, sprites = scored(20), scored(40, agent="other")
     (saved,) = [result for result in saved_results(Run(sprites)) if result["player"] == "beta"]
     Run(sprites).save_evaluation(saved | {"observation": "sprites"})
     result = lfd.compare([grey, sprites], against=grey)
     assert [row["observation"] for row in result["rows"]] == ["grey", "sprites", "none"]
     for table in result["text"].split("\n\n")[:-1]:  # the notes come last
-        assert "observation" in table and re.search(r"(?m)^other .* sprites", table)
+        assert "observation" in table and "online frames" in table
+        assert re.search(r"(?m)^other .* sprites", table)
     lines = csv.DictReader(lfd.compare(sprites, format="csv")["text"].splitlines())
     assert next(lines)["observation"] == "sprites"
 
@@ -193,12 +269,11 @@ def test_names_are_safe_in_csv_and_latex(scored, cli):
     lines = list(csv.DictReader(cli("compare", run, "--format", "csv").splitlines()))
     assert [lines[0][key] for key in ("agent", "value")] == ["'=SUM(A1)&_", "-40.0"]
     assert [lines[1][key] for key in ("scale", "value")] == ["normalized", "-0.5"]
-    assert "resamples episodes" in cli.stderr
+    assert "one seed" in cli.stderr
     latex = cli("compare", run, "--format", "latex")
-    assert r"=SUM(A1)\&\_ & beta & -40.0 (-40.0 to -40.0) & grey & 1 & 0 \\" in latex
+    assert r"=SUM(A1)\&\_ & beta & -40.0 & grey & 1 & 0 \\" in latex
     assert r"ms\_pacman" in latex and r"95\%" in latex
     assert lfd.compare(run, format="latex")["text"] == latex.rstrip("\n")
-    assert "-0.50 (-0.50 to -0.50)" in cli("compare", run)
 
 
 def test_the_published_figures_are_those_of_their_source(samples):
@@ -219,7 +294,7 @@ def test_differences_are_paired_by_start(scored, cli):
         10,
     ]
     # The differences' deviation is √450, so the mean's is 2.12.
-    assert found["ci95"] == pytest.approx([10 - 1.96 * 2.12, 10 + 1.96 * 2.12], abs=0.4)
+    assert found["ci95"] == pytest.approx([10 - 1.96 * 2.12, 10 + 1.96 * 2.12], abs=0.2)
     assert found["probability_of_improvement"] == (1 + 1 + 0.5 + 0) / 4
     assert [row["agent"] for row in result["rows"]] == ["other", "bc", None]
     (back,) = lfd.compare([first, second], against=f"{second}:beta")["differences"]
@@ -231,15 +306,15 @@ def test_differences_are_paired_by_start(scored, cli):
     assert "a run of qbert" in cli.fails("compare", scored(base, "qbert"), "--against", first)
 
 
-def test_paired_intervals_resample_demonstrations_and_runs(scored):
+def test_paired_intervals_cover_demonstrations_and_seeds(scored):
     two = {"openings": [0, 1] * 50}
     first, second = scored([5, 5] * 50, **two), scored([5, 15] * 50, **two)
     result = lfd.compare([second], against=first)  # a seed against another of its row
-    assert result["differences"][0]["ci95"] == [0, 10]
-    assert any("only 2 demonstrations" in note for note in result["notes"])
+    assert result["differences"][0]["ci95"] == student([0, 10])
     seeds = [scored([score] * 20, agent="other") for score in (0, 20)]
     (found,) = lfd.compare(seeds, against=scored([5] * 20))["differences"]
-    assert (found["mean"], found["ci95"], found["probability_of_improvement"]) == (5, [-5, 15], 0.5)
+    assert (found["mean"], found["probability_of_improvement"]) == (5, 0.5)
+    assert found["ci95"] == student([-5, 15])
 
 
 def test_rows_are_chosen_by_player_and_changed_play_stands_apart(scored, cli):
@@ -266,7 +341,7 @@ def test_rows_are_chosen_by_player_and_changed_play_stands_apart(scored, cli):
     assert [r["player"] for r in saved_results(Run(run))].count("beta") == 1
     plain, ahead, gains, *_ = cli("compare", run, "--against", f"{run}:beta").split("\n\n")
     assert "lookahead" not in plain + gains and "1,234" in ahead
-    assert "+20.0 (+20.0 to +20.0), P 1.00" in gains
+    assert "+20.0, P 1.00" in gains
     assert "did you mean greedy" in cli.fails("compare", f"{run}:gredy")
 
 
@@ -276,23 +351,24 @@ def test_one_table_has_one_scale_and_says_what_differs(scored, tmp_path):
     assert [row["games"]["pong"]["normalized"] for row in result["rows"]] == [0.25, 0.5, 0]
     notes = " ".join(result["notes"])
     assert "Budgets differ: 500 steps (other) or 20 steps (bc)." in notes
-    assert "history 2 (other) or 4 (bc); dataset novices (other) or experts (bc)." in notes
+    assert "dataset novices (other) or experts (bc); history 2 (other) or 4 (bc)." in notes
     assert "the best ones, of experts" in notes
 
 
 def test_capped_games_are_set_against_capped_recordings(scored, tmp_path):
     data = dataset(tmp_path / "data", episode([20, 20, 500]), episode([10, 30, 900, 900]))
-    run = scored(25, rules={"max_frames": 2})
+    cut = {player: {"truncated": True, "frames": 2} for player in ("beta", "random")}
+    run = scored(25, rules={"max_frames": 2}, cut=cut, data="gone")
     capped = lfd.compare(run, dataset=data)
     assert capped["games"]["pong"]["demonstrators"] == 40
     assert capped["rows"][0]["games"]["pong"]["normalized"] == 0.5
     assert capped["rows"][0]["published"] is None
     # After a handover at frame 1, and with at most 2 frames between rewards: 5 + 7.
     gaps = Dataset(dataset(tmp_path / "gaps", episode([3, 5, 0, 7, 0, 0, 9])))
-    result = {"protocol": Protocol(stuck_frames=2).describe(), "episodes": [{"human_frames": 1}]}
-    assert recorded_scores(gaps, result) == [12]
-    gone = lfd.compare(scored(25, rules={"max_frames": 2}, data="gone"))
-    assert gone["games"]["pong"]["demonstrators"] is gone["rows"][0]["normalized"] is None
+    games = recorded_games(gaps, Protocol(stuck_frames=2).describe(), [1])
+    assert games.to_numpy().tolist() == [[12, True]]
+    shutil.rmtree(tmp_path / "gone")
+    assert lfd.compare(run)["games"]["pong"]["demonstrators"] is None
 
 
 def test_outside_results_stand_beside_runs(run, cli, tmp_path):
@@ -354,7 +430,7 @@ def test_the_advice_of_each_error_works(run, scripted_dump, cli, tmp_path):
     assert "across protocols" in follow_advice(cli, third, other)[1]
     lfd.evaluate(run, starts="human", **short)
     result, errors = follow_advice(cli, run, "--against", third)
-    assert "different datasets, scripted and fewer" in errors and result["differences"]
+    assert "across protocols" in errors and result["differences"]
     lfd.evaluate(run, starts="human", dataset=tmp_path / "fewer", **short)
     assert "choose with --dataset" in follow_advice(cli, run, third)[1]
 
@@ -378,5 +454,5 @@ def test_latex_is_one_captioned_table(scored):
         r"\end{tabular}",
         r"\end{table}",
     ]
-    assert r"{[}a\_b\&c\%]\textless{}U+6E38\textgreater{}\textless{}" in text
+    assert r"{[}a\_b\&c\%]\texttt{\char60}U+6E38\texttt{\char62}\texttt{\char60}" in text
     assert {line.count(" & ") for line in text.splitlines() if line.endswith(r"\\")} == {5}

@@ -16,7 +16,6 @@ from lfd.play.game import Game
 from lfd.play.protocol import Protocol
 from lfd.play.starts import Start
 from lfd.play.view import View
-from lfd.results.statistics import mean_interval
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 from tests.helpers import dataset, episode
@@ -162,15 +161,6 @@ def test_any_function_is_a_policy():
     assert not by_number[0]["truncated"]
     with pytest.raises(lfd.LfdError, match="0 to 3"):
         lfd.evaluate(lambda observation: 4, **rules)
-
-
-def test_the_interval_matches_the_normal_one_and_widens_for_groups():
-    scores = np.random.default_rng(0).normal(size=400)
-    half = 1.96 * scores.std() / 20
-    assert mean_interval(scores) == pytest.approx(
-        [scores.mean() - half, scores.mean() + half], abs=0.01
-    )
-    assert mean_interval([0] * 50 + [1] * 50, [0] * 50 + [1] * 50) == (0, 1)
 
 
 @pytest.mark.filterwarnings("ignore:.*spec")

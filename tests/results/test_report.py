@@ -4,30 +4,17 @@ import json
 import os
 import shutil
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from lfd.results.reporting import plots, run_section
-from lfd.results.reporting.dataset_section import dataset_section
-from lfd.results.reporting.findings import on_values
-from lfd.results.reporting.parts import Plot
-from lfd.results.reporting.returns import return_plots
-from lfd.results.reporting.seeing import fitted
-from lfd.results.reporting.studied import Studied
-from matplotlib.figure import Figure
-from selenium import webdriver
 
-import lfd
-from lfd.agents.base import Value
-from lfd.agents.bc import Cloning
-from lfd.play.protocol import Protocol
+from lfd.results import plots, report_run
+from lfd.results.report_dataset import dataset_section
+from lfd.results.report_run import return_plots
 from lfd.results.scores import summary
-from lfd.runs.config import write_config
-from lfd.runs.run import Run
-from lfd.sprites.model import SpriteModel
+from lfd.runs.run import Run, write_config
 from lfd.store.dataset import Dataset
 from tests.envs.runs import seeing
 from tests.formats.made_up import write_minari_hdf5
@@ -43,7 +30,7 @@ QUIET = (
 
 @pytest.fixture(autouse=True)
 def short_clips(monkeypatch):
-    monkeypatch.setattr(run_section, "CLIP_FRAMES", 20)
+    monkeypatch.setattr(report_run, "CLIP_FRAMES", 20)
 
 
 @pytest.fixture
@@ -106,15 +93,15 @@ def test_a_comparison_opens_offline_and_names_stay_text(run, browser, tmp_path):
     assert {s for s in starts if s[0] != ".csv"} == {(".pdf", b"%PDF"), (".png", b"\x89PNG")}
     tables = [x.decode().splitlines() for path, x in figures.items() if path.suffix == ".csv"]
     cells = {cell for table in tables for row in csv.reader(table) for cell in row}
-    assert {f"'{FORMULA}: beta", f"'{FORMULA}</td><script>alert(1)</script>", "-2.0"} <= cells
+    assert {f"'{FORMULA}", f"'{FORMULA}</td><script>alert(1)</script>", "-2.0"} <= cells
     assert not any(cell.startswith("=") for cell in cells)
     curve = pd.read_csv(tmp_path / "figures" / "comparison-takeover-curve.csv")
-    assert curve["label"].unique().tolist() == ["demonstrator", f"'{FORMULA}: beta", "random"]
+    assert curve["label"].unique().tolist() == ["demonstrator", "bc: beta", "random"]
 
 
 def test_a_datasets_numbers(tmp_path):
-    section = dataset_section("data", Dataset(made_up(tmp_path)))
-    numbers = {part.title: part.numbers for part in section.parts if isinstance(part, Plot)}
+    section = dataset_section(Dataset(made_up(tmp_path))).values()
+    numbers = {part.title: part.numbers for part in section if isinstance(part, plots.Plot)}
     assert numbers["Actions"].values.tolist() == [["NOOP", 35], ["FIRE", 50], ["RIGHT", 15]]
     holds = dict(numbers["How long keys are held"].values)
     assert {span: share for span, share in holds.items() if share} == {"3–4": 50, "9–16": 50}
@@ -172,13 +159,13 @@ def page(tmp_path, monkeypatch):
     def write(*paths):
         numbers = {}
 
-        def render(plot, formats):
+        def render(plot, format):
             numbers[plot.title] = plot.numbers
-            return {"svg": b""}
+            return b""
 
-        monkeypatch.setattr("lfd.results.report.render", render)
+        monkeypatch.setattr(plots.Plot, "render", render)
         lfd.report(paths, out=tmp_path / "report.html", overwrite=True)
-        return html.unescape((tmp_path / "report.html").read_text()), numbers
+        return " ".join(html.unescape((tmp_path / "report.html").read_text()).split()), numbers
 
     return write
 
@@ -196,8 +183,8 @@ def test_the_conclusion_comes_first_and_rests_on_paired_scores(run, page):
     text, numbers = page(run, result("policy", [30, 20, 1]), ahead)
     opening = text.split("</section>")[0]
     for words in (
-        "run: beta scores 22.0 (the most of 2 players",
-        "cannot be told from result 2: policy",
+        "bc: beta scores 22.0 (the most of 2 players",
+        "cannot be told from unnamed: policy",
         "beats tape (+2.0 on the same starts, +2.0 to +2.0)",
         "mcts: policy,lookahead scores 90.0 with 4,321 simulated frames",
         "The clone: it draws",
@@ -209,12 +196,13 @@ def test_the_conclusion_comes_first_and_rests_on_paired_scores(run, page):
     assert "loses to tape" in page(run)[0]
 
 
-def test_looking_ahead_alone_is_set_beside_the_demonstrator(run, scripted, page):
-    Run(run).save_evaluation(result("beta", [90] * 3, lookahead=True, simulated_frames=4321))
-    opening, rest = page(run)[0].split("</section>", 1)
-    theirs = f"{Dataset(scripted).episodes['score'].mean():.1f}"
-    assert f"4,321 simulated frames. The demonstrator scores {theirs}" in opening
-    assert "Scores with look-ahead" in rest and ">demonstrator</td>" in rest
+def test_no_verdict_rests_on_one_game_or_on_stalling(page):
+    won = result("policy", [9], agent="lucky", players={"tape": result("tape", [1])})
+    assert "It cannot be told from tape (+8.0 on the same starts)" in page(won)[0]
+    stalled = [{"score": 0, "truncated": True, "frames": 18_000}] * 2
+    still = result("policy", [0], agent="still", game="tennis", episodes=stalled)
+    opening = page(still, result("policy", [-9, -7], agent="plays", game="tennis"))[0]
+    assert opening.index("plays: policy scores -8.0") < opening.index("still: policy scores 0.0 in")
 
 
 def test_the_score_of_a_life_is_not_the_demonstrators(tmp_path, page, cli):
@@ -227,7 +215,7 @@ def test_the_score_of_a_life_is_not_the_demonstrators(tmp_path, page, cli):
     Run(run).save_evaluation(result("random", [0, 1, 2]))
     text, numbers = page(run, data)
     assert "score per life" in text
-    assert numbers["Scores from noop starts"]["label"].tolist() == ["beta", "random"]
+    assert numbers["Scores from noop starts"]["label"].tolist() == ["bc: beta", "random"]
     for named in (None, data):
         assert "score over such games is unknown" in str(lfd.compare([run], dataset=named))
 
@@ -251,49 +239,45 @@ def test_baseline_labels_and_score_curve_of_a_run_inside_its_dataset(tmp_path, p
     text, numbers = page(data, run)
     assert "always guessing the commonest label, is 88%" in text
     assert "not the real actions, but the keys of 1 frames later" in text
-    assert numbers["Score while training"].values.tolist() == [[100, 1, 6], [200, 2, 6]]
-    assert "score" not in set(numbers["Other training figures"]["figure"])
+    assert numbers["Score while training"].values[:, 1:].tolist() == [
+        [100, 1],
+        [200, 2],
+        [100, 6],
+        [200, 6],
+    ]
+    assert "score" not in set(numbers["Other training figures"]["metric"])
 
 
-def test_held_out_figures_are_those_of_the_weights_that_play():
-    rows = [{"split": "validation", "step": step, "loss": step / 2} for step in (2, 4, 6)]
-    for config, loss in [({}, 3), ({"kept_step": 4}, 2), ({"kept_step": 3}, 1)]:
-        assert Studied("run", SimpleNamespace(config=config), None, rows).held_out["loss"] == loss
-
-
-def test_values_are_described_and_play_is_left_to_judge_them():
-    explained, size = on_values({"v_explained_variance": 0.6, "advantage_size": 0.25})
-    assert "explain 60%" in explained and "0.25" in size and "steered and beta" in size
-    assert "explain none" in next(on_values({"v_explained_variance": -0.2}))
-    assert not list(on_values({"loss": 1.0}))
+def test_the_figures_are_those_of_the_weights_that_play(run, page):
+    shutil.rmtree(run / "checkpoint")
+    with (run / "metrics.jsonl").open("w") as file:
+        for step, share in ((2, -0.2), (4, 0.6), (6, 0.9)):
+            row = {"split": "validation", "step": step, "seconds": 1, "v_explained_variance": share}
+            print(
+                json.dumps(row | {"confusion": (step * np.eye(4, dtype=int)).tolist()}), file=file
+            )
+    for kept, step, words in ((3, 2, "v explains none"), (4, 4, "v explains 60%")):
+        write_config(run, Run(run).config | {"kept_step": kept})
+        text, numbers = page(run)
+        assert words in text and numbers["Confusion of actions"]["NOOP"].max() == step
 
 
 def test_a_run_of_sprites_shows_what_it_sees(scripted, once, tmp_path, page, monkeypatch):
-    monkeypatch.setattr(run_section, "CLIP_FRAMES", 40)
+    monkeypatch.setattr(report_run, "CLIP_FRAMES", 40)
     run = shutil.copytree(seeing(once, scripted), tmp_path / "run")
     lfd.evaluate(run, episodes=1, max_frames=8, workers=1)
     write_config(run, Run(run).config | {"agent": "auto", "played_by": "bc"})
     text, numbers = page(run)
-    for words in ("beta (sprites)", "<dd>sprites</dd>", "auto, played by bc", "What was fitted"):
+    for words in ("<td>sprites</td>", "<dd>sprites</dd>", "auto, played by bc", "What was fitted"):
         assert words in text
     stills = numbers["What it sees"].groupby("frame")
     assert len(stills) == 3 and (stills["sway"].max() > 0).all()
-    plots.stills(figure := Figure(), numbers, [("title", np.zeros((4, 4, 3), np.uint8))])
-    assert [axes.get_ylabel() for axes in figure.axes] == ["", "sway"]
-
-
-def test_the_fitted_facts_are_stated():
-    found = dict(fitted(SpriteModel(0, avatar=(1.0,), mirrors=((), (0, 2, 1)), life_lag=90)).values)
-    assert found["avatar"].startswith("Found") and "90 frames (1.5 s)" in found["lost lives"]
-    assert found["mirrors"].endswith("moves upside down.")
-    nothing = dict(fitted(SpriteModel(0)).values)
-    assert all(nothing[name].startswith("No") for name in ("avatar", "mirrors", "lost lives"))
 
 
 @pytest.mark.parametrize(("demonstrator", "widest"), [(25, 30), (400, 25), (90_000, 25)])
 def test_the_demonstrator_does_not_squeeze_the_axis(demonstrator, widest):
     means = np.array([20, -10, demonstrator])
     numbers = pd.DataFrame({"label": ["beta", "random", "demonstrator"], "mean": means})
-    plots.scores(figure := Figure(), numbers.assign(low=means - 1, high=means + 1))
+    figure = plots.intervals("", numbers.assign(low=means - 1, high=means + 1), "score").figure
     assert figure.axes[0].get_xlim()[1] < widest
     assert figure.axes[-1].get_xlim()[1] > demonstrator

@@ -51,10 +51,9 @@ def test_every_player_plays_as_it_did(name, then):
     assert (played["agent"], played["online_frames"]) == (saved["agent"], saved["online_frames"])
 
 
-def test_they_compare_with_a_row_for_each_command():
+def test_they_compare_with_a_row_for_each():
     rows = [row for row in lfd.compare(RUNS)["rows"] if not row["reference"]]
-    alike = ["auto-fovea", "auto-strips"]  # the same command made both
-    expected = [alike, *([name] for name in RUNS if name not in alike)]
+    expected = [[name] for name in RUNS]
     assert sorted(sorted(row["games"]["breakout"]["runs"]) for row in rows) == sorted(expected)
 
 

@@ -88,5 +88,5 @@ def test_the_saved_evaluation_repeats_and_compares_with_a_new_one():
     played = lfd.evaluate("new", workers=1, **rules)
     for then, now in zip(saved["episodes"], played["episodes"], strict=True):
         assert then.items() <= now.items()
-    scores = lfd.compare(["run", "new"])["rows"][0]["games"]["breakout"]
-    assert (scores["runs"], scores["mean"]) == (["run", "new"], 0.5)
+    for row in lfd.compare(["run", "new"])["rows"]:
+        assert row["reference"] or row["games"]["breakout"]["mean"] == 0.5
