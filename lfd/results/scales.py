@@ -104,7 +104,7 @@ class Anchors:
             self.notes.append(f"the demonstrators are the best ones, of {self.dataset}")
         if played["truncated"].any():
             self.notes.append("the demonstrators' games are capped by the same limits")
-        if left_out := data.episodes["human"].sum() - len(played):
+        if left_out := len(data.episodes) - len(played):
             self.notes.append(
                 f"the demonstrators' score leaves out {left_out} partial recording(s)"
             )
@@ -118,7 +118,7 @@ def recorded_games(
     episodes, limit = dataset.episodes, max(handovers) + rules["max_frames"]
     partial = episodes[["continued", "clipped_rewards", "episodic_life"]].any(axis=1)
     lasts = episodes["terminated"] | (episodes["frames"] >= limit)
-    episodes = episodes[episodes["human"] & ~partial & lasts]
+    episodes = episodes[episodes.get("human", True) & ~partial & lasts]
     games = episodes[["score"]].astype(float).assign(truncated=False)
     longest = episodes["frames"].max()
     if longest >= rules["max_frames"] or rules["stuck_frames"] < Protocol.stuck_frames:

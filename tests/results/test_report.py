@@ -9,7 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from selenium import webdriver
 
+import lfd
+from lfd.agents.base import Value
+from lfd.agents.bc import Cloning
+from lfd.play.protocol import Protocol
 from lfd.results import plots, report_run
 from lfd.results.report_dataset import dataset_section
 from lfd.results.report_run import return_plots
