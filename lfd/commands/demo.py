@@ -19,9 +19,7 @@ from lfd.common.errors import LfdError
 from lfd.common.files import claim, remove, write_record
 from lfd.common.settings import as_flags
 from lfd.formats.recording import RecordingWriter
-from lfd.results.evaluate import evaluate
-from lfd.store.preprocess import preprocess
-from lfd.training.train import train
+from lfd.training.entry import train
 
 GAME = "breakout"
 RECORDED_FRAMES = 60_000
@@ -41,30 +39,30 @@ def demo(*, out: str | Path = "lfd-demo", overwrite: bool = False) -> dict[str, 
     """
     out = Path(out)
     dump, dataset, run = out / "scripted", out / "dataset", out / "run"
-    commands = [
-        _command("preprocess", dump, out=dataset),
-        _command("train", "auto", dataset, out=run),
-        _command("evaluate", run, **RULES),
-        _command("evaluate", run, **RULES, player="beta"),
-    ]
+    commands: list[str] = []
+
+    def announce(*words: object, **options: object) -> None:
+        commands.append(shlex.join(["lfd", *map(str, words), *as_flags(options)]))
+        if sys.stderr.isatty():
+            print(commands[-1], file=sys.stderr)
+
     with claim(out, "demo.json", "demo"):
         if (out / "demo.json").exists() and not overwrite:
             raise LfdError(f"{out}: holds a demo; add --overwrite to replace it")
         for folder in (out / "demo.json", dump, dataset, run):
             remove(folder)
-        _say(f"Recording a scripted {GAME} player into {dump}")
         record_mixed_play(dump, RECORDED_FRAMES)
-        _say(commands[0])
-        scripted = fmean(preprocess(dump, out=dataset)["scores"])
-        _say(commands[1])
+        announce("preprocess", dump, out=dataset)
+        scripted = fmean(lfd.preprocess(dump, out=dataset)["scores"])
+        announce("train", "auto", dataset, out=run)
         try:
             train("auto", dataset, out=run)
         except KeyboardInterrupt:
             raise KeyboardInterrupt from None  # its advice, --resume, is no flag of the demo's
-        _say(commands[2])
-        evaluation = evaluate(run, **RULES)
-        _say(commands[3])
-        players = {"steered": evaluation, "beta": evaluate(run, **RULES, player="beta")}
+        announce("evaluate", run, **RULES)
+        evaluation = lfd.evaluate(run, **RULES)
+        announce("evaluate", run, **RULES, player="beta")
+        players = {"steered": evaluation, "beta": lfd.evaluate(run, **RULES, player="beta")}
         write_record(out / "demo.json", "demo", 1, {"commands": commands})
     scores = {"evaluation": evaluation | {"players": players}, "scripted_score": scripted}
     return {"path": str(out), "commands": commands, **scores}
@@ -98,15 +96,6 @@ def _scripted_action(ram: bytes, chasing: bool) -> int:
         return RIGHT if ram[BALL_X] < MIDDLE_X else LEFT
     gap = ram[BALL_X] - ram[PADDLE_X] - 2
     return RIGHT if gap > 7 else LEFT if gap < -7 else FIRE
-
-
-def _command(*words: object, **options: object) -> str:
-    return shlex.join(["lfd", *map(str, words), *as_flags(options)])
-
-
-def _say(line: str) -> None:
-    if sys.stderr.isatty():
-        print(line, file=sys.stderr)
 
 
 def run_demo(argv: list[str]) -> dict[str, Any]:

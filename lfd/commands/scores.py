@@ -46,18 +46,12 @@ def show_evaluate(result: dict[str, Any]) -> str:
         lines.append(f"saved as {result['path']}")
     if "takeover" in result:
         lines += ["", _takeover_table(result)]
-    rows = [
-        (
-            player["player"],
-            number(player["mean"]),
-            " to ".join(map(number, player["ci95"] or ())) or "none",
-            _mean(player["episodes"], "frames"),
-            sum(episode["truncated"] for episode in player["episodes"]),
-        )
-        for player in players
-    ]
-    header = ("player", "score", "95% interval", "frames", "cut short")
-    return "\n".join([*lines, "", table([header, *rows])])
+    rows = [("player", "score (95% interval)", "frames", "cut short")]
+    for player in players:
+        games, score = player["episodes"], with_interval(player["mean"], player["ci95"])
+        cut_short = sum(game["truncated"] for game in games)
+        rows.append((player["player"], score, _mean(games, "frames"), str(cut_short)))
+    return "\n".join([*lines, "", table(rows)])
 
 
 def _takeover_table(result: dict[str, Any]) -> str:
@@ -128,7 +122,6 @@ def run_report(argv: list[str]) -> dict[str, Any]:
 
 
 def show_report(result: dict[str, Any]) -> str:
-    lines = [f"wrote {result['path']}"]
-    if figures := result["figures"]:
-        lines.append(f"and {len(figures)} files in {Path(figures[0]).parent}")
-    return " ".join(lines)
+    files = result["figures"]
+    more = f" and {len(files)} files in {Path(files[0]).parent}" if files else ""
+    return f"wrote {result['path']}{more}"

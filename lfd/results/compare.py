@@ -1,7 +1,8 @@
-"""Put the scores of several runs side by side."""
+"""Put the scores of several runs side by side: rows, their differences, and notes."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -12,15 +13,16 @@ import lfd
 from lfd.common.errors import LfdError, log
 from lfd.common.settings import check_names, check_types, field_names
 from lfd.common.text import some
-from lfd.episode import switches_of
 from lfd.play.protocol import Protocol
 from lfd.results.layout import FORMATS
 from lfd.results.protocols import not_evaluated, on_noop_starts, one_protocol
-from lfd.results.scores import Result, player_label
+from lfd.results.scales import Anchors, unranked
+from lfd.results.scores import REFERENCES, Result, play_of, player_label, takeover_curve
 from lfd.results.sources import Choice, Datasets, Given, Opener, Source
-from lfd.results.table import START, games_table, rivals
-from lfd.results.tabulate import tabulate
+from lfd.results.statistics import START, estimate, interquartile_mean, mean_over_games, paired
+from lfd.results.table import games_table, once, origin_of, rules_of, settings_of
 from lfd.store.dataset import Dataset
+from lfd.training.config import BUDGETS
 
 
 def compare(
@@ -47,79 +49,60 @@ def compare(
     check_names(settings, Protocol)
     settings, opener = check_types(Protocol, settings), Opener()
     given = [runs] if isinstance(runs, str | Path | Mapping) else runs
-    choices = _with_player([choice for each in given for choice in opener.open(each)], player)
+    if not (choices := [choice for each in given for choice in opener.open(each)]):
+        raise LfdError("no run is given; name some, or the folder of a sweep")
+    if player not in (None, "all"):
+        if all(choice.player for choice in choices):
+            log.warning("--player has no effect, as each run names its own")
+        choices = [c if c.player else Choice(c.source, player, optional=True) for c in choices]
     baselines = [] if against is None else opener.open(against)
     named, sources = [] if dataset is None else [Dataset(dataset)], opener.sources.values()
     if named and (game := named[0].game) not in {source.game for source in sources}:
-        raise LfdError(
-            f"{dataset}: holds {game}, which none of the runs plays; leave out --dataset"
-        )
+        raise LfdError(f"{dataset}: holds {game}, which no run here plays; leave out --dataset")
     datasets = Datasets(sources, named)
-    protocols = one_protocol([*choices, *baselines], settings, datasets)
-    chosen = {
-        c.source: [r for r in c.source.results if r["protocol"] == x] for c, x in protocols.items()
-    }
-    if baselines and not protocols.keys() & baselines:
-        first = next(iter(protocols))
-        raise not_evaluated(baselines[0], settings, (first, chosen[first.source][0]), datasets)
+    chosen = one_protocol([*choices, *baselines], settings, datasets)
+    if baselines and not any(r in chosen.get(c.source, ()) for c in baselines for r in c.results):
+        source, results = next(iter(chosen.items()))
+        raise not_evaluated(baselines[0], settings, (Choice(source), results[0]), datasets)
     _add_random(chosen, datasets)
 
     table = with_baseline(games_table(chosen, datasets), baselines, player)
     table["rival"] = table["result"].map(id).isin({id(r) for c in choices for r in c.results})
     result = tabulate(table[table["rival"] | table["baseline"] | table["reference"]], datasets)
     if baselines and not result["differences"]:
-        _refuse_unpaired(table, datasets)
+        _refuse_unpaired(table[table["baseline"]], _rivals(table), datasets)
     return result | {"text": FORMATS[format](result)}
-
-
-def _with_player(choices: list[Choice], player: str | None) -> list[Choice]:
-    """--player holds for the runs that name none of their own. Those that lack it are left out."""
-    if not choices:
-        raise LfdError("no run is given; name some, or the folder of a sweep")
-    if player in (None, "all"):
-        return choices
-    if all(choice.player for choice in choices):
-        log.warning("--player has no effect, as each run names its own")
-    return [c if c.player else Choice(c.source, player, optional=True) for c in choices]
 
 
 def _add_random(chosen: dict[Source, list[Result]], datasets: Datasets) -> None:
     """Play the random player on each set of starts on which it has no score yet."""
     for source in sorted(chosen, key=lambda source: source.run is None):
-        model, run = chosen[source][0], source.run
+        run, model, rules = source.run, chosen[source][0], chosen[source][0]["protocol"]
         same_game = [r for other in chosen if other.game == source.game for r in chosen[other]]
-        if any(r["player"] == "random" and r["protocol"] == model["protocol"] for r in same_game):
+        if any(r["player"] == "random" and r["protocol"] == rules for r in same_game):
             continue
-        settings = {name: model["protocol"][name] for name in field_names(Protocol)}
-        settings["dataset"] = datasets.path(model["protocol"].get("dataset"))
+        settings = {name: rules[name] for name in field_names(Protocol)}
+        settings |= {"game": source.game, "dataset": datasets.path(rules.get("dataset"))}
         # The random player never calls the policy, so any function can stand in for it.
         policy = run.path if run and not run.config["own_agent"] else lambda observation: 0
         with suppress(LfdError):  # the note on the scale says what is missing
-            result = lfd.evaluate(policy, game=source.game, player="random", **settings)
-            if result["protocol"] == model["protocol"] and switches_of(result) == switches_of(
-                model
-            ):
+            result = lfd.evaluate(policy, player="random", **settings)
+            if result["protocol"] == rules and origin_of(result) == origin_of(model):
                 chosen[source].append(result)
 
 
-def with_baseline(
-    table: pd.DataFrame, baselines: Sequence[Choice], player: str | None = None
-) -> pd.DataFrame:
+def with_baseline(table: pd.DataFrame, choices: list[Choice], player: str | None) -> pd.DataFrame:
     """Mark each choice's player: the only one with a score, the one named, or the run's first."""
     marked, present = [], set(map(id, table["result"]))
-    for choice in baselines:
+    for choice in choices:
         results = {player_label(r): r for r in choice.results if id(r) in present}
-        labels = (
-            [*results] if len(results) < 2 else [x for x in (choice.player, player) if x in results]
-        )
-        if results and not (
-            labels := labels or [x for x in choice.source.players()[:1] if x in results]
-        ):
-            options = (f"--against {shlex.quote(f'{choice.source.name}:{x}')}" for x in results)
-            raise LfdError(
-                f"{choice.source.name}: has several players; choose with {' or '.join(options)}"
-            )
-        marked += [id(results[label]) for label in labels[:1]]
+        labels = [x for x in results if len(results) == 1 or x == (choice.player or player)]
+        labels = labels or [x for x in choice.source.players()[:1] if x in results]
+        if results and not labels:
+            name = choice.source.name
+            options = " or ".join(f"--against {shlex.quote(f'{name}:{x}')}" for x in results)
+            raise LfdError(f"{name}: has several players; choose with {options}")
+        marked += [id(results[label]) for label in labels]
     table = table.assign(baseline=table["result"].map(id).isin(marked))
     if len(rows := table[table["baseline"]].drop_duplicates("row")) > 1:
         raise LfdError(
@@ -129,19 +112,133 @@ def with_baseline(
     return table
 
 
-def _refuse_unpaired(table: pd.DataFrame, datasets: Datasets) -> None:
-    """Raise if no row shares a start with the baseline."""
-    baseline, others = table[table["baseline"]], rivals(table)
-    name, game = baseline["source"].iloc[0].name, baseline["game"].iloc[0]
-    if others.empty:
+def _rivals(table: pd.DataFrame) -> pd.DataFrame:
+    """The games to set against the baseline: not its own, nor a copy of them."""
+    is_baseline = table["evaluation"].isin(table["evaluation"][table["baseline"]])
+    return once(table[table["rival"] & ~is_baseline])
+
+
+def _refuse_unpaired(baseline: pd.DataFrame, rivals: pd.DataFrame, datasets: Datasets) -> None:
+    """Raise if no rival shares a start with the baseline."""
+    name, shared = baseline["source"].iloc[0].name, rivals[rivals["game"].isin(baseline["game"])]
+    if rivals.empty:
         raise LfdError(f"{name}: is all there is to compare; name another run too")
-    if (shared := others[others["game"].isin(baseline["game"])]).empty:
-        advice = f"give --against a run of {others['game'].iloc[0]}"
-        raise LfdError(f"{name}: plays {game}, and the others do not; {advice}")
+    if shared.empty:
+        game = rivals["game"].iloc[0]
+        raise LfdError(f"{name}: plays none of the others' games; give --against a run of {game}")
     if shared.merge(baseline, on=["game", *START]).empty:
         pair = shared.iloc[0], baseline[baseline["game"] == shared["game"].iloc[0]].iloc[0]
         choices = [Choice(each["source"], each["label"]) for each in pair]
-        raise LfdError(
-            f"{' and '.join(c.source.name for c in choices)}: held out different demonstrations, so "
-            f"they share no start; {on_noop_starts(choices, pair[0]['result']['protocol'], datasets)}"
-        )
+        advice = on_noop_starts(choices, pair[0]["result"]["protocol"], datasets)
+        names = " and ".join(choice.source.name for choice in choices)
+        raise LfdError(f"{names}: held out different episodes, so they share no start; {advice}")
+
+
+def tabulate(table: pd.DataFrame, datasets: Datasets) -> Result:
+    """The JSON of `compare`, from the games of one protocol."""
+    table = table.assign(unranked=pd.concat(unranked(x) for _, x in table.groupby("game")))
+    distinct, baseline, first = once(table), once(table[table["baseline"]]), table["result"].iloc[0]
+    anchors = {game: Anchors(games, datasets) for game, games in distinct.groupby("game")}
+    rows = [_row(games, anchors) for _, games in distinct.groupby("row", sort=False)]
+    order = {player: index for index, player in enumerate(REFERENCES)}
+    rows.sort(key=lambda row: (row["lookahead"], row["from_ram"], order.get(row["player"], -1)))
+    notes = [
+        *_notes(distinct, anchors),
+        *differing(table["source"][table["rival"] | table["baseline"]].unique(), datasets),
+    ]
+    differences = []
+    for (_, game), games in _rivals(table).groupby(["row", "game"], sort=False):
+        theirs = baseline[baseline["game"] == game]
+        if len(theirs) and not (games["unranked"].any() or theirs["unranked"].any()):
+            found = paired(games, theirs)
+            differences += [_identity(games) | {"game": game} | found] if found else []
+    return {
+        "protocol": rules_of(first) | {"episodes": first["protocol"]["episodes"]},
+        "games": {game: ends.describe() for game, ends in anchors.items()},
+        "rows": rows,
+        "against": _identity(baseline) | {"runs": _runs(baseline)} if len(baseline) else None,
+        "differences": differences,
+        "notes": notes,
+    }
+
+
+def _identity(games: pd.DataFrame) -> Result:
+    """What names a row, and the most frames that any of its runs used; None if one is unknown."""
+    first, results = games.iloc[0], games.drop_duplicates("evaluation")["result"]
+    play, reference = play_of(first["result"]), bool(first["reference"])
+    online = [0 if reference else source.online_frames for source in games["source"].unique()]
+    simulated = [result.get("simulated_frames") if play["lookahead"] else 0 for result in results]
+    return play | {
+        "agent": None if reference else first["source"].agent,
+        "settings": first["settings"],
+        "label": [first["name"], first["label"]],
+        "observation": "/".join(sorted({play_of(result)["observation"] for result in results})),
+        "reference": reference,
+        "online_frames": None if None in online else max(online),
+        "simulated_frames": None if None in simulated else max(simulated),
+    }
+
+
+def _runs(games: pd.DataFrame) -> list[str]:
+    return [source.name for source in games["source"].unique()]
+
+
+def _row(table: pd.DataFrame, anchors: Mapping[str, Anchors]) -> Result:
+    row, scaled = _identity(table) | {"games": dict.fromkeys(anchors)}, defaultdict(list)
+    for game, games in table.groupby("game"):
+        found, cut_short = estimate(games), int(games["truncated"].sum())
+        scores = row["games"][game] = {"runs": _runs(games), "seeds": len(found.seeds)}
+        scores |= {"mean": found.value, "ci95": found.ci95, "cut_short": cut_short}
+        scores["resampled"] = "runs" if len(found.seeds) > 1 else "episodes"
+        scores["ranked"], scores["takeover"] = not games["unranked"].any(), takeover_curve(games)
+        for scale, refused in (("normalized", not scores["ranked"]), ("published", cut_short)):
+            ends = None if refused else getattr(anchors[game], scale)
+            scores[scale] = ends and found.scaled(*ends).value
+            scaled[scale] += [found.scaled(*ends)] if ends else []
+    for scale, estimates in scaled.items():
+        row[scale] = None
+        if len(estimates) == len(anchors):  # means over different games do not compare
+            both = {"mean": mean_over_games(estimates), "iqm": interquartile_mean(estimates)}
+            row[scale] = {name: {"value": x.value, "ci95": x.ci95} for name, x in both.items()}
+    return row
+
+
+def _notes(table: pd.DataFrame, anchors: Mapping[str, Anchors]) -> Iterator[str]:
+    """What a reader must know to read the figures."""
+    own = table[~table["reference"]]
+    online = {source.online_frames for source in own["source"].unique()}
+    seeds = own.groupby(["row", "game"])["seed"].nunique()
+    if len({frames > 0 for frames in online - {None}}) > 1:
+        yield "Some runs used the emulator; only those with no online frames are purely offline."
+    if (seeds == 1).any():
+        yield "Where a game has one seed, its interval does not show how another would differ."
+    if seeds.unstack().isna().any(axis=None):
+        yield "A row that lacks a game has no aggregate."
+    if None in online:
+        yield "Where the online frames are unknown, the policy may not be offline."
+    by_text = defaultdict(list)
+    for game, ends in anchors.items():
+        for text in ends.notes:
+            by_text[text].append(game)
+    yield from (f"{', '.join(games)}: {text}." for text, games in by_text.items())
+
+
+def differing(sources: Iterable[Source], datasets: Datasets) -> Iterator[str]:
+    """The budgets and settings in which the runs of some game differ, and who has which."""
+    runs = []
+    for source, run in ((source, source.run) for source in sources if source.run):
+        settings = settings_of(run, datasets, asked=False)
+        spent = settings | settings_of(run, datasets)
+        settings |= {"frame_skip": run.stats.frame_skip, "pooling": run.stats.pooling}
+        words = {name: str(x) for name, x in settings.items() if name not in BUDGETS}
+        budget = " and ".join(f"{spent[unit]:,.10g} {unit}" for unit in BUDGETS if spent.get(unit))
+        runs.append(words | {"budget": budget, "game": source.game, "agent": source.agent})
+    table, told = pd.DataFrame(runs), {}
+    varies = table.groupby("game").nunique().max().drop("agent") > 1 if runs else pd.Series()
+    for name in varies.index[varies]:
+        holders = table.groupby(name, sort=False)["agent"].unique()
+        told[name] = " or ".join(f"{value} ({', '.join(who)})" for value, who in holders.items())
+    if budgets := told.pop("budget", ""):
+        yield f"Budgets differ: {budgets}."
+    if told:
+        yield f"Settings differ: {'; '.join(f'{name} {text}' for name, text in told.items())}."

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import one_hot, pad
 
 from lfd.agents.base import Agent
 from lfd.agents.players import RecurrentPlayer
@@ -57,21 +57,17 @@ def estimate(
     indices = np.linspace(0, len(data) - 1, min(samples, len(data))).astype(np.int64)
     read = _read(opened, trained, players, data, indices)
 
-    now, following = components(torch.cat([read["now"], read["following"]]), COMPONENTS).chunk(2)
-    steps = read["actions"], read["rewards"], read["discounts"]
-    critic = FittedQ(now, *steps, following, stats.num_actions)
-
-    def value(probabilities: Tensor) -> float:
-        return float(critic.values(critic.fit(probabilities), following, probabilities).mean())
-
+    features = components(torch.cat([read["now"], read["next"]]), COMPONENTS).chunk(2)
+    policies = torch.stack([read["demonstrators"], *(read[f"player {name}"] for name in players)])
+    theirs, *ours = fitted_q(features[0], features[1], read, policies).mean(1).tolist()
     return {
         "run": str(run),
         "game": stats.game,
         "observation": stats.observation,
         "online_frames": opened.config["online_frames"],
         "samples": len(indices),
-        "demonstrators": value(read["demonstrators"]),
-        "players": {name: value(read[f"player {name}"]) for name in players},
+        "demonstrators": theirs,
+        "players": dict(zip(players, ours, strict=True)),
     }
 
 
@@ -79,20 +75,18 @@ def estimate(
 def _read(
     run: Run, agent: Agent, players: list[str], data: Transitions, indices: np.ndarray
 ) -> dict[str, Tensor]:
-    """The steps, their features, and each policy's probabilities in the states that they lead to."""
+    """The steps, their features, and each policy's probabilities in the next states."""
     encoder = next((part for part in agent.modules() if isinstance(part, Encoder)), None)
     if encoder is None:
         raise LfdError(f"{run.path}: has no encoder from make_encoder; use lfd evaluate")
     if any(isinstance(agent.players()[name], RecurrentPlayer) for name in players):
-        raise LfdError(
-            f"{run.path}: has a memory, which single steps do not show; use lfd evaluate"
-        )
+        raise LfdError(f"{run.path}: has a memory, which this cannot fill; use lfd evaluate")
     needs, actions = Needs(n_steps=(1,), past_actions=agent._remembered()), len(data.actions)
     columns = defaultdict(list)
     for start in progress_bar(range(0, len(indices), BATCH_SIZE), desc="estimate"):
         batch = data.gather(indices[start : start + BATCH_SIZE], needs)
         (ahead,) = batch.ahead
-        parts = {"now": encoder(batch.observations), "following": encoder(ahead.observations)}
+        parts = {"now": encoder(batch.observations), "next": encoder(ahead.observations)}
         parts |= {"actions": batch.actions, "rewards": ahead.rewards, "discounts": ahead.discounts}
         parts["demonstrators"] = torch.eye(actions)[ahead.actions]
         for name in players:
@@ -104,47 +98,29 @@ def _read(
     return {name: torch.cat(column) for name, column in columns.items()}
 
 
-class FittedQ:
-    """Q(s, a) = φ(s) · (w + w_a). One factorisation serves every policy.
+def fitted_q(
+    features: Tensor, next_features: Tensor, steps: dict[str, Tensor], policies: Tensor
+) -> Tensor:
+    """Each policy's value in the next states, by fitted Q evaluation (Le et al. 2019).
 
-    Shapes: features and next_features [N, F]; actions, rewards and discounts [N].
+    Q(s, a) = φ(s) · (w + w_a) is linear, so one factorisation serves every policy. Shapes: features
+    [N, F]; the steps' actions, rewards and discounts [N]; policies [P, N, A] -> values [P, N].
     """
-
-    def __init__(
-        self,
-        features: Tensor,
-        actions: Tensor,
-        rewards: Tensor,
-        discounts: Tensor,
-        next_features: Tensor,
-        num_actions: int,
-    ) -> None:
-        self.rewards, self.discounts, self.next_features = rewards, discounts, next_features
-        self.features = features
-        self.codes = _with_one(one_hot(actions, num_actions).float())
-        design = (self.codes[:, :, None] * features[:, None]).flatten(1)
-        gram = (design.T @ design).double() / len(design)
-        self.factor = torch.linalg.cholesky(gram + RIDGE * torch.eye(len(gram)))
-        horizon = 1 / max(1 - float(discounts.max()), 1 / ITERATIONS)
-        self.bounds = (
-            min(0, float(rewards.min())) * horizon,
-            max(0, float(rewards.max())) * horizon,
-        )
-
-    def fit(self, next_probabilities: Tensor) -> Tensor:
-        """The weights [1 + A, F] of the policy with these probabilities [N, A] in the next states."""
-        weights = torch.zeros(self.codes.shape[1], self.features.shape[1])
-        for _ in range(ITERATIONS):
-            following = self.values(weights, self.next_features, next_probabilities)
-            targets = self.rewards + self.discounts * following
-            moments = (self.codes * targets[:, None]).T @ self.features / len(targets)
-            solved = torch.cholesky_solve(moments.double().view(-1, 1), self.factor)
-            weights = solved.float().view_as(weights)
-        return weights
-
-    def values(self, weights: Tensor, features: Tensor, probabilities: Tensor) -> Tensor:
-        """Σ π(b) Q(s, b), within what the rewards allow: off-policy iteration can diverge."""
-        return (features @ weights.T * _with_one(probabilities)).sum(-1).clamp(*self.bounds)
+    rewards, discounts, weighting = steps["rewards"], steps["discounts"], _with_one(policies)
+    codes = _with_one(one_hot(steps["actions"], policies.shape[-1]).float())
+    design = (codes[:, :, None] * features[:, None]).flatten(1)
+    gram = (design.T @ design).double() / len(design)
+    factor = torch.linalg.cholesky(gram + RIDGE * torch.eye(len(gram)))
+    # Off-policy iteration can diverge, so values stay within what the rewards allow.
+    horizon = 1 / max(1 - float(discounts.max()), 1 / ITERATIONS)
+    low, high = min(0, float(rewards.min())) * horizon, max(0, float(rewards.max())) * horizon
+    values = torch.zeros(policies.shape[:2])
+    for _ in range(ITERATIONS):
+        moments = (rewards + discounts * values) @ design / len(design)
+        weights = torch.cholesky_solve(moments.double().T, factor).T.float()
+        q = next_features @ weights.reshape(len(policies), -1, features.shape[1]).mT
+        values = (q * weighting).sum(-1).clamp(low, high)
+    return values
 
 
 def components(features: Tensor, count: int) -> Tensor:
@@ -155,4 +131,4 @@ def components(features: Tensor, count: int) -> Tensor:
 
 
 def _with_one(columns: Tensor) -> Tensor:
-    return torch.cat([torch.ones(len(columns), 1), columns], dim=1)
+    return pad(columns, (1, 0), value=1)

@@ -1,9 +1,9 @@
 """Lay out a comparison as plain text, CSV or LaTeX. The report shows the same blocks as HTML."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -13,104 +13,110 @@ from lfd.play.protocol import in_words
 from lfd.results.scales import SCALES
 from lfd.results.scores import Result
 
+TEMPLATES = Path(__file__).with_name("templates")
 APART = {
     "RAM": ("Scores from RAM", "these players read the console's memory, and see no frames."),
     "look-ahead": ("Scores with look-ahead", "they use the emulator, so they are no policy's."),
 }
-CSV_HEADER = "agent,player,game,scale,statistic,value,low,high,runs,resampled"
-LATEX_GAMES = 3
-"""How many stand side by side."""
+COLUMNS = (
+    "agent,player,game,scale,statistic,value,low,high,runs,resampled,online_frames,observation"
+)
+LATEX_GAMES_ABREAST = 3
 LATEX_ESCAPES = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
     **{mark: f"{{{mark}}}" for mark in "[*"},  # after a line's end they would belong to it
     **{mark: f"\\{mark}{{}}" for mark in "~^`"},
     **{mark: f"\\texttt{{\\char{ord(mark)}}}" for mark in '\\<>|"'},
 }
-LATEX = r"""\begin{table}
-\centering
-\caption{%(caption)s}
-\smallskip\footnotesize\setlength{\tabcolsep}{4pt}
-\sbox0{\begin{tabular}{%(columns)s}
-\toprule
-%(body)s
-\bottomrule
-\end{tabular}}
-\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi
-\makebox[\linewidth]{\usebox0}
-\par\smallskip\parbox{\linewidth}{\raggedright %(notes)s}
-\end{table}"""
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     title: str
     caption: str
-    cells: pd.DataFrame
-    """Text: the agent, the player, the figures, and from `observation` on the row's facts."""
-
-    @property
-    def lines(self) -> list[list[str]]:
-        return [self.cells.columns.tolist(), *self.cells.fillna("").to_numpy().tolist()]
+    lines: list[list[str]]
+    """The header first: the agent, the player, the figures, and from `observation` on the facts."""
 
 
-def blocks(result: Result, scales: tuple[str, ...] = (*SCALES,)) -> Iterator[Block]:
+def figures(result: Result) -> Iterator[Result]:
+    """Each number of a comparison, with its row's facts. Aggregates have the game `all`."""
+    for row in result["rows"]:
+        played = {game: scores for game, scores in row["games"].items() if scores}
+        for game, scores in played.items():
+            facts = row | scores | {"game": game, "runs": scores["seeds"]}
+            yield _figure(facts, "raw", "mean", scores["mean"], scores["ci95"])
+            yield from (_figure(facts, scale, "mean", scores[scale]) for scale in SCALES)
+            yield _figure(facts, "", "cut_short", scores["cut_short"])
+        resampled = " and ".join(sorted({scores["resampled"] for scores in played.values()}))
+        runs = sum(scores["seeds"] for scores in played.values())
+        facts = row | {"game": "all", "runs": runs, "resampled": resampled}
+        for scale in SCALES:
+            yield from (_figure(facts, scale, name, **x) for name, x in (row[scale] or {}).items())
+        if row["lookahead"]:
+            yield _figure(facts, "", "simulated_frames", row["simulated_frames"])
+    for game, anchors in result["games"].items():
+        facts = {"label": ["demonstrators", ""], "game": game}
+        yield _figure(facts, "raw", "mean", anchors["demonstrators"])
+    for each in result["differences"]:
+        yield _figure(each, "raw", "difference", each["mean"], each["ci95"])
+        yield _figure(each, "raw", "probability_of_improvement", each["probability_of_improvement"])
+
+
+def _figure(facts: Result, scale: str, name: str, value: float, ci95: list | None = None) -> Result:
+    (agent, player), (low, high) = facts["label"], ci95 or (None, None)
+    apart = "look-ahead" if facts.get("lookahead") else "RAM" if facts.get("from_ram") else ""
+    figure = {"scale": scale, "statistic": name, "value": value, "low": low, "high": high}
+    return facts | figure | {"agent": agent, "player": player, "ci95": ci95, "apart": apart}
+
+
+def blocks(result: Result, scales: Iterable[str] = SCALES) -> Iterator[Block]:
     """Raw scores, differences, and the scales. Scores from RAM or look-ahead stand apart."""
-    rules, games, rows = result["protocol"], result["games"], result["rows"]
-    humans = {
-        g: "-" if x["demonstrators"] is None else number(x["demonstrators"])
-        for g, x in games.items()
-    }
-    plain = ("Raw scores with 95% intervals", f"{rules['episodes']} episodes, {in_words(rules)}.")
+    rules, games, every = result["protocol"], result["games"], list(figures(result))
+
+    def block(title: str, caption: str, columns: Collection[str], **wanted: str) -> Iterator[Block]:
+        """A line for each row that has `wanted` figures; `columns` are games or statistics."""
+        lines: dict[tuple[str, str], dict[str, str]] = {}
+        for figure in (x for x in every if wanted.items() <= x.items() and x["value"] is not None):
+            line = lines.setdefault((figure["agent"], figure["player"]), _line(figure, columns))
+            line[figure["game" if columns is games else "statistic"]] = _cell(figure)
+        if lines:
+            cells = pd.DataFrame(lines.values()).fillna("").rename(columns={"iqm": "IQM"})
+            yield Block(title, caption, [cells.columns.tolist(), *cells.to_numpy().tolist()])
+
+    plain = "Raw scores with 95% intervals", f"{rules['episodes']} episodes, {in_words(rules)}."
     for kind, heading in {"": plain, **APART}.items():
-        if (lines := [_raw(row) for row in rows if _apart(row) == kind]) or not kind:
-            lines += [] if kind else [{"agent": "demonstrators", "player": "", **humans}]
-            yield Block(*heading, pd.DataFrame(lines))
-    for kind in ("", *APART):
-        by_row: dict[Any, dict[str, str]] = {}
-        for each in (each for each in result["differences"] if _apart(each) == kind):
-            line = by_row.setdefault((*each["label"],), _line(each, dict.fromkeys(games, "-")))
-            text = with_interval(each["mean"], each["ci95"], signed)
-            line[each["game"]] = f"{text}, P {each['probability_of_improvement']:.2f}"
-        if by_row:
-            title = f"Differences{kind and f' of the {kind} scores'} from {' '.join(result['against']['label'])}"
-            caption = "paired by start. P is the probability of scoring more from the same start."
-            yield Block(title, caption, pd.DataFrame(by_row.values()))
-    rows = [row for row in rows if not _apart(row)]
-    for scale in (scale for scale in scales if any(row[scale] for row in rows)):
-        lines = [_line(row, _aggregates(row[scale])) for row in rows]
-        yield Block(f"{scale.capitalize()} scale", SCALES[scale], pd.DataFrame(lines))
+        yield from block(*heading, games, apart=kind, scale="raw", statistic="mean")
+    for kind in ("", *APART) if result["against"] else ():
+        title = f"Differences{kind and f' of the {kind} scores'} from "
+        title += " ".join(result["against"]["label"])
+        caption = "paired by start. P is the probability of scoring more from the same start."
+        yield from block(title, caption, games, apart=kind, statistic="difference")
+    for scale in scales:
+        title = f"{scale.capitalize()} scale"
+        yield from block(title, SCALES[scale], ["mean", "iqm"], apart="", scale=scale, game="all")
 
 
-def _apart(row: Result) -> str:
-    return "look-ahead" if row["lookahead"] else "RAM" if row["from_ram"] else ""
-
-
-def _line(row: Result, figures: dict[str, str], **facts: str) -> dict[str, str]:
-    facts = {
-        "observation": row["observation"],
-        **facts,
-        "online frames": count(row["online_frames"]),
-    }
-    facts |= {"simulated frames": count(row["simulated_frames"])} if row["lookahead"] else {}
-    return {"agent": row["label"][0], "player": row["label"][1], **figures, **facts}
-
-
-def _raw(row: Result) -> dict[str, str]:
-    figures, seeds = (
-        dict.fromkeys(row["games"], "-"),
-        [str(x["seeds"] if x else 0) for x in row["games"].values()],
+def _line(figure: Result, columns: Iterable[str]) -> dict[str, str]:
+    line = {"agent": figure["agent"], "player": figure["player"], **dict.fromkeys(columns, "-")}
+    if "observation" not in figure:  # the demonstrators
+        return line
+    line["observation"] = figure["observation"]
+    if "seeds" in figure:
+        seeds = [str(scores["seeds"] if scores else 0) for scores in figure["games"].values()]
+        line["seeds"] = (
+            "" if figure["reference"] else "/".join(seeds if len({*seeds}) > 1 else seeds[:1])
+        )
+    line["online frames"] = count(figure["online_frames"])
+    return line | (
+        {"simulated frames": count(figure["simulated_frames"])} if figure["lookahead"] else {}
     )
-    for game, scores in row["games"].items():
-        if scores:
-            cut = f", {scores['cut_short']} cut short" * bool(scores["cut_short"])
-            figures[game] = with_interval(scores["mean"], scores["ci95"]) + cut
-    runs = seeds[0] if len(set(seeds)) == 1 else "/".join(seeds)
-    return _line(row, figures, seeds="" if row["reference"] else runs)
 
 
-def _aggregates(found: Result | None) -> dict[str, str]:
-    cells = [with_interval(x["value"], x["ci95"], "{:z.2f}".format) for x in (found or {}).values()]
-    return dict(zip(("mean", "IQM"), cells or "--", strict=True))
+def _cell(figure: Result) -> str:
+    value, ci95 = figure["value"], figure["ci95"]
+    if figure["statistic"] == "difference":
+        return f"{with_interval(value, ci95, signed)}, P {figure['probability_of_improvement']:.2f}"
+    text = with_interval(value, ci95, number if figure["scale"] == "raw" else "{:z.2f}".format)
+    return f"{text}, {figure['cut_short']} cut short" if figure.get("cut_short") else text
 
 
 def as_text(result: Result) -> str:
@@ -119,54 +125,24 @@ def as_text(result: Result) -> str:
 
 
 def as_csv(result: Result) -> str:
-    """A line for each figure, with the game `all` for the aggregates."""
     for note in result["notes"]:
         log.warning("%s", note)
-    figures = [(row, figure) for row in result["rows"] for figure in _figures(row)]
-    for game, anchors in result["games"].items():
-        figures.append(
-            ({"label": ["demonstrators", ""]}, [game, "raw", "mean", anchors["demonstrators"]])
-        )
-    for each in result["differences"]:
-        game, name = each["game"], "probability_of_improvement"
-        figures.append((each, [game, "raw", "difference", each["mean"], *(each["ci95"] or ())]))
-        figures.append((each, [game, "raw", name, each[name]]))
-    lines = [
-        dict.fromkeys(columns := CSV_HEADER.split(","))
-        | dict(zip(columns, map(inert, [*row["label"], *figure]), strict=False))
-        | {name: inert(row.get(name)) for name in ("online_frames", "observation")}
-        for row, figure in figures
-    ]
-    return pd.DataFrame(lines, dtype=object).to_csv(index=False, lineterminator="\n").rstrip("\n")
-
-
-def _figures(row: Result) -> Iterator[list[Any]]:
-    played, none = {game: x for game, x in row["games"].items() if x}, (None, None)
-    for game, scores in played.items():
-        facts = scores["seeds"], scores["resampled"]
-        yield [game, "raw", "mean", scores["mean"], *(scores["ci95"] or none), *facts]
-        yield from ([game, scale, "mean", scores[scale], *none, *facts] for scale in SCALES)
-        yield [game, "", "cut_short", scores["cut_short"]]
-    resampled = " and ".join(sorted({scores["resampled"] for scores in played.values()}))
-    facts = sum(scores["seeds"] for scores in played.values()), resampled
-    for scale in SCALES:
-        for statistic, x in (row[scale] or {}).items():
-            yield ["all", scale, statistic, x["value"], *(x["ci95"] or none), *facts]
-    if row["lookahead"]:
-        yield ["all", "", "simulated_frames", row["simulated_frames"]]
+    cells = [[inert(x.get(name)) for name in COLUMNS.split(",")] for x in figures(result)]
+    lines = pd.DataFrame(cells, columns=COLUMNS.split(","), dtype=object)
+    return lines.to_csv(index=False, lineterminator="\n").rstrip("\n")
 
 
 def as_latex(result: Result) -> str:
     """One captioned table. Titles would widen it, so the caption explains its panels by letter."""
-    shown = list(blocks(result, ("normalized",) * (len(result["games"]) > 1)))
+    shown = list(blocks(result, ["normalized"] * (len(result["games"]) > 1)))
     captions, panels = [], []
-    for index, block in enumerate(shown):
-        letter, lines = f"({chr(ord('a') + index)}) " * (len(shown) > 1), block.lines
-        captions.append(f"{letter}{block.title}: {block.caption}")
+    for index, (title, caption, lines) in enumerate(shown):
+        letter = f"({chr(ord('a') + index)}) " * (len(shown) > 1)
+        captions.append(f"{letter}{title}: {caption}")
         lines[0][0], end = f"{letter}agent", [*lines[0], "observation"].index("observation")
-        for first in range(2, end, LATEX_GAMES):
-            last = first + LATEX_GAMES if first + LATEX_GAMES < end else None  # with the facts
-            header, *rows = ([*line[:2], *line[first:last]] for line in lines)
+        for first in range(2, end, LATEX_GAMES_ABREAST):
+            last = first + LATEX_GAMES_ABREAST  # the facts follow the last games
+            header, *rows = ([*x[:2], *x[first : last if last < end else None]] for x in lines)
             panels += [[header], rows]
     width = max(len(panel[0]) for panel in panels)
     body = "\n\\midrule\n".join(
@@ -174,7 +150,8 @@ def as_latex(result: Result) -> str:
         for panel in panels
     )
     texts = {"caption": _escaped(" ".join(captions)), "notes": _escaped(" ".join(result["notes"]))}
-    return LATEX % (texts | {"columns": "ll" + "r" * (width - 2), "body": body})
+    template = (TEMPLATES / "table.tex").read_text().rstrip()
+    return template % (texts | {"columns": "ll" + "r" * (width - 2), "body": body})
 
 
 def _escaped(text: str) -> str:

@@ -46,7 +46,10 @@ class Plot:
 
 
 def intervals(title: str, numbers: pd.DataFrame, unit: str) -> Plot:
-    """Columns: label, mean, low, high."""
+    """Columns: a label, a mean, low and high."""
+    numbers = numbers.set_axis(["label", "mean", "low", "high"], axis=1).astype(
+        {"low": float, "high": float}
+    )
     plot = Plot(title, numbers, height=max(2.0, 0.8 + 0.3 * len(numbers)))
     near, far = _broken_axis(plot, numbers, "mean", upright=False)
     for index, row in enumerate(numbers.itertuples()):

@@ -8,37 +8,32 @@ from typing import Any
 from lfd.common.errors import LfdError, log, unknown
 from lfd.common.settings import as_flags, field_names
 from lfd.common.text import some
+from lfd.episode import switches_of
 from lfd.play.protocol import Protocol
 from lfd.results.scores import REFERENCES, Result, play_of, player_label
-from lfd.results.sources import Choice, Datasets
+from lfd.results.sources import Choice, Datasets, Source
 from lfd.results.table import origin_of, rules_of
 
 Options = dict[Choice, list[Result]]
 Rules = Mapping[str, Any]
 
 
-def one_protocol(
-    choices: Sequence[Choice], wanted: Rules, datasets: Datasets
-) -> dict[Choice, dict[str, Any]]:
-    """For each evaluated choice, its protocol among those that all share and `wanted` fits."""
+def one_protocol(choices: list[Choice], wanted: Rules, datasets: Datasets) -> dict[Source, list]:
+    """Each evaluated source's results under the protocol that all share and `wanted` fits."""
     wanted = {name: list(x) if isinstance(x, tuple) else x for name, x in wanted.items()}
     options = {c: [r for r in c.results if _fits(r, c, wanted, datasets)] for c in choices}
     model = next(((c, results[0]) for c, results in options.items() if results), None)
-    lacking = [choice for choice in options if not options[choice]]
-    for choice in lacking:
+    for choice in (lacking := [choice for choice in options if not options[choice]]):
         if choice.results or not choice.optional or model is None:
             raise not_evaluated(choice, wanted, model, datasets)
     if lacking:
-        log.warning(
-            "%s: left out, as %s", some([c.source.name for c in lacking]), _lack(lacking[0])
-        )
+        log.warning("%s: left out, as unscored", some([choice.source.name for choice in lacking]))
     options = _shared({c: x for c, x in options.items() if x}, rules_of, datasets)
     for game in {choice.source.game for choice in options}:
-        options |= _shared(
-            {c: x for c, x in options.items() if c.source.game == game}, origin_of, datasets
-        )
-    longest = {c: max(results, key=lambda r: len(r["episodes"])) for c, results in options.items()}
-    return {choice: result["protocol"] for choice, result in longest.items()}
+        of_game = {c: results for c, results in options.items() if c.source.game == game}
+        options |= _shared(of_game, origin_of, datasets)
+    longest = {c.source: max(x, key=lambda r: len(r["episodes"])) for c, x in options.items()}
+    return {s: [r for r in s.results if r["protocol"] == x["protocol"]] for s, x in longest.items()}
 
 
 def _fits(result: Result, choice: Choice, wanted: Rules, datasets: Datasets) -> bool:
@@ -57,13 +52,12 @@ def _shared(options: Options, part: Callable[[Result], Rules], datasets: Dataset
     for choice, results in others:
         if not (kept := [result for result in shared if part(result) in map(part, results)]):
             ours, theirs = _contrast([part(shared[0]), part(results[0])], datasets)
-            advice = (
-                "leave one out" if "--mode" in ours + theirs or "--diff" in ours + theirs else ""
-            )
+            advice = _like(first, shared[0], choice, datasets)
+            if switches_of(shared[0]) != switches_of(results[0]):
+                advice = "leave one out"
             raise LfdError(
-                f"{first.source.name} was evaluated with {ours or 'the defaults'} and "
-                f"{choice.source.name} with {theirs or 'the defaults'}; scores do not compare "
-                f"across protocols, so {advice or _like(first, shared[0], choice, datasets)}"
+                f"{first.source.name} was evaluated with {ours} and {choice.source.name} with "
+                f"{theirs}; scores do not compare across protocols, so {advice}"
             )
         shared = kept
     if any(part(result) != part(shared[0]) for result in shared):
@@ -77,7 +71,8 @@ def _contrast(protocols: list[Rules], datasets: Datasets) -> list[str]:
     names = [*field_names(Protocol), "dataset", "mode", "difficulty"]
     names = [n for n in names if any(p.get(n) != protocols[0].get(n) for p in protocols)]
     readable = [{**rules, "dataset": datasets.path(rules.get("dataset"))} for rules in protocols]
-    return [shlex.join(as_flags({name: rules.get(name) for name in names})) for rules in readable]
+    flags = (as_flags({name: rules.get(name) for name in names}) for rules in readable)
+    return [shlex.join(words) or "the defaults" for words in flags]
 
 
 def not_evaluated(
@@ -91,7 +86,8 @@ def not_evaluated(
             return LfdError(f"{source.name}: {unknown('player', choice.player, sorted(known))}")
     named = datasets.named_for(source.game)
     flags = shlex.join(as_flags({**wanted, "dataset": named and named.path}))
-    cause = f"has no evaluation with {flags}" if choice.results else _lack(choice)
+    who = f"its player {choice.player} has no" if choice.player else "none of its own players has a"
+    cause = f"has no evaluation with {flags}" if choice.results else f"{who} score"
     if model:
         return LfdError(f"{source.name}: {cause}; {_like(*model, choice, datasets)}")
     if choice.results and not wanted:  # only its dataset differs
@@ -100,11 +96,6 @@ def not_evaluated(
         wanted = {"starts": "human", **wanted}
     rules = Protocol.of({k: wanted[k] for k in field_names(Protocol) if k in wanted}).describe()
     return LfdError(f"{source.name}: {cause}; run {_command(choice, rules, datasets)}")
-
-
-def _lack(choice: Choice) -> str:
-    who = f"its player {choice.player} has no" if choice.player else "none of its own players has a"
-    return f"{who} score"
 
 
 def _like(other: Choice, model: Result, choice: Choice, datasets: Datasets) -> str:
@@ -135,13 +126,12 @@ def _command(choice: Choice, rules: Rules, datasets: Datasets) -> str:
     for play in [play_of(r) for r in source.results if player_label(r) == choice.player][:1]:
         given |= play["play_settings"] | ({"lookahead": True} if play["lookahead"] else {})
     if rules.get("starts") in ("human", "open-loop"):
-        own, named = datasets.of(source), datasets.named_for(source.game)
+        own, named = datasets.of(source.run), datasets.named_for(source.game)
         fingerprint = named.fingerprint if named else rules.get("dataset")
         if not (own and fingerprint in (None, own.fingerprint)):
             given["dataset"] = datasets.path(fingerprint) or "DATASET"
     if source.run and not source.run.config["own_agent"]:
         return shlex.join(["lfd", "evaluate", source.name, *as_flags(given)])
-    subject = (
-        f"{source.name!r}, agent={source.agent}" if source.run else f"policy, game={source.game!r}"
-    )
+    subject = f"policy, game={source.game!r}"
+    subject = f"{source.name!r}, agent={source.agent}" if source.run else subject
     return f"lfd.evaluate({', '.join([subject, *(f'{k}={v!r}' for k, v in given.items())])})"

@@ -9,7 +9,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from lfd import __version__
@@ -19,19 +18,19 @@ from lfd.common.errors import LfdError, import_extra, log
 from lfd.common.files import atomic, is_record
 from lfd.parallel import progress_bar
 from lfd.play.protocol import in_words
-from lfd.results import plots
-from lfd.results.layout import blocks
+from lfd.results import layout, plots
+from lfd.results.compare import differing, tabulate
+from lfd.results.layout import TEMPLATES, blocks
 from lfd.results.report_dataset import dataset_section
 from lfd.results.report_run import run_section
 from lfd.results.scores import Result
-from lfd.results.sources import Datasets, Given, Opener
-from lfd.results.table import games_table, once, paired
-from lfd.results.tabulate import tabulate
+from lfd.results.sources import Choice, Datasets, Given, Opener
+from lfd.results.statistics import paired
+from lfd.results.table import games_table, once
 from lfd.runs.run import CONFIG
 from lfd.store.dataset import Dataset
 from lfd.store.schema import MANIFEST
 
-TEMPLATES = Path(__file__).with_name("templates")
 MARK = b'<meta name="generator" content="lfd'
 FIGURE_FORMATS = ("pdf", "png", "csv")
 
@@ -95,100 +94,83 @@ def _content(paths: Sequence[Given], own: type[Agent] | None) -> dict[str, Any]:
             named[path.resolve()] = Dataset(path)
         else:
             choices += opener.open(given)
-    datasets = Datasets(opener.sources.values(), named.values())
+    datasets = Datasets(sources := opener.sources.values(), named.values())
     # A run that was found in a folder, such as a sweep's, gets no section of its own.
-    runs = {
-        c.source.run.path.resolve(): c.source for c in choices if c.source.run and not c.optional
-    }
-    if own and not any(source.run and source.run.config["own_agent"] for source in runs.values()):
+    runs = {run.path.resolve(): run for c in choices if (run := c.source.run) and not c.optional}
+    if own and not any(run.config["own_agent"] for run in runs.values()):
         log.warning("agent= has no effect, as no run was trained with a class of your own")
     # Folders go by the shortest ending of their paths that tells them all apart.
     folders = {*runs, *named}
     depth = next(n for n in count(1) if len({path.parts[-n:] for path in folders}) == len(folders))
     names = {path: Path(*path.parts[-depth:]).as_posix() for path in folders}
-    sections = {
-        names[path]: run_section(x.run, datasets.of(x), own)
-        for path, x in progress_bar(runs.items(), desc="runs")
-    }
-    curves = [
-        x["curves"].numbers.query("label == 'held out'").assign(label=name)
-        for name, x in sections.items()
-        if x["curves"]
-    ]
-    scored = {source: source.results for source in opener.sources.values() if source.results}
+    sections, curves = {}, []
+    for path, run in progress_bar(runs.items(), desc="runs"):
+        section = sections[names[path]] = run_section(run, datasets.of(run), own)
+        curves.append(section["held_out_curves"].assign(label=names[path]))
+    scored = {source: source.results for source in sources if source.results}
     return {
         "boards": list(_boards(games_table(scored, datasets), datasets)) if scored else [],
-        "unscored": [c.source for c in dict.fromkeys(choices) if not c.results],
+        "unscored": [source for source in sources if not Choice(source).results],
+        "differing": list(differing(sources, datasets)),
         "held_out": plots.curves("Held-out curves", pd.concat(curves)) if len(curves) > 1 else None,
         "runs": sections,
         "datasets": {names[path]: dataset_section(data) for path, data in named.items()},
     }
 
 
-def _boards(table: pd.DataFrame, datasets: Datasets) -> Iterator[dict[str, Any]]:
+def _boards(table: pd.DataFrame, datasets: Datasets) -> Iterator[Result]:
     """A comparison for each protocol. Games share one, unless a game has starts of two origins."""
     variant = table.groupby(["rules", "game"])["origin"].transform(lambda x: pd.factorize(x)[0])
     for _, board in table.groupby(["rules", variant], sort=False):
         result = tabulate(board, datasets)
-        games = {game: _game(game, result, once(x)) for game, x in board.groupby("game")}
+        means = [
+            x for x in layout.figures(result) if (x["scale"], x["statistic"]) == ("raw", "mean")
+        ]
+        games = {}
+        for game, played in once(board).groupby("game"):
+            rows = [x | {"name": _name(x)} for x in means if x["game"] == game]
+            where = f" in {game}" * (len(result["games"]) > 1)
+            plot = _scores_plot([x for x in rows if not x["apart"]], result["protocol"], where)
+            games[game] = _findings([x for x in rows if x["player"]], played) | {"plot": plot}
         yield result | {"blocks": list(blocks(result)), "by_game": games}
 
 
-def _game(game: str, result: Result, table: pd.DataFrame) -> dict[str, Any]:
-    """One game's plot, and what the conclusion rests on: the best row, less its nearest rivals."""
-    rows = [
-        row | row["games"][game] | {"name": _name(row)}
-        for row in result["rows"]
-        if row["games"][game]
-    ]
-    plain = [row for row in rows if not (row["lookahead"] or row["from_ram"])]
-    ranked = sorted((row for row in plain if row["ranked"]), key=lambda row: -row["mean"])
+def _findings(rows: list[Result], table: pd.DataFrame) -> Result:
+    """The rows by rank, and the best one less the next best and the best reference."""
+    ranked = sorted((x for x in rows if x["ranked"] and not x["apart"]), key=lambda x: -x["value"])
     own, blind = ([row for row in ranked if row["reference"] == x] for x in (False, True))
-
-    def games(row: Result) -> pd.DataFrame:
-        return table[(table["name"] == row["label"][0]) & (table["label"] == row["label"][1])]
-
-    rivals = [(row, paired(games(own[0]), games(row))) for row in own[1:2] + blind[:1] if own]
-    return {
-        "own": own,
-        "rivals": [(row, x | {"verdict": _verdict(x["ci95"])}) for row, x in rivals if x],
-        "apart": [row for row in rows if not (row["reference"] or row in own)],
-        "has_tape": any(row["player"] == "tape" for row in blind),
-        "plot": _scores_plot(game, result, plain) if plain else None,
-    }
+    games, rivals = table.groupby(["name", "label"]), []
+    for row in own[1:2] + blind[:1] if own else ():
+        if found := paired(*(games.get_group(tuple(x["label"])) for x in (own[0], row))):
+            low, high = found["ci95"] or (0, 0)
+            verdict = "beats" if low > 0 else "loses to" if high < 0 else "cannot be told from"
+            rivals.append((row, found | {"verdict": verdict}))
+    apart = [row for row in rows if not (row["reference"] or row in own)]
+    return {"own": own, "blind": blind, "rivals": rivals, "apart": apart}
 
 
-def _verdict(ci95: list[float] | None) -> str:
-    low, high = ci95 or (0, 0)
-    return "beats" if low > 0 else "loses to" if high < 0 else "cannot be told from"
-
-
-def _scores_plot(game: str, result: Result, rows: list[Result]) -> plots.Plot:
-    where, none = f" in {game}" * (len(result["games"]) > 1), (np.nan, np.nan)
-    if result["protocol"]["takeover"]:
-        curve = rows[0]["takeover"]
-        points = [
-            ("demonstrator", p["human_fraction"], p["human_further_score"], *none) for p in curve
-        ]
-        points += [
-            (row["name"], p["human_fraction"], p["mean"], *(p["ci95"] or none))
-            for row in rows
-            for p in row["takeover"]
-        ]
-        numbers = pd.DataFrame(points, columns=["label", "human_fraction", "mean", "low", "high"])
-        units = "handover, as a share of the demonstration", "points from there on"
-        return plots.lines(f"Takeover curve{where}", numbers, *units)
-    means = [(row["name"], row["mean"], *(row["ci95"] or none)) for row in rows]
-    if (theirs := result["games"][game]["demonstrators"]) is not None:
-        means.append(("demonstrator", theirs, *none))
-    numbers = pd.DataFrame(means, columns=["label", "mean", "low", "high"])
-    return plots.intervals(
-        f"Scores from {result['protocol']['starts']} starts{where}", numbers, "score"
-    )
+def _scores_plot(rows: list[Result], rules: Result, where: str) -> plots.Plot | None:
+    if not (players := [row for row in rows if row["player"]]):
+        return None
+    if not rules["takeover"]:
+        numbers = pd.DataFrame(rows).dropna(subset="value")[["name", "value", "low", "high"]]
+        return plots.intervals(f"Scores from {rules['starts']} starts{where}", numbers, "score")
+    points = [("demonstrator", p, p["human_further_score"], ()) for p in players[0]["takeover"]]
+    points += [(x["name"], p, p["mean"], p["ci95"] or ()) for x in players for p in x["takeover"]]
+    lines = [(label, p["human_fraction"], mean, *ci95) for label, p, mean, ci95 in points]
+    numbers = pd.DataFrame(lines).reindex(columns=range(5))
+    numbers.columns = ["label", "human_fraction", "mean", "low", "high"]
+    units = "handover, as a share of the demonstration", "points from there on"
+    return plots.lines(f"Takeover curve{where}", numbers, *units)
 
 
 def _name(row: Result) -> str:
-    return row["player"] if row["reference"] else ": ".join(row["label"])
+    """The demonstrators have no player."""
+    return (
+        ": ".join(row["label"])
+        if row.get("reference") is False
+        else row["player"] or "demonstrator"
+    )
 
 
 def _render(content: dict[str, Any], folder: Path | None) -> tuple[bytes, dict[Path, bytes]]:
@@ -203,12 +185,8 @@ def _render(content: dict[str, Any], folder: Path | None) -> tuple[bytes, dict[P
         return plot.render("svg")
 
     jinja2 = import_extra("jinja2", "report")
-    pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    pages = jinja2.Environment(autoescape=True, loader=jinja2.FileSystemLoader(TEMPLATES))
+    pages.trim_blocks = pages.lstrip_blocks = True
     pages.filters |= {"svg": svg, "base64": lambda x: b64encode(x).decode(), "quoted": shlex.quote}
     pages.filters |= {"number": text.number, "signed": text.signed, "grouped": text.count}
     pages.filters |= {"percent": "{:.0%}".format, "in_words": in_words}

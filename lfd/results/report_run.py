@@ -65,6 +65,7 @@ def run_section(run: Run, dataset: Dataset | None, own: type[Agent] | None) -> d
         "label_rules": [(rule, frames) for rule, frames in rules if frames],
         "checks": _score_checks(run, metrics, dataset),
         "curves": plots.curves("Learning curves", curves[headline]),
+        "held_out_curves": curves[headline & (curves["label"] == "held out")],
         "others": plots.curves("Other training figures", curves[~headline], columns=4),
         "confusion": _confusion(run, held_out["confusion"]) if "confusion" in held_out else None,
     }

@@ -1,9 +1,8 @@
 """The scores that count as 0 and as 1 in a game, and which games may be set against them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ import pandas as pd
 from lfd.episode import switches_of
 from lfd.play.protocol import Protocol
 from lfd.results.sources import Datasets
-from lfd.results.table import estimate
+from lfd.results.statistics import START, estimate
 from lfd.store.dataset import Dataset
 
 SCALES = {
@@ -38,22 +37,15 @@ def _can_lose(games: pd.DataFrame) -> bool:
     return min(games["score"].min(), *PUBLISHED.get(games["game"].iloc[0], [0])) < 0
 
 
-@dataclass
 class Anchors:
-    """The ends of one game's scales. They are the same for every row."""
+    """The ends of one game's scales, which all rows share, and notes on that game."""
 
-    game: str
-    random: float | None = None
-    demonstrators: float | None = None
-    dataset: str | None = None
-    published: tuple[float, float] | None = None
-    notes: list[str] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, games: pd.DataFrame, datasets: Datasets) -> "Anchors":
-        self, result = cls(games["game"].iloc[0]), games["result"].iloc[0]
-        if len(random := games[(games["label"] == "random") & ~games["unranked"]]):
-            self.random = estimate(random).value
+    def __init__(self, games: pd.DataFrame, datasets: Datasets) -> None:
+        self.game, result = games["game"].iloc[0], games["result"].iloc[0]
+        self.notes = list(_on_games(games))
+        random = games[(games["label"] == "random") & ~games["unranked"]]
+        self.random = estimate(random).value if len(random) else None
+        self.published = self.normalized = self.dataset = self.demonstrators = cast(Any, None)
         if result["protocol"]["takeover"]:
             self.demonstrators = estimate(games.assign(score=games["human_further_score"])).value
             self.notes.append("the demonstrators' score is what they made from the same states")
@@ -67,16 +59,11 @@ class Anchors:
             why = "the demonstrators' raw score over such games is unknown; --dataset can give it"
         elif self.random is None:
             why = "the random player has no finished games here; evaluate with --player all"
-        else:
+        elif self.demonstrators <= self.random:
             why = "the demonstrators score no higher than the random player"
-        self.notes += [] if self.normalized else [f"no normalised score, as {why}"]
-        return self
-
-    @property
-    def normalized(self) -> tuple[float, float] | None:
-        if self.random is None or self.demonstrators is None or self.demonstrators <= self.random:
-            return None
-        return self.random, self.demonstrators
+        else:
+            self.normalized, why = (self.random, self.demonstrators), ""
+        self.notes += [f"no normalised score, as {why}"] if why else []
 
     def describe(self) -> dict[str, Any]:
         random, human = PUBLISHED.get(self.game, (None, None))
@@ -86,8 +73,8 @@ class Anchors:
     def _find_demonstrators(self, games: pd.DataFrame, datasets: Datasets) -> None:
         """Those of --dataset, or else the best that a run learnt from."""
         named, result = datasets.named_for(self.game), games["result"].iloc[0]
-        candidates = [named] if named else dict.fromkeys(map(datasets.of, games["source"].unique()))
-        handovers = games.drop_duplicates(["demonstration", "start"])["human_frames"].tolist()
+        candidates = [named] if named else {datasets.of(source.run) for source in games["source"]}
+        handovers = games.drop_duplicates(START)["human_frames"].tolist()
         found = {}
         for data in filter(None, candidates):
             played = recorded_games(data, result["protocol"], handovers)
@@ -97,17 +84,27 @@ class Anchors:
                 found[data] = played
         if not found:
             return
-        data = max(found, key=lambda data: found[data]["score"].mean())
-        played, self.dataset = found[data], datasets.names[data.fingerprint]
+        data, played = max(found.items(), key=lambda item: item[1]["score"].mean())
         self.demonstrators = float(played["score"].mean())
+        self.dataset = datasets.names[data.fingerprint]
         if len(found) > 1:
             self.notes.append(f"the demonstrators are the best ones, of {self.dataset}")
         if played["truncated"].any():
             self.notes.append("the demonstrators' games are capped by the same limits")
-        if left_out := len(data.episodes) - len(played):
-            self.notes.append(
-                f"the demonstrators' score leaves out {left_out} partial recording(s)"
-            )
+        if partial := data.episodes["human"].sum() - len(played):
+            self.notes.append(f"the demonstrators' score leaves out {partial} partial recording(s)")
+
+
+def _on_games(games: pd.DataFrame) -> Iterator[str]:
+    starts = games.groupby("row")["demonstration"].agg(frozenset)
+    if starts.nunique() > 1:
+        yield "the runs held out different demonstrations, so only shared starts are paired"
+    if any(len(each) == 1 and -1 not in each for each in starts):
+        yield "the starts come from one demonstration, so the intervals hold for it alone"
+    if games["unranked"].any():
+        yield "stalling pays here, so a row whose games were cut short has only its raw score"
+    elif games["truncated"].any():
+        yield "a row whose games were cut short has no published score"
 
 
 def recorded_games(
@@ -118,7 +115,7 @@ def recorded_games(
     episodes, limit = dataset.episodes, max(handovers) + rules["max_frames"]
     partial = episodes[["continued", "clipped_rewards", "episodic_life"]].any(axis=1)
     lasts = episodes["terminated"] | (episodes["frames"] >= limit)
-    episodes = episodes[episodes.get("human", True) & ~partial & lasts]
+    episodes = episodes[episodes["human"] & ~partial & lasts]
     games = episodes[["score"]].astype(float).assign(truncated=False)
     longest = episodes["frames"].max()
     if longest >= rules["max_frames"] or rules["stuck_frames"] < Protocol.stuck_frames:

@@ -6,35 +6,44 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from lfd.common.errors import LfdError
 from lfd.common.files import is_record, json_checksum, write_record
 from lfd.play.protocol import Protocol
-from lfd.results.statistics import mean
+from lfd.results.statistics import estimate
 from lfd.runs.run import FORMAT_VERSION, Run, evaluation_name
 
 Result = dict[str, Any]
 REFERENCES = ("random", "noop", "tape")
 """The players that every run has beside its agent's. They never look at the screen."""
+EPISODE = dict.fromkeys(["score", "frames", "human_fraction", "human_further_score"], np.nan)
+EPISODE |= {"truncated": 0, "demonstration": -1, "human_frames": 0}
+"""An episode's columns, and their values where it has none."""
 FEW_DEMONSTRATIONS = 2
 """With fewer, an interval cannot cover how other demonstrations would differ."""
 
 
+def episode_table(episodes: list[dict[str, Any]]) -> pd.DataFrame:
+    """A row for each game. `start` is the game's seed, and `seed` that of a training."""
+    games = pd.DataFrame(episodes).reindex(columns=[*EPISODE, "seed"]).astype(float).fillna(EPISODE)
+    games["number"], games["truncated"] = games.index, games["truncated"] > 0
+    return games.assign(start=games["seed"].fillna(games["number"]), seed="")
+
+
 def summary(episodes: list[dict[str, Any]]) -> Result:
-    demonstrations = np.array([episode.get("demonstration") for episode in episodes], float)
-    found = mean(np.array([[episode["score"]] for episode in episodes], float), demonstrations)
-    count = len(np.unique(demonstrations[~np.isnan(demonstrations)]))
+    found = estimate(games := episode_table(episodes))
+    count = len(set(games["demonstration"]) - {-1})
     return {"mean": found.value, "ci95": found.ci95, "demonstrations": count, "episodes": episodes}
 
 
-def takeover_curve(episodes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def takeover_curve(games: pd.DataFrame | list[dict[str, Any]]) -> list[dict[str, Any]]:
     """For each point of handover, the player's further score beside the demonstrators'."""
-    curve = []
-    for fraction in sorted({episode["human_fraction"] for episode in episodes}):
-        here = [episode for episode in episodes if episode["human_fraction"] == fraction]
-        human = float(np.mean([episode["human_further_score"] for episode in here]))
-        scores = {key: value for key, value in summary(here).items() if key in ("mean", "ci95")}
-        curve.append({"human_fraction": fraction, **scores, "human_further_score": human})
+    curve, table = [], episode_table(games) if isinstance(games, list) else games
+    for fraction, here in table.groupby("human_fraction"):
+        ours, theirs = estimate(here), estimate(here.assign(score=here["human_further_score"]))
+        point = {"human_fraction": fraction, "mean": ours.value, "ci95": ours.ci95}
+        curve.append(point | {"human_further_score": theirs.value})
     return curve
 
 
@@ -44,7 +53,7 @@ def play_of(result: Result) -> dict[str, Any]:
     observation = (result.get("observation") or "grey") if own else "none"
     return {
         "player": result["player"],
-        "play_settings": dict(own and result.get("play_settings") or {}),
+        "play_settings": (result.get("play_settings") or {}) if own else {},
         "lookahead": own and bool(result.get("lookahead")),
         "observation": observation,
         "from_ram": observation == "ram",

@@ -168,9 +168,9 @@ class Datasets:
             for key in [key for key, name in self.names.items() if counts[name] > 1]:
                 self.names[key] = longer.format(path=paths[key], key=key)
 
-    def of(self, source: Source) -> Dataset | None:
+    def of(self, run: Run | None) -> Dataset | None:
         """The one that a run was trained on."""
-        return self.found.get(source.run.config["dataset"]["fingerprint"]) if source.run else None
+        return self.found.get(run.config["dataset"]["fingerprint"]) if run else None
 
     def named_for(self, game: str) -> Dataset | None:
         return next((data for data in self.named.values() if data.game == game), None)

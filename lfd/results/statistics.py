@@ -7,14 +7,18 @@ Student's t. A percentile bootstrap over three seeds would cover the truth only 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import stdtrit
 from scipy.stats import trim_mean
 
 SKEW_TERM = (2 * 1.96**2 + 1) / 6
 """From the Cornish-Fisher expansion of the t statistic (Johnson 1978)."""
 RESAMPLES = 2000
+START = ["demonstration", "start", "human_frames"]
+"""The columns that identify a start."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,46 @@ class Estimate:
         value, seeds = (self.value - zero) / unit, (self.seeds - zero) / unit
         variances, third_moment = self.variances / unit**2, self.third_moment / unit**3
         return Estimate(value, seeds, variances, self.freedom, third_moment)
+
+
+def estimate(games: pd.DataFrame) -> Estimate:
+    """The mean score of one player in one game."""
+    scores = _by_start(games)
+    return mean(_filled(scores), scores.index.get_level_values(0))
+
+
+def paired(games: pd.DataFrame, baseline: pd.DataFrame) -> dict[str, Any] | None:
+    """One player less another, on the starts that both played; None if there are none.
+
+    The probability of improvement is that of Agarwal et al. 2021, taken within each start.
+    """
+    sides = _by_start(games), _by_start(baseline)
+    if (shared := sides[0].index.intersection(sides[1].index)).empty:
+        return None
+    (ours, theirs), groups = (_filled(x.loc[shared]) for x in sides), shared.get_level_values(0)
+    # Two players of the same runs share the luck of each seed.
+    same_runs = set(games["source"]) == set(baseline["source"]) and ours.shape == theirs.shape
+    difference = mean(ours - theirs, groups) if same_runs else mean(ours, groups, theirs)
+    wins = (np.sign(ours[:, :, None] - theirs[:, None, :]) + 1) / 2
+    return {
+        "mean": difference.value,
+        "ci95": difference.ci95,
+        "probability_of_improvement": float(wins.mean()),
+        "starts": len(shared),
+        "demonstrations": len(set(groups) - {-1}),
+    }
+
+
+def _by_start(games: pd.DataFrame) -> pd.DataFrame:
+    """Scores [starts, seeds]."""
+    return games.groupby([*START, "seed"])["score"].mean().unstack()
+
+
+def _filled(scores: pd.DataFrame) -> np.ndarray:
+    """Where a seed did not play a start: that start's mean, plus the seed's lead elsewhere."""
+    values = scores.dropna(axis=1, how="all").to_numpy()
+    by_start = np.nanmean(values, axis=1, keepdims=True)
+    return np.where(np.isnan(values), by_start + np.nanmean(values - by_start, axis=0), values)
 
 
 def mean(

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfd.agents.players import Player
 from lfd.atari.emulator import Emulator
 from lfd.common.errors import LfdError, import_extra
 from lfd.common.files import atomic
@@ -32,6 +31,8 @@ GRID = 12
 BLUR_SIGMA, SPOT_SIGMA = 3.0, 5.0
 FAINT = 0.1
 """A change in probability under this is drawn dimly, even where it is the frame's largest."""
+Change = Callable[[Tensor], np.ndarray]
+"""For each of some altered observations: the total variation of the player's probabilities."""
 LEGEND = (
     "Boxes: the sprites that the network reads.    Cyan ring: the avatar.",
     "Yellow to red: the share of the probabilities that moves when that sprite is removed.",
@@ -159,20 +160,24 @@ def inspect(policy: AgentPolicy, situation: Situation, saliency: bool = False) -
     actions = [agent.expand(choice, past_actions)[-1] for choice in range(len(probabilities))]
     shares = np.bincount(actions, probabilities.numpy(force=True), len(policy.view.actions))
     value = next(iter(agent.values(observation, past).values()), None)
-    gaze = None
+
+    def change(batch: Tensor) -> np.ndarray:
+        answers = player(batch.to(device), past.expand(len(batch), -1))
+        return (answers - probabilities).abs().sum(-1).numpy(force=True) / 2
+
+    gaze = heat = sprites = None
     if "gaze" in agent.config.auxiliary:
         gaze = agent._auxiliary.gaze_maps(observation)[0].numpy(force=True)
-    heat = sprites = None
     if model := policy.view.sprite_model:
         # The sprites of the newest step, which come before its empty rows.
         rows = situation.observation[-1, : model.tokens]
         rows = rows[rows[:, KIND] != EMPTY]
         sway = np.zeros(len(rows))
         if saliency and len(rows) > 1:
-            sway[1:] = _sway(player, observation, len(rows), model.tokens, past, probabilities)
+            sway[1:] = _sway(change, observation, len(rows), model.tokens)
         sprites = panel.Sprites(rows, sway)
     elif saliency:
-        heat = _saliency(player, situation.observation, past, probabilities)
+        heat = _saliency(change, situation.observation)
     return panel.Insight(
         dict(zip(policy.view.actions, shares.tolist(), strict=True)),
         None if value is None else float(value.mean[0]),
@@ -182,14 +187,7 @@ def inspect(policy: AgentPolicy, situation: Situation, saliency: bool = False) -
     )
 
 
-def _sway(
-    player: Player,
-    observation: Tensor,
-    count: int,
-    tokens: int,
-    past: Tensor,
-    probabilities: Tensor,
-) -> np.ndarray:
+def _sway(change: Change, observation: Tensor, count: int, tokens: int) -> np.ndarray:
     """[count - 1]: how far removing each sprite moves the player's probabilities.
 
     The avatar stays, since all the others are measured from it.
@@ -199,20 +197,10 @@ def _sway(
     # neighbour does not, so it replaces the removed sprite.
     filler = observation[0, -1, others.roll(1)] if count == tokens else 0
     batch[others - 1, -1, others] = filler
-    return _total_variation(player, batch, past, probabilities)
+    return change(batch)
 
 
-def _total_variation(
-    player: Player, batch: Tensor, past: Tensor, probabilities: Tensor
-) -> np.ndarray:
-    """[B]: the total variation between `probabilities` and the probabilities for each observation."""
-    answers = player(batch, past.expand(len(batch), -1))
-    return (answers - probabilities).abs().sum(-1).numpy(force=True) / 2
-
-
-def _saliency(
-    player: Player, observation: np.ndarray, past: Tensor, probabilities: Tensor
-) -> np.ndarray:
+def _saliency(change: Change, observation: np.ndarray) -> np.ndarray:
     """[GRID, GRID], 0 to 1: how far blurring each spot moves the player's probabilities.
 
     After Greydanus et al. 2018, who compare logits; a player gives only probabilities, so this
@@ -222,8 +210,7 @@ def _saliency(
     blurred = np.stack([cv2.GaussianBlur(plane, (0, 0), BLUR_SIGMA) for plane in planes])
     changed = planes + _spots() * (blurred.astype(np.float32) - planes)
     changed = changed.reshape(-1, *observation.shape)
-    batch = torch.from_numpy(changed.round().astype(np.uint8)).to(past.device)
-    moved = _total_variation(player, batch, past, probabilities)
+    moved = change(torch.from_numpy(changed.round().astype(np.uint8)))
     return moved.reshape(GRID, GRID) / max(moved.max(), FAINT)
 
 

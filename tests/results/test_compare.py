@@ -351,7 +351,7 @@ def test_one_table_has_one_scale_and_says_what_differs(scored, tmp_path):
     assert [row["games"]["pong"]["normalized"] for row in result["rows"]] == [0.25, 0.5, 0]
     notes = " ".join(result["notes"])
     assert "Budgets differ: 500 steps (other) or 20 steps (bc)." in notes
-    assert "dataset novices (other) or experts (bc); history 2 (other) or 4 (bc)." in notes
+    assert "history 2 (other) or 4 (bc); dataset novices (other) or experts (bc)." in notes
     assert "the best ones, of experts" in notes
 
 

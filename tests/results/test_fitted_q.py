@@ -5,7 +5,7 @@ import torch
 from pytest import approx
 
 from lfd.data import Transitions
-from lfd.results.estimate import FittedQ, components
+from lfd.results.estimate import components, fitted_q
 from tests.agents import tabular
 
 
@@ -17,13 +17,13 @@ def test_it_finds_any_policys_exact_value(seed, once):
     (ahead,) = batch.ahead
     now, later = (x.observations[:, -1, 0, 0].long() for x in (batch, ahead))
     features = components(torch.eye(3)[torch.cat([now, later])], 64)
-    critic = FittedQ(
-        *(features[: len(now)], batch.actions, ahead.rewards, ahead.discounts),
-        *(features[len(now) :], 4),
-    )
+    steps = {"actions": batch.actions, "rewards": ahead.rewards, "discounts": ahead.discounts}
     policy = torch.randn(3, 4, generator=torch.Generator().manual_seed(seed)).softmax(-1)
-    values = critic.values(critic.fit(policy[later]), features[: len(now)], policy[now])
-    assert values[now == tabular.START][0] == approx(tabular.worth(policy.numpy()), abs=0.02)
+    (values,) = fitted_q(*features.chunk(2), steps, policy[later][None])
+    # The values are of the next states, so the start's takes one more Bellman backup.
+    first, returns = now == tabular.START, ahead.rewards + ahead.discounts * values
+    q = torch.stack([returns[first & (batch.actions == a)].mean() for a in range(4)]).nan_to_num()
+    assert q @ policy[tabular.START] == approx(tabular.worth(policy.numpy()), abs=0.02)
 
 
 def test_the_command_estimates_each_player_and_saves_no_score(run, cli):
