@@ -33,8 +33,8 @@ def show_evaluate(result: dict[str, Any]) -> str:
             f"points, {'' if protocol['include_prefix'] else 'not '}counted in the scores"
         )
     lines.append(f"online frames used to train or choose the run: {count(result['online_frames'])}")
-    if simulated := [p for p in players if p["lookahead"]]:
-        frames = sum(player["simulated_frames"] for player in simulated)
+    if any(player["lookahead"] for player in players):
+        frames = sum(player["simulated_frames"] for player in players)
         lines.append(f"looked ahead, over {frames:,} simulated frames: this is no policy's score")
     seen = {play_of(player)["observation"] for player in players} - {"none"}
     lines.append(f"observation: {'/'.join(seen) or 'none'}")

@@ -16,7 +16,7 @@ from lfd.common.text import some
 from lfd.play.protocol import Protocol
 from lfd.results.layout import FORMATS
 from lfd.results.protocols import not_evaluated, on_noop_starts, one_protocol
-from lfd.results.scales import Anchors, unranked
+from lfd.results.scales import SCALES, Anchors, unranked
 from lfd.results.scores import REFERENCES, Result, play_of, player_label, takeover_curve
 from lfd.results.sources import Choice, Datasets, Given, Opener, Source
 from lfd.results.statistics import START, estimate, interquartile_mean, mean_over_games, paired
@@ -107,7 +107,7 @@ def with_baseline(table: pd.DataFrame, choices: list[Choice], player: str | None
     if len(rows := table[table["baseline"]].drop_duplicates("row")) > 1:
         raise LfdError(
             f"--against holds several kinds of run ({some(rows['name'].tolist())}); "
-            f"name one, such as --against {shlex.quote(rows['source'].iloc[0].name)}"
+            f"name one, such as --against {shlex.quote(rows['run'].iloc[0])}"
         )
     return table
 
@@ -120,7 +120,7 @@ def _rivals(table: pd.DataFrame) -> pd.DataFrame:
 
 def _refuse_unpaired(baseline: pd.DataFrame, rivals: pd.DataFrame, datasets: Datasets) -> None:
     """Raise if no rival shares a start with the baseline."""
-    name, shared = baseline["source"].iloc[0].name, rivals[rivals["game"].isin(baseline["game"])]
+    name, shared = baseline["run"].iloc[0], rivals[rivals["game"].isin(baseline["game"])]
     if rivals.empty:
         raise LfdError(f"{name}: is all there is to compare; name another run too")
     if shared.empty:
@@ -130,8 +130,7 @@ def _refuse_unpaired(baseline: pd.DataFrame, rivals: pd.DataFrame, datasets: Dat
         pair = shared.iloc[0], baseline[baseline["game"] == shared["game"].iloc[0]].iloc[0]
         choices = [Choice(each["source"], each["label"]) for each in pair]
         advice = on_noop_starts(choices, pair[0]["result"]["protocol"], datasets)
-        names = " and ".join(choice.source.name for choice in choices)
-        raise LfdError(f"{names}: held out different episodes, so they share no start; {advice}")
+        raise LfdError(f"{pair[0]['run']} and {pair[1]['run']}: share no start; {advice}")
 
 
 def tabulate(table: pd.DataFrame, datasets: Datasets) -> Result:
@@ -142,10 +141,7 @@ def tabulate(table: pd.DataFrame, datasets: Datasets) -> Result:
     rows = [_row(games, anchors) for _, games in distinct.groupby("row", sort=False)]
     order = {player: index for index, player in enumerate(REFERENCES)}
     rows.sort(key=lambda row: (row["lookahead"], row["from_ram"], order.get(row["player"], -1)))
-    notes = [
-        *_notes(distinct, anchors),
-        *differing(table["source"][table["rival"] | table["baseline"]].unique(), datasets),
-    ]
+    sources = table["source"][table["rival"] | table["baseline"]].unique()
     differences = []
     for (_, game), games in _rivals(table).groupby(["row", "game"], sort=False):
         theirs = baseline[baseline["game"] == game]
@@ -156,9 +152,9 @@ def tabulate(table: pd.DataFrame, datasets: Datasets) -> Result:
         "protocol": rules_of(first) | {"episodes": first["protocol"]["episodes"]},
         "games": {game: ends.describe() for game, ends in anchors.items()},
         "rows": rows,
-        "against": _identity(baseline) | {"runs": _runs(baseline)} if len(baseline) else None,
+        "against": _identity(baseline) if len(baseline) else None,
         "differences": differences,
-        "notes": notes,
+        "notes": [*_notes(distinct, anchors), *differing(sources, datasets)],
     }
 
 
@@ -173,21 +169,22 @@ def _identity(games: pd.DataFrame) -> Result:
         "settings": first["settings"],
         "label": [first["name"], first["label"]],
         "observation": "/".join(sorted({play_of(result)["observation"] for result in results})),
+        "runs": games["run"].unique().tolist(),
         "reference": reference,
         "online_frames": None if None in online else max(online),
         "simulated_frames": None if None in simulated else max(simulated),
     }
 
 
-def _runs(games: pd.DataFrame) -> list[str]:
-    return [source.name for source in games["source"].unique()]
-
-
 def _row(table: pd.DataFrame, anchors: Mapping[str, Anchors]) -> Result:
-    row, scaled = _identity(table) | {"games": dict.fromkeys(anchors)}, defaultdict(list)
+    row = _identity(table) | {"games": dict.fromkeys(anchors), **dict.fromkeys(SCALES)}
+    scaled = defaultdict[str, list](list)
     for game, games in table.groupby("game"):
         found, cut_short = estimate(games), int(games["truncated"].sum())
-        scores = row["games"][game] = {"runs": _runs(games), "seeds": len(found.seeds)}
+        scores = row["games"][game] = {
+            "runs": games["run"].unique().tolist(),
+            "seeds": len(found.seeds),
+        }
         scores |= {"mean": found.value, "ci95": found.ci95, "cut_short": cut_short}
         scores["resampled"] = "runs" if len(found.seeds) > 1 else "episodes"
         scores["ranked"], scores["takeover"] = not games["unranked"].any(), takeover_curve(games)
@@ -196,7 +193,6 @@ def _row(table: pd.DataFrame, anchors: Mapping[str, Anchors]) -> Result:
             scores[scale] = ends and found.scaled(*ends).value
             scaled[scale] += [found.scaled(*ends)] if ends else []
     for scale, estimates in scaled.items():
-        row[scale] = None
         if len(estimates) == len(anchors):  # means over different games do not compare
             both = {"mean": mean_over_games(estimates), "iqm": interquartile_mean(estimates)}
             row[scale] = {name: {"value": x.value, "ci95": x.ci95} for name, x in both.items()}

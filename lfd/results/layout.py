@@ -18,9 +18,7 @@ APART = {
     "RAM": ("Scores from RAM", "these players read the console's memory, and see no frames."),
     "look-ahead": ("Scores with look-ahead", "they use the emulator, so they are no policy's."),
 }
-COLUMNS = (
-    "agent,player,game,scale,statistic,value,low,high,runs,resampled,online_frames,observation"
-)
+CSV = "agent player game scale statistic value low high runs resampled online_frames observation"
 LATEX_GAMES_ABREAST = 3
 LATEX_ESCAPES = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -56,7 +54,7 @@ def figures(result: Result) -> Iterator[Result]:
     for game, anchors in result["games"].items():
         facts = {"label": ["demonstrators", ""], "game": game}
         yield _figure(facts, "raw", "mean", anchors["demonstrators"])
-    for each in result["differences"]:
+    for each in (each | {"runs": None} for each in result["differences"]):
         yield _figure(each, "raw", "difference", each["mean"], each["ci95"])
         yield _figure(each, "raw", "probability_of_improvement", each["probability_of_improvement"])
 
@@ -65,7 +63,9 @@ def _figure(facts: Result, scale: str, name: str, value: float, ci95: list | Non
     (agent, player), (low, high) = facts["label"], ci95 or (None, None)
     apart = "look-ahead" if facts.get("lookahead") else "RAM" if facts.get("from_ram") else ""
     figure = {"scale": scale, "statistic": name, "value": value, "low": low, "high": high}
-    return facts | figure | {"agent": agent, "player": player, "ci95": ci95, "apart": apart}
+    short = {"reference": player, "demonstrators": "demonstrator"}.get(agent, f"{agent}: {player}")
+    names = {"agent": agent, "player": player, "name": short}
+    return facts | figure | names | {"ci95": ci95, "apart": apart}
 
 
 def blocks(result: Result, scales: Iterable[str] = SCALES) -> Iterator[Block]:
@@ -100,15 +100,11 @@ def _line(figure: Result, columns: Iterable[str]) -> dict[str, str]:
     if "observation" not in figure:  # the demonstrators
         return line
     line["observation"] = figure["observation"]
-    if "seeds" in figure:
+    if "seeds" in figure and not figure["reference"]:
         seeds = [str(scores["seeds"] if scores else 0) for scores in figure["games"].values()]
-        line["seeds"] = (
-            "" if figure["reference"] else "/".join(seeds if len({*seeds}) > 1 else seeds[:1])
-        )
-    line["online frames"] = count(figure["online_frames"])
-    return line | (
-        {"simulated frames": count(figure["simulated_frames"])} if figure["lookahead"] else {}
-    )
+        line["seeds"] = "/".join(seeds) if len(set(seeds)) > 1 else seeds[0]
+    frames = ["online_frames", "simulated_frames"] if figure["lookahead"] else ["online_frames"]
+    return line | {name.replace("_", " "): count(figure[name]) for name in frames}
 
 
 def _cell(figure: Result) -> str:
@@ -127,8 +123,8 @@ def as_text(result: Result) -> str:
 def as_csv(result: Result) -> str:
     for note in result["notes"]:
         log.warning("%s", note)
-    cells = [[inert(x.get(name)) for name in COLUMNS.split(",")] for x in figures(result)]
-    lines = pd.DataFrame(cells, columns=COLUMNS.split(","), dtype=object)
+    cells = [[inert(x.get(name)) for name in CSV.split()] for x in figures(result)]
+    lines = pd.DataFrame(cells, columns=CSV.split(), dtype=object)
     return lines.to_csv(index=False, lineterminator="\n").rstrip("\n")
 
 

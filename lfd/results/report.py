@@ -55,7 +55,16 @@ def report(
     """
     _, _, style = (import_extra(name, "report") for name in ("av", "jinja2", "matplotlib.style"))
     out, folder = Path(out), None if figures is None else Path(figures)
-    _check_out(out, folder, overwrite)
+    if folder and folder.is_file():
+        raise LfdError(f"{figures}: is a file; give --figures a folder")
+    if out.is_dir():
+        raise LfdError(f"{out}: is a folder; give --out a file, such as {out / 'report.html'}")
+    if out.exists():
+        with out.open("rb") as file:
+            if MARK not in file.read(200):
+                raise LfdError(f"{out}: exists, and is not an lfd report; choose another --out")
+        if not overwrite:
+            raise LfdError(f"{out}: holds a report; add --overwrite to replace it")
     with style.context(["default", TEMPLATES / "plots.mplstyle"]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         content = _content([paths] if isinstance(paths, str | Path | Mapping) else paths, agent)
@@ -66,19 +75,6 @@ def report(
         with atomic(path) as temporary:
             temporary.write_bytes(written)
     return {"path": str(out), "figures": list(map(str, files))}
-
-
-def _check_out(out: Path, figures: Path | None, overwrite: bool) -> None:
-    if figures and figures.is_file():
-        raise LfdError(f"{figures}: is a file; give --figures a folder")
-    if out.is_dir():
-        raise LfdError(f"{out}: is a folder; give --out a file, such as {out / 'report.html'}")
-    if out.exists():
-        with out.open("rb") as file:
-            if MARK not in file.read(200):
-                raise LfdError(f"{out}: exists, and is not an lfd report; choose another --out")
-        if not overwrite:
-            raise LfdError(f"{out}: holds a report; add --overwrite to replace it")
 
 
 def _content(paths: Sequence[Given], own: type[Agent] | None) -> dict[str, Any]:
@@ -123,12 +119,10 @@ def _boards(table: pd.DataFrame, datasets: Datasets) -> Iterator[Result]:
     variant = table.groupby(["rules", "game"])["origin"].transform(lambda x: pd.factorize(x)[0])
     for _, board in table.groupby(["rules", variant], sort=False):
         result = tabulate(board, datasets)
-        means = [
-            x for x in layout.figures(result) if (x["scale"], x["statistic"]) == ("raw", "mean")
-        ]
+        raw = [x for x in layout.figures(result) if x["scale"] == "raw"]
         games = {}
         for game, played in once(board).groupby("game"):
-            rows = [x | {"name": _name(x)} for x in means if x["game"] == game]
+            rows = [x for x in raw if (x["game"], x["statistic"]) == (game, "mean")]
             where = f" in {game}" * (len(result["games"]) > 1)
             plot = _scores_plot([x for x in rows if not x["apart"]], result["protocol"], where)
             games[game] = _findings([x for x in rows if x["player"]], played) | {"plot": plot}
@@ -162,15 +156,6 @@ def _scores_plot(rows: list[Result], rules: Result, where: str) -> plots.Plot | 
     numbers.columns = ["label", "human_fraction", "mean", "low", "high"]
     units = "handover, as a share of the demonstration", "points from there on"
     return plots.lines(f"Takeover curve{where}", numbers, *units)
-
-
-def _name(row: Result) -> str:
-    """The demonstrators have no player."""
-    return (
-        ": ".join(row["label"])
-        if row.get("reference") is False
-        else row["player"] or "demonstrator"
-    )
 
 
 def _render(content: dict[str, Any], folder: Path | None) -> tuple[bytes, dict[Path, bytes]]:

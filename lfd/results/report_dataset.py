@@ -34,9 +34,7 @@ def dataset_section(data: Dataset) -> dict[str, Any]:
         actors.update(by_actor.sum().to_dict())
         gaze += np.histogramdd(steps[["gaze_y", "gaze_x"]].dropna().to_numpy(), edges)[0]
     score, best = score_name(about), episodes["score"].idxmax()
-    sampled = ((np.arange(SAMPLE_FRAMES) + 0.5) / SAMPLE_FRAMES * episodes["steps"][best]).astype(
-        int
-    )
+    sampled = (2 * np.arange(SAMPLE_FRAMES) + 1) * episodes["steps"][best] // (2 * SAMPLE_FRAMES)
     frames = {f"step {step:,}": data.screens(best, slice(step, step + 1))[0] for step in sampled}
     figures = episodes.assign(**{score: episodes["score"]}, seconds=episodes["frames"] / 60)
     return {
@@ -44,9 +42,7 @@ def dataset_section(data: Dataset) -> dict[str, Any]:
         "episodes": episodes,
         "actors": actors.most_common(),
         "score": score,
-        "frames": images(
-            "Sample frames", pd.DataFrame({"episode": best, "step": sampled}), frames, 1.7
-        ),
+        "frames": images("Sample frames", pd.DataFrame({"step": sampled}), frames, 1.7),
         "scores": _per_episode("Scores", figures[["episode", score, "name"]]),
         "lengths": _per_episode("Lengths", figures[["episode", "seconds"]]),
         "actions": _shares("Actions", actions[actions > 0], "action", "% of frames"),

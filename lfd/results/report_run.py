@@ -29,11 +29,12 @@ from lfd.results.plots import BLUE, ORANGE, Plot
 from lfd.results.scales import recorded_games
 from lfd.results.video import Studio
 from lfd.runs.run import Run, own_player
-from lfd.sprites.model import BOTTOM, LEFT
+from lfd.sprites.model import BOTTOM, LEFT, RIGHT, TOP
 from lfd.store.dataset import Dataset
 
 HEADLINE = ["loss", "accuracy"]
 SPLITS = {"train": "training", "validation": "held out"}
+SIDES = {"left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM}
 CLIP_FRAMES, STILLS = 1200, 3
 RETURN_SAMPLES, BATCH_SIZE, QUANTILES = 384, 64, (10, 25, 75, 90)
 UNITS = {"short": "discounted points / mean score", "final": "points to come / mean score"}
@@ -135,11 +136,9 @@ def _stills(seen: list[tuple[int, np.ndarray, Any]]) -> Plot:
         frame, screen, insight = seen[part[sways[part].argmax()]]
         action, share = max(insight.probabilities.items(), key=lambda item: item[1])
         title = f"At {frame / 60:.2f} s it favours {ACTION_NAMES[action]} ({share:.0%})"
-        titled[title], boxes = panel.boxed(screen, insight.sprites), insight.sprites.rows
-        boxes = pd.DataFrame(
-            boxes[:, LEFT : BOTTOM + 1], columns=["left", "right", "top", "bottom"]
-        )
-        tables.append(boxes.assign(frame=frame, sway=insight.sprites.sway))
+        titled[title] = panel.boxed(screen, sprites := insight.sprites)
+        boxes = pd.DataFrame({name: sprites.rows[:, column] for name, column in SIDES.items()})
+        tables.append(boxes.assign(frame=frame, sway=sprites.sway))
     plot = plots.images("What it sees", pd.concat(tables), titled, 3.5)
     shades = colors.LinearSegmentedColormap.from_list("sway", panel.SWAY_COLOURS / 255)
     scale = cm.ScalarMappable(colors.Normalize(panel.MIN_SWAY, panel.FULL_SWAY), shades)
@@ -174,9 +173,9 @@ def return_plots(run: Run, agent: Agent, dataset: Dataset) -> list[Plot]:
 def _returns(name: str, kind: str, numbers: pd.DataFrame) -> Plot:
     plot, steps = Plot(f"Predicted and real return: {name}", numbers), numbers["step"]
     axes = plot.figure.add_subplot(xlabel="step", ylabel=UNITS.get(kind, "discounted return"))
-    colours = {"predicted": BLUE, "real": ORANGE}
-    drawn = {x: axes.plot(steps, numbers[x], color=colour)[0] for x, colour in colours.items()}
+    for label, colour in {"predicted": BLUE, "real": ORANGE}.items():
+        (plot.drawn[label],) = axes.plot(steps, numbers[label], color=colour)
     for low, high, alpha in ((25, 75, 0.3), (10, 90, 0.15)) if "q10" in numbers else ():
         band = steps, numbers[f"q{low}"], numbers[f"q{high}"]
-        drawn[f"{low}–{high}%"] = axes.fill_between(*band, color=BLUE, alpha=alpha, linewidth=0)
-    return plot.legend(drawn)
+        plot.drawn[f"{low}–{high}%"] = axes.fill_between(*band, color=BLUE, alpha=alpha, lw=0)
+    return plot.legend()

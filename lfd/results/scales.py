@@ -98,7 +98,7 @@ class Anchors:
 def _on_games(games: pd.DataFrame) -> Iterator[str]:
     starts = games.groupby("row")["demonstration"].agg(frozenset)
     if starts.nunique() > 1:
-        yield "the runs held out different demonstrations, so only shared starts are paired"
+        yield "the runs held out different demonstrations, so their starts differ"
     if any(len(each) == 1 and -1 not in each for each in starts):
         yield "the starts come from one demonstration, so the intervals hold for it alone"
     if games["unranked"].any():

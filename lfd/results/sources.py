@@ -99,11 +99,8 @@ def _run_folders(path: Path) -> list[Path]:
     """The outermost ones, since a run holds its snapshots. A damaged config still marks a run."""
     if (path / CONFIG).exists():
         return [path]
-    folders = {
-        config.parent
-        for config in path.rglob(CONFIG)
-        if is_record(config, "run") or (config.parent / EVALUATIONS).is_dir()
-    }
+    folders = {config.parent for config in path.rglob(CONFIG)}
+    folders = {x for x in folders if is_record(x / CONFIG, "run") or (x / EVALUATIONS).is_dir()}
     return sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
 
 
@@ -154,11 +151,11 @@ class Datasets:
         facts = [source.run.config["dataset"] for source in sources if source.run]
         paths = {each["fingerprint"]: Path(each["path"]) for each in facts}
         self.found: dict[str, Dataset] = {}
-        """Those that were named, and the runs' own if they are still in place and unchanged."""
-        for fingerprint, path in {(each["fingerprint"], each["path"]) for each in facts}:
+        """Those that were named, and those that lie where the runs were trained."""
+        for path in {each["path"] for each in facts}:
             with suppress(LfdError):
-                if (data := Dataset(path)).fingerprint == fingerprint:
-                    self.found[fingerprint] = data
+                data = Dataset(path)
+                self.found[data.fingerprint] = data
         self.found |= self.named
         paths |= {fingerprint: data.path.resolve() for fingerprint, data in self.found.items()}
         self.names = {fingerprint: path.name for fingerprint, path in paths.items()}

@@ -107,18 +107,16 @@ def mean(
     # Noise that belongs to one seed in one group shows in both variances, and must count once.
     noise = [_jackknife(side - side.mean(1, keepdims=True), groups).sum() for side in sides]
     shared = noise / np.maximum(seeds * (seeds - 1), 1)
-    variances = [
+    parts = [
         [of_groups, *(of_seeds - shared)],
         [of_groups - shared.sum(), *of_seeds],
         [_jackknife(by_start, starts), *0 * seeds],  # a floor, if a few groups agree by chance
     ]
-    freedom = [[count, *(seeds - 1)] for count in (groups.max(), groups.max(), starts.max())]
-    floor = 0 if min(side.size for side in sides) > 1 else np.nan
+    variances = np.maximum(parts, 0 if min(side.size for side in sides) > 1 else np.nan)
+    freedom = np.maximum([[x.max(), *(seeds - 1)] for x in (groups, groups, starts)], 1)
     value = float(by_start.mean())
     third_moment = float(((by_start - value) ** 3).mean() / len(starts) ** 2)
-    return Estimate(
-        value, scores.mean(0), np.maximum(variances, floor), np.maximum(freedom, 1), third_moment
-    )
+    return Estimate(value, scores.mean(0), variances, freedom, third_moment)
 
 
 def mean_over_games(games: Sequence[Estimate], weights: np.ndarray | None = None) -> Estimate:

@@ -118,7 +118,8 @@ class Cell:
         remove(self.folder / TRAINED)
         # A line that was removed from the file counts as a change, but a new default does not.
         names = self.asked | self._asked_before()
-        settings = {k: x for k, x in self.settings.items() if k in names} | {"threads": cores}
+        settings: Table = {k: x for k, x in self.settings.items() if k in names}
+        settings["threads"] = cores
         lfd.train(self.agent, self.dataset, out=self.folder, resume=True, **settings)
         write_record(self.folder / TRAINED, "cell", 1, {"digest": self._digest()})
         return True
@@ -202,12 +203,9 @@ def read_sweep(file: Path, out: Path) -> list[Cell]:
     content = read_toml(file)
     with _within(file):
         cells = list(_cells(content, file.absolute().parent, out))
-        for folder, count in Counter(cell.folder for cell in cells).items():
-            if count > 1:
-                raise LfdError(
-                    f"two runs would share {folder}; list each value once, and give each "
-                    "dataset's folder its own name"
-                )
+        if (twice := Counter(cell.folder for cell in cells).most_common()[0])[1] > 1:
+            advice = "list each value once, and give each dataset's folder its own name"
+            raise LfdError(f"two runs would share {twice[0]}; {advice}")
         _check_players(cells)
     return cells
 
@@ -319,9 +317,7 @@ def _resolved(path: object, home: Path) -> str:
 
 def _weight_table(name: str) -> Path | None:
     """The file of a `weigh_by` entry, which is FILE or FILE:COLUMN."""
-    return next(
-        (file for file in map(Path, [name, name.rpartition(":")[0]]) if file.is_file()), None
-    )
+    return next(filter(Path.is_file, map(Path, [name, name.rpartition(":")[0]])), None)
 
 
 def _word(value: object) -> str:

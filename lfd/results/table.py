@@ -25,7 +25,7 @@ PARTIAL = {"snapshot", "unfinished"}
 def games_table(chosen: Mapping[Source, Iterable[Result]], datasets: Datasets) -> pd.DataFrame:
     """The columns of `episode_table`, and these:
 
-    - `source`, `result`, `game`: where the game came from.
+    - `source`, `run` (its name), `result`, `game`: where the game came from.
     - `rules`, `origin`: keys of its protocol. Scores compare only where both are equal.
     - `row`: the key of its row in a comparison, which shows `name`, `settings` and `label`.
     - `seed`: which of the row's independent trainings played it. A reference has only one.
@@ -35,19 +35,16 @@ def games_table(chosen: Mapping[Source, Iterable[Result]], datasets: Datasets) -
     rows = []
     for source, settings, seed in _row_settings(list(chosen), datasets):
         for result in sorted(chosen[source], key=player_label):
-            row = {"name": _name(source, settings), "settings": settings, "seed": seed}
+            row: Result = {"name": _name(source, settings), "settings": settings, "seed": seed}
             if reference := (label := player_label(result)) in REFERENCES:
                 row = {"name": "reference", "settings": {}, "seed": ""}
             key = json.dumps([row["name"], label, reference or source.run is None])
             copies = [key, row["seed"], source.game, result["protocol"], result["episodes"]]
-            row |= {"source": source, "result": result, "game": source.game, "label": label}
+            row |= {"source": source, "result": result, "run": source.name, "game": source.game}
             row |= {"rules": json.dumps(rules_of(result)), "origin": json.dumps(origin_of(result))}
-            rows.append(
-                row | {"row": key, "evaluation": json_checksum(copies), "reference": reference}
-            )
-    games = pd.concat(
-        [episode_table(row["result"]["episodes"]) for row in rows], keys=range(len(rows))
-    )
+            row |= {"row": key, "label": label, "reference": reference}
+            rows.append(row | {"evaluation": json_checksum(copies)})
+    games = pd.concat({i: episode_table(row["result"]["episodes"]) for i, row in enumerate(rows)})
     table = pd.DataFrame(rows).join(games.droplevel(1).drop(columns="seed"))
     return table.assign(rival=~table["reference"], baseline=False).reset_index(drop=True)
 

@@ -103,8 +103,7 @@ class Camera:
     ) -> None:
         self.studio, self.opening_actors, self.write = studio, opening_actors, write
         self.policy = policy.policy if isinstance(policy, Lookahead) else policy
-        self.kind = "agent" if isinstance(policy, AgentPolicy) else "player"
-        self.kind = "look-ahead" if isinstance(policy, Lookahead) else self.kind
+        self.kind = {AgentPolicy: "agent", Lookahead: "look-ahead"}.get(type(policy), "player")
         sees_sprites = isinstance(self.policy, AgentPolicy) and self.policy.view.sprite_model
         self.insight: panel.Insight | None = None
         self.screens: deque[np.ndarray] = deque(maxlen=2)
