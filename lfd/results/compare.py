@@ -177,7 +177,7 @@ def _identity(games: pd.DataFrame) -> Result:
 
 
 def _row(table: pd.DataFrame, anchors: Mapping[str, Anchors]) -> Result:
-    row = _identity(table) | {"games": dict.fromkeys(anchors), **dict.fromkeys(SCALES)}
+    row: Result = _identity(table) | {"games": dict.fromkeys(anchors), **dict.fromkeys(SCALES)}
     scaled = defaultdict[str, list](list)
     for game, games in table.groupby("game"):
         found, cut_short = estimate(games), int(games["truncated"].sum())

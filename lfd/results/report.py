@@ -27,7 +27,7 @@ from lfd.results.scores import Result
 from lfd.results.sources import Choice, Datasets, Given, Opener
 from lfd.results.statistics import paired
 from lfd.results.table import games_table, once
-from lfd.runs.run import CONFIG
+from lfd.runs.config import CONFIG
 from lfd.store.dataset import Dataset
 from lfd.store.schema import MANIFEST
 

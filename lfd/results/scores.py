@@ -12,7 +12,8 @@ from lfd.common.errors import LfdError
 from lfd.common.files import is_record, json_checksum, write_record
 from lfd.play.protocol import Protocol
 from lfd.results.statistics import estimate
-from lfd.runs.run import FORMAT_VERSION, Run, evaluation_name
+from lfd.runs.config import FORMAT_VERSION
+from lfd.runs.run import Run, evaluation_name
 
 Result = dict[str, Any]
 REFERENCES = ("random", "noop", "tape")

@@ -14,7 +14,8 @@ from lfd.common.files import is_record, json_checksum, read_record
 from lfd.common.settings import build
 from lfd.play.protocol import Protocol
 from lfd.results.scores import REFERENCES, Result, newest, player_label
-from lfd.runs.run import CONFIG, EVALUATIONS, FORMAT_VERSION, Run
+from lfd.runs.config import CONFIG, EVALUATIONS, FORMAT_VERSION
+from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 
 Given = str | Path | Mapping[str, Any]

@@ -16,7 +16,8 @@ from lfd.episode import switches_of
 from lfd.play.protocol import Protocol
 from lfd.results.scores import REFERENCES, Result, episode_table, play_of, player_label
 from lfd.results.sources import Datasets, Source
-from lfd.runs.run import MODEL, TAPE, Run
+from lfd.runs.config import MODEL, TAPE
+from lfd.runs.run import Run
 from lfd.training.config import BUDGETS, MACHINE_SETTINGS
 
 PARTIAL = {"snapshot", "unfinished"}
@@ -32,7 +33,7 @@ def games_table(chosen: Mapping[Source, Iterable[Result]], datasets: Datasets) -
     - `evaluation`: equal for copies, which `once` drops.
     - `reference`, `rival`, `baseline`: its part in a comparison.
     """
-    rows = []
+    rows: list[Result] = []
     for source, settings, seed in _row_settings(list(chosen), datasets):
         for result in sorted(chosen[source], key=player_label):
             row: Result = {"name": _name(source, settings), "settings": settings, "seed": seed}

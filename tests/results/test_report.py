@@ -19,7 +19,8 @@ from lfd.results import plots, report_run
 from lfd.results.report_dataset import dataset_section
 from lfd.results.report_run import return_plots
 from lfd.results.scores import summary
-from lfd.runs.run import Run, write_config
+from lfd.runs.config import write_config
+from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 from tests.envs.runs import seeing
 from tests.formats.made_up import write_minari_hdf5
