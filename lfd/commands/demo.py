@@ -19,7 +19,7 @@ from lfd.common.errors import LfdError
 from lfd.common.files import claim, remove, write_record
 from lfd.common.settings import as_flags
 from lfd.formats.recording import RecordingWriter
-from lfd.training.entry import train
+from lfd.training.train import train
 
 GAME = "breakout"
 RECORDED_FRAMES = 60_000

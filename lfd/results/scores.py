@@ -12,7 +12,7 @@ from lfd.common.errors import LfdError
 from lfd.common.files import is_record, json_checksum, write_record
 from lfd.play.protocol import Protocol
 from lfd.results.statistics import estimate
-from lfd.runs.config import FORMAT_VERSION
+from lfd.runs.config import EVALUATION_VERSION
 from lfd.runs.run import Run, evaluation_name
 
 Result = dict[str, Any]
@@ -101,4 +101,4 @@ def record_path(out: Path, result: Result, overwrite: bool) -> Path:
 
 
 def save_record(path: Path, result: Result) -> None:
-    write_record(path, "evaluation", FORMAT_VERSION, result)
+    write_record(path, "evaluation", EVALUATION_VERSION, result)

@@ -14,7 +14,7 @@ from lfd.common.files import is_record, json_checksum, read_record
 from lfd.common.settings import build
 from lfd.play.protocol import Protocol
 from lfd.results.scores import REFERENCES, Result, newest, player_label
-from lfd.runs.config import CONFIG, EVALUATIONS, FORMAT_VERSION
+from lfd.runs.config import CONFIG, EVALUATION_VERSION, EVALUATIONS
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 
@@ -125,7 +125,7 @@ def _read_result(given: Path | Mapping[str, Any], name: str) -> Source:
     with reading(name, "give what lfd.evaluate returns or saves, or evaluate --json prints"):
         whole = json.loads(given.read_bytes() if isinstance(given, Path) else json.dumps(given))
         if isinstance(given, Path) and "format" in whole:
-            whole = read_record(given, "evaluation", FORMAT_VERSION)
+            whole = read_record(given, "evaluation", EVALUATION_VERSION)
         if not (isinstance(whole, dict) and {"game", "protocol", "episodes"} <= whole.keys()):
             raise ValueError("it is no evaluation's result")
         # The top level counts, so that `result | {"agent": "ppo"}` names it.
