@@ -32,6 +32,8 @@ Row = Literal[
     "stacks",
     "prioritized",
     "evaluate",
+    "sprites",
+    "online",
     "preprocess",
     "growth",
 ]
@@ -132,6 +134,27 @@ class Bench:
         yield _line(
             "evaluation, frames a second", ours, "bare ALE on each core", bare, "ratio 0.4 or more"
         )
+
+    def sprites(self) -> Lines:
+        for agent in ("bc", "auto"):
+            run = self.inputs.folder / agent
+            self.ours("write_default_run", agent, self.inputs.dataset(), run, self._size(50))
+            ours, bare = self._turns(
+                partial(self.ours, "evaluate", run, self._size(60), None),
+                partial(self.ours, "emulate", self._size(3000) / 1000),
+            )
+            work = f"evaluation of the default `{agent}`, frames a second"
+            yield _line(work, ours, "bare ALE on each core", bare, "ratio 0.55 or more")
+
+    def online(self) -> Lines:
+        """One round, since it takes ten minutes. The peer's pace is steady, so it plays less."""
+        ours, theirs = self._turns(
+            partial(self.ours, "practise", self.inputs.dataset(), self._size(4_000_000)),
+            partial(self.ours, "practise_with_sb3", self._size(40_000)),
+            rounds=1,
+        )
+        work = "`auto --frames 4000000`, frames a second"
+        yield _line(work, ours, "Stable-Baselines3's PPO", theirs, "ratio 4 or more")
 
     def preprocess(self) -> Lines:
         dump = self.inputs.dump()

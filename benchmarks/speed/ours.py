@@ -83,11 +83,37 @@ def write_run(dataset: str, out: str) -> None:
     lfd.train("bc", dataset, out=out, steps=1, preset="paper", device="cpu")
 
 
-def evaluate(run: str, episodes: int) -> float:
+def evaluate(run: str, episodes: int, player: str | None = "greedy") -> float:
     """Emulator frames a second, over the whole call."""
     start = time.perf_counter()
-    result = lfd.evaluate(run, player="greedy", episodes=episodes, max_frames=MAX_FRAMES)
+    result = lfd.evaluate(run, player=player, episodes=episodes, max_frames=MAX_FRAMES)
     return sum(episode["frames"] for episode in result["episodes"]) / (time.perf_counter() - start)
+
+
+def write_default_run(agent: str, dataset: str, out: str, steps: int) -> None:
+    lfd.train(agent, dataset, out=out, steps=steps, device="cpu")
+
+
+def practise(dataset: str, frames: int) -> float:
+    """Frames a second of `auto --frames`, from start to end."""
+    with TemporaryDirectory() as out:
+        start = time.perf_counter()
+        lfd.train("auto", dataset, out=out, frames=frames, device="cpu")
+        return frames / (time.perf_counter() - start)
+
+
+def practise_with_sb3(frames: int) -> float:
+    """The same of Stable-Baselines3's PPO, with the Atari settings of its zoo."""
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    games = make_atari_env("ale_py:ALE/MsPacman-v5", n_envs=8, env_kwargs={"frameskip": 1})
+    zoo = {"n_steps": 128, "n_epochs": 4, "batch_size": 256, "learning_rate": 2.5e-4}
+    model = PPO("CnnPolicy", VecFrameStack(games, 4), clip_range=0.1, ent_coef=0.01, **zoo)
+    start = time.perf_counter()
+    model.learn(frames // 4)
+    return 4 * model.num_timesteps / (time.perf_counter() - start)
 
 
 def emulate(seconds: float) -> float:

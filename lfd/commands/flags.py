@@ -99,7 +99,7 @@ def parse(
 
 def _group(config: Any, shown: Collection[str], helps: bool) -> type:
     """A config's fields as flags. It checks nothing, since a settings file may yet be merged in."""
-    hints, texts = typing.get_type_hints(type(config)), {}
+    hints, texts = typing.get_type_hints(type(config)), dict[str, str]()
     for base in reversed(type(config).__mro__[:-1]) if helps else ():  # reading them takes time
         texts |= _helps(docstring_parser.parse_from_object(base))
     fields = [

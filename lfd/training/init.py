@@ -13,6 +13,7 @@ from lfd.common.settings import check_types, field_names, flag
 from lfd.data.config import DataConfig
 from lfd.nets.fovea import Locator
 from lfd.runs.run import Run
+from lfd.runs.seen import Seen
 from lfd.sprites.model import SpriteModel
 from lfd.store import splits
 from lfd.store.dataset import Dataset
@@ -80,6 +81,14 @@ class Init:
         if steers and type(agent) is not type(self.agent):
             log.warning("%s: its clone is taken, but not its steering", self.run.path)
         return {"agent": self.run.config["agent"], "fresh": transfer(self.agent, agent)}
+
+    def seen(self) -> Seen:
+        """What the other run learnt from. Under `--keep best`, its held-out episodes too."""
+        seen = self.run.seen(self.dataset)
+        if self.run.settings["keep"] != "best":
+            return seen
+        here = (chose := Seen(seen.spared)).among(self.dataset)
+        return seen | chose | Seen.of(self.dataset, here.index[here], ())
 
     def gave_locator(self, agent: Agent) -> bool:
         """Whether `start` has given a fovea this game's avatar."""

@@ -259,7 +259,7 @@ class Training:
         )
         seen, carried = Seen.of(dataset, train, held_out), dataset.ledger(train)
         if init:
-            seen, carried = seen | init.run.seen(dataset), ledger.merged(carried, init.run.ledger)
+            seen, carried = seen | init.seen(), ledger.merged(carried, init.run.ledger)
         return {
             "id": json_checksum([self.name, settings, dataset.fingerprint, carried])[:12],
             "agent": self.name,

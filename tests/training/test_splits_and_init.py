@@ -101,3 +101,14 @@ def test_another_game_gives_its_encoder(run, tmp_path, cli):
     data = dataset(tmp_path / "pong", *games(0, 1))
     cli("train", "bc", data, "--init", run, "--out", tmp_path / "b", "--steps", 1)
     assert cli.stderr.splitlines()[0].endswith(": head")
+
+
+def test_episodes_that_chose_the_first_weights_give_no_start(scripted, tmp_path):
+    small = {"steps": 1, "encoder": "tiny", "batch_size": 4}
+    rules = {"starts": "human", "prefix_frames": (8, 8), "episodes": 1, "max_frames": 4}
+    for keep in ("last", "best"):
+        lfd.train("bc", scripted, out=tmp_path / keep, keep=keep, **small)
+        lfd.train("bc", scripted, out=tmp_path / f"after-{keep}", init=tmp_path / keep, **small)
+    assert lfd.evaluate(tmp_path / "after-last", **rules)["episodes"][0]["demonstration"] == 0
+    with pytest.raises(lfd.LfdError, match="--dataset"):
+        lfd.evaluate(tmp_path / "after-best", **rules)
