@@ -1,6 +1,7 @@
 """One game of play in memory: what every source makes and the store keeps."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -12,12 +13,11 @@ import zstandard
 from lfd.common.errors import LfdError
 
 SCREEN_SHAPE = (84, 84)
-CHUNK_SHAPE = (16, *SCREEN_SHAPE)
-CHUNK_SCREENS = CHUNK_SHAPE[0]
+CHUNK_SCREENS = 16
 LOST = -1
 """The action of a step whose keys are unknown."""
 
-MOST_FRAME_SKIP = 64
+MAX_FRAME_SKIP = 64
 
 ACTORS = ("human", "agent", "scripted", "recorder")
 """Who pressed the keys. `recorder` marks frames that the recording program played itself."""
@@ -33,7 +33,7 @@ SHAPES: dict[str, tuple[int, ...]] = {
     "color": (3, *SCREEN_SHAPE),
     "ram": (RAM_BYTES,),
 }
-"""Of one step. An observation stacks `history` of them."""
+"""The shape of one step's frame. An observation stacks `history` of them."""
 
 Auxiliary = Literal["ram", "point", "life", "gaze"]
 GAZE_SIDE = 21
@@ -45,54 +45,70 @@ UNKNOWN = -1
 SWITCHES = ("mode", "difficulty")
 """What the console's switches set, in ALE's numbers. None is the game's default."""
 
+FACTS: dict[str, type] = {
+    **dict.fromkeys(("frame_skip", "rewinds", "collected_frames", "simulated_frames", *SWITCHES), int),
+    **dict.fromkeys(("pooling", "subject", "chain", "player_ledger"), str),
+    **dict.fromkeys(("final_screen", "replayable", "verified", "continued"), bool),
+    **dict.fromkeys(("clipped_rewards", "episodic_life"), bool),
+}
+"""The fields of an Episode that a dataset and an export keep just as they are."""
+
 
 def switches_of(record: Mapping[str, Any]) -> dict[str, int]:
     """The mode and difficulty of a manifest, an episode's row or a result, but for defaults."""
     return {name: record[name] for name in SWITCHES if record.get(name) is not None}
 
 
-@dataclass(frozen=True)
-class FullScreens:
-    """Unshrunk screens of ALE's palette values, in zstd chunks that are stored just as they are."""
+class Chunks:
+    """Frames of one shape in zstd chunks, compressed as they arrive and stored just as they are."""
 
-    chunks: list[bytes]
-    chunk_shape: tuple[int, ...]
-    """Screens, height and width. The last chunk is padded with zeros."""
+    def __init__(self, size: int, level: int) -> None:
+        self.size, self.level, self.count, self.shape = size, level, 0, tuple[int, ...]()
+        self.compressed: list[bytes] = []
+        self.digest = hashlib.sha256()  # of the pixels, so that no compressor changes it
+        self._pending = bytearray()
+
+    def add(self, frame: np.ndarray) -> bool:
+        """False if its shape differs from the first frame's."""
+        if self.count and frame.shape != self.shape:
+            return False
+        self.shape, self.count = frame.shape, self.count + 1
+        self._pending += frame.astype(np.uint8, copy=False).tobytes()
+        if self.count % self.size == 0:
+            self.finish()
+        return True
+
+    def finish(self) -> "Chunks":
+        if self._pending:
+            chunk = self._pending.ljust(self.size * math.prod(self.shape), b"\0")
+            self.digest.update(chunk)
+            # A copy: the compressor's result keeps the memory of its worst case.
+            self.compressed.append(bytes(memoryview(zstandard.compress(chunk, self.level))))
+            self._pending.clear()
+        return self
 
 
 @dataclass(frozen=True)
 class Screens:
-    """Grey pictures in zstd chunks: some fifty times smaller, and stored just as they are."""
-
-    chunks: list[bytes]
-    count: int
-    digest: str
-    """Of the pixels, so that it does not depend on the compressor."""
-    full: FullScreens | None = None
-    """The screen that each picture was shrunk from, where the source has them all."""
+    grey: Chunks
+    full: Chunks | None = None
+    """The screens, in ALE's palette values, that the grey frames were shrunk from."""
 
     @classmethod
-    def pack(cls, pictures: Iterable[np.ndarray]) -> "Screens":
-        """Compress uint8 [84, 84] pictures as they arrive."""
-        compressor, digest = zstandard.ZstdCompressor(level=9), hashlib.sha256()
-        stream, chunks, count = iter(pictures), [], 0
-        while some := list(islice(stream, CHUNK_SCREENS)):
-            chunk = np.zeros(CHUNK_SHAPE, np.uint8)
-            chunk[: len(some)] = some
-            digest.update(chunk.data)
-            # A copy: the compressor's result keeps the memory of its worst case.
-            chunks.append(bytes(memoryview(compressor.compress(chunk.data))))
-            count += len(some)
-        return cls(chunks, count, digest.hexdigest())
+    def pack(cls, frames: Iterable[np.ndarray]) -> "Screens":
+        grey = Chunks(CHUNK_SCREENS, level=9)
+        for frame in frames:
+            if frame.shape != SCREEN_SHAPE or not grey.add(frame):
+                raise ValueError(f"a frame of shape {frame.shape}")
+        return cls(grey.finish())
+
+    @property
+    def count(self) -> int:
+        return self.grey.count
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        pictures = (picture for chunk in self.chunks for picture in unpack_chunk(chunk))
-        return islice(pictures, self.count)
-
-
-def unpack_chunk(chunk: bytes, unpacker: zstandard.ZstdDecompressor | None = None) -> np.ndarray:
-    pixels = (unpacker or zstandard.ZstdDecompressor()).decompress(chunk)
-    return np.frombuffer(pixels, np.uint8).reshape(CHUNK_SHAPE)
+        chunks = (np.frombuffer(zstandard.decompress(c), np.uint8) for c in self.grey.compressed)
+        return islice((f for chunk in chunks for f in chunk.reshape(-1, *SCREEN_SHAPE)), self.count)
 
 
 @dataclass(frozen=True)
@@ -130,6 +146,8 @@ class Episode:
     final_screen: bool = True
     """False where the source lacks the last picture, and the one before stands in."""
     replayable: bool = False
+    verified: bool = True
+    """False where a replay made it, and the source held nothing to check that replay against."""
     ram_write: RamWrite | None = None
     continued: bool = False
     """Play began in a saved game, so the actions mean nothing from a reset."""
@@ -159,8 +177,8 @@ class Episode:
             raise self._fault("it has no steps")
         if self.actions.ndim != 1 or self.rewards.ndim != 1:
             raise self._fault("it does not have one action and one reward a step")
-        if not 1 <= self.frame_skip <= MOST_FRAME_SKIP:
-            raise self._fault(f"its frame skip is {self.frame_skip}, not 1 to {MOST_FRAME_SKIP}")
+        if not 1 <= self.frame_skip <= MAX_FRAME_SKIP:
+            raise self._fault(f"its frame skip is {self.frame_skip}, not 1 to {MAX_FRAME_SKIP}")
         if self.frames is not None and self.frames.min(initial=1) < 1:
             raise self._fault("a step covers no frame")
         if self.gaze is not None and (np.abs(self.gaze) > 1e6).any():
@@ -174,7 +192,7 @@ class Episode:
             raise self._fault(f"the reward of step {bad[0]} is {self.rewards[bad[0]]}")
 
     @property
-    def full_screens(self) -> FullScreens | None:
+    def full_screens(self) -> Chunks | None:
         """Those to store: single frames that no replay can make again."""
         return None if self.replayable or self.pooling != "none" else self.screens.full
 

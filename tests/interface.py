@@ -19,7 +19,7 @@ from lfd.common.settings import field_names, flag
 from lfd.data.config import DataConfig
 from lfd.envs.hybrid import SETTINGS
 from lfd.formats import FORMATS
-from lfd.formats.public_dumps import DUMPS
+from lfd.formats.fetch import DUMPS
 from lfd.recorder.window import Controls
 from lfd.results.sweep import KEYS
 from lfd.store.schema import EPISODE_SCHEMA, STEP_SCHEMA

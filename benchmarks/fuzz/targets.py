@@ -20,9 +20,9 @@ import lfd
 from lfd.common.settings import read_toml
 from lfd.formats import opened
 from lfd.formats.base import SourceOptions
-from lfd.formats.pickles import load_pickle
-from lfd.formats.tfrecords import checksum
-from lfd.formats.weight_table import WeightTable
+from lfd.formats.arrays import load_pickle
+from lfd.formats.rlds import checksum
+from lfd.formats.columns import WeightTable
 from lfd.store.staging import Job
 from tests.formats import made_up
 from tests.helpers import dataset, episode

@@ -37,7 +37,7 @@ def replay(
     difficulty: int | None = None,
     rewards: np.ndarray | None = None,
     rams: Mapping[int, bytes] | None = None,
-    pictures: Iterable[np.ndarray] = (),
+    frames: Iterable[np.ndarray] = (),
     spare: int = 0,
     emulator: Emulator | None = None,
 ) -> Episode:
@@ -45,10 +45,10 @@ def replay(
 
     Raises DivergenceError if the game ends with more than `spare` actions left, or differs from
     what is known of it: `rewards` for each frame (NaN is unknown), `rams` by the number of frames
-    played, and `pictures` from the first on.
+    played, and `frames` from the first on.
     """
     emulator = emulator or Emulator(game, ram_write, mode=mode, difficulty=difficulty)
-    known = iter(pictures)
+    known = iter(frames)
     earned = np.zeros(len(actions), np.float32)
     lives = np.zeros(len(actions), np.int16)
 
@@ -93,7 +93,7 @@ def replay(
 def replayed_if_exact(
     episode: Episode, rewards: np.ndarray | None = None, averaged: bool = False
 ) -> Episode:
-    """The episode as replayable, if its actions give its very pictures and rewards.
+    """The episode as replayable, if its actions give its very frames and rewards.
 
     `rewards` stands in for the episode's own where some are unknown. Pictures that ALE `averaged`
     over two frames give way to single ones.
@@ -110,9 +110,9 @@ def replayed_if_exact(
         difficulty=episode.difficulty,
         rewards=episode.rewards if rewards is None else rewards,
     )
-    pictures = islice(episode.screens, len(episode.actions) + episode.final_screen)
+    frames = islice(episode.screens, len(episode.actions) + episode.final_screen)
     try:
-        again = play(pictures=pictures, emulator=_averaging(episode.game) if averaged else None)
+        again = play(frames=frames, emulator=_averaging(episode.game) if averaged else None)
         again = play() if averaged else again
     except DivergenceError:
         return episode

@@ -7,7 +7,7 @@ import numpy as np
 
 from lfd.common.errors import LfdError
 from lfd.data.transitions import Transitions
-from lfd.formats.weight_table import WeightTable
+from lfd.formats.columns import WeightTable
 
 BALANCE = 0.03
 """Added to an action's frequency, so that the rarest do not swamp the rest."""

@@ -15,15 +15,14 @@ import zstandard
 from lfd.atari import palette
 from lfd.atari.replay import replayed_if_exact
 from lfd.atari.screen import shrink
+from lfd.formats.arrays import NpyStream, as_array, hdf5_array, load_pickle
+from lfd.formats.base import LIMITS, Part, Pending, SourceOptions, check_limit, full_actions, probed, warn_unused
+from lfd.formats.checks import COUNTERS, unwrapped
+from lfd.formats.files import HIDDEN, below, first_game, members, name_in, natural
+from lfd.formats.frames import decode, images_in, pack, read_image
+from lfd.formats.text import TextTable, begins_with, lines, squashed
 from lfd.common.errors import LfdError, log, reading
 from lfd.episode import LOST, SCREEN_SHAPE, Episode
-from lfd.formats.archives import members, read_block
-from lfd.formats.base import Part, Pending, SourceOptions, attempt
-from lfd.formats.facts import COUNTERS
-from lfd.formats.limits import PICTURE_BYTES, check_steps
-from lfd.formats.paths import below, first_game, is_hidden, name_in, natural
-from lfd.formats.pictures import Indexed, decode, pack, pictures_in, read_picture
-from lfd.formats.text import TextTable, begins_with, squashed
 
 CREDIT = (
     "Zhang, Walshe, Liu, Guan, Muller, Whritner, Zhang, Hayhoe and Ballard "
@@ -32,7 +31,7 @@ CREDIT = (
 STEM = re.compile(r"(\d+)_([A-Za-z]+)_\d+_[A-Za-z]{3}(-\d+){4}")
 HEADER = "frame_id,episode_id,score,duration(ms),unclipped_reward,action,gaze_positions"
 INDEX = "meta_data.csv"
-MOST_MISSING = 0.01
+MAX_MISSING = 0.01
 """The share of a trial's pictures that may be absent; the one before stands in for each."""
 
 
@@ -81,21 +80,21 @@ def find(path: Path, options: SourceOptions) -> Iterator[Part]:
         trial = Trial(name_in(path, rows), rows, pictures, subject, chain, loaded != "0", averaged)
         folder = stem.parent.parent if highscore else stem.parent
         game_id = first_game([game.removesuffix("_highscore"), folder.name])
-        yield Part(trial.name, game_id, (rows, pictures, index), partial(read, trial))
+        yield Part(trial.name, game_id, (rows, pictures, index), partial(read, trial), CREDIT)
 
 
 def read_index(file: Path) -> dict[str, Entry]:
     if not file.is_file():
         return {}
     with reading(file):
-        table = TextTable(file, str(file), "trialid", squashed)
-        trial, game, loaded = map(table.columns.index, ("trialid", "gamename", "loadtrial"))
-        entries = {}
-        for _, row in table.rows():
-            averaging = dict(zip(table.columns, row, strict=False)).get("frameaveraging", "")
-            averaged = averaging.lower() in ("true", "1")
-            entries[row[trial]] = Entry(row[game], row[loaded] or "0", averaged)
-        return entries
+        table = TextTable(file, str(file), "trialid")
+        rows = [dict(zip(map(squashed, table.headings), row, strict=False)) for _, row in table.rows()]
+        return {
+            row["trialid"]: Entry(
+                row["gamename"], row["loadtrial"] or "0", row.get("frameaveraging", "").lower() in ("true", "1")
+            )
+            for row in rows
+        }
 
 
 def _first_trial(number: str, index: Mapping[str, Entry]) -> str:
@@ -110,13 +109,13 @@ class Rows:
     """A trial's columns, with NaN for `null`. A frame's gaze is the mean of its samples."""
 
     def __init__(self, file: Path, name: str) -> None:
-        table = TextTable(file, name, "action", squashed)
-        if table.columns[:7] != [squashed(heading) for heading in HEADER.split(",")]:
+        table = TextTable(file, name, "action")
+        if squashed("".join(table.headings[:7])) != squashed(HEADER):
             raise table.fault(table.line, f"the header is not {HEADER}")
         self.frames: list[str] = []
         values: list[list[float]] = []
         for line, cells in table.rows(ragged=True):
-            row = [table.number(cells[i], line, table.headings[i]) for i in (1, 2, 4, 5)]
+            row = [table.number(cells[i], line) for i in (1, 2, 4, 5)]
             if not (math.isnan(row[-1]) or row[-1] in range(18)):
                 raise table.fault(line, f"action {cells[5]!r} is not 0 to 17")
             with reading(f"{name} line {line}", "mend its gaze or remove the file"):
@@ -128,7 +127,7 @@ class Rows:
                 raise table.fault(line, f"frame {number} stands where {len(values) + 1} should")
             self.frames.append(cells[0])
             values.append([*row, *(gaze.mean(axis=0) if len(gaze) else (math.nan, math.nan))])
-            check_steps(name, len(values))
+            check_limit(name, "steps", len(values))
         if not values:
             raise LfdError(f"{name}: holds no frames; restore or remove it")
         columns = np.array(values)
@@ -152,9 +151,7 @@ class Rows:
                 if 0 < gain < counter / 10 and (reward in (gain, gain - counter) or unknown):
                     self.scores[row:] += counter
                     self.rewards[row] = gain
-                    log.warning(
-                        "%s: the score wraps at %s on row %d", name, f"{counter:,}", row + 1
-                    )
+                    log.warning("%s: the score wraps at %d on row %d", name, counter, row + 1)
                     break
 
     def edges(self) -> list[int]:
@@ -175,13 +172,13 @@ def read(trial: Trial, game: str) -> Iterator[Pending]:
         if not file.exists():
             raise LfdError(f"{trial.name}: incomplete, {file.name} is missing; put it beside")
     rows = Rows(trial.rows, trial.name)
-    pictures = _pictures(trial, rows.frames)
+    frames = _compressed_frames(trial, rows.frames)
 
     def episode(name: str, steps: slice) -> Episode:
         stored = Episode(
             name,
             game,
-            pack(map(_unpacked, pictures[steps]), name, final=False),
+            pack(map(_unpacked, frames[steps]), name, final=False),
             np.nan_to_num(rows.actions[steps], nan=LOST).astype(np.int8),
             np.nan_to_num(rows.rewards[steps]),
             terminated=steps.stop < len(rows.frames),  # the clock cuts a trial's last game
@@ -194,50 +191,45 @@ def read(trial: Trial, game: str) -> Iterator[Pending]:
         )
         made = replayed_if_exact(stored, rows.rewards[steps], trial.averaged)
         if trial.averaged and not made.replayable:
-            log.warning(
-                "%s: has frame_averaging, so each picture blends two frames, unlike those that an "
-                "agent will see in play",
-                trial.name,
-            )
+            log.warning("%s: has frame_averaging, so each picture blends two frames", trial.name)
         return made
 
     for number, edges in enumerate(pairwise(rows.edges())):
-        yield attempt(name := f"{trial.name}#{number}", episode, name, slice(*edges))
+        yield f"{trial.name}#{number}", episode, slice(*edges)
 
 
-def _pictures(trial: Trial, frames: list[str]) -> list[bytes]:
+def _compressed_frames(trial: Trial, frames: list[str]) -> list[bytes]:
     """Each frame's picture, kept compressed: the archive comes in no useful order."""
     wanted, found, compressor = set(frames), {}, zstandard.ZstdCompressor(level=1)
     for frame, picture in _decoded(trial):
         # ALE rounds a blend to the palette, so the colours cannot tell that it is no single frame.
         values = None if trial.averaged else palette.from_rgb(picture)
-        kept = shrink(picture) if values is None else values
+        kept = shrink(picture[..., :3]) if values is None else values
         found[frame] = bytes(memoryview(compressor.compress(kept.data)))
-    if len(spare := found.keys() - wanted) > max(1, MOST_MISSING * len(frames)):
+    if len(spare := found.keys() - wanted) > max(1, MAX_MISSING * len(frames)):
         raise LfdError(f"{trial.name}: is cut, as {len(spare)} pictures have no row; restore it")
     if missing := [frame for frame in frames if frame not in found]:
         cause = f"{len(missing)} of {len(frames)} pictures are missing, first {missing[0][:40]}.png"
-        if len(missing) > max(1, MOST_MISSING * len(frames)) or len(missing) == len(frames):
+        if len(missing) > max(1, MAX_MISSING * len(frames)) or len(missing) == len(frames):
             raise LfdError(f"{trial.name}: {cause}; restore {trial.pictures.name}")
         log.warning("%s: %s; the one before stands in", trial.name, cause)
     latest = next(found[frame] for frame in frames if frame in found)
     return [latest := found.get(frame, latest) for frame in frames]
 
 
-def _unpacked(picture: bytes) -> np.ndarray | Indexed:
-    """One of `_pictures`. Its size tells a grey picture from a full screen."""
-    pixels = np.frombuffer(zstandard.decompress(picture), np.uint8)
-    if pixels.size == math.prod(SCREEN_SHAPE):
-        return pixels.reshape(SCREEN_SHAPE)
-    return Indexed(pixels.reshape(-1, palette.WIDTH))
+def _unpacked(compressed: bytes) -> np.ndarray:
+    """Its size tells a grey frame from a full screen."""
+    pixels = np.frombuffer(zstandard.decompress(compressed), np.uint8)
+    is_grey = pixels.size == math.prod(SCREEN_SHAPE)
+    return pixels.reshape(SCREEN_SHAPE) if is_grey else palette.to_rgb(pixels.reshape(-1, 160))
 
 
 def _decoded(trial: Trial) -> Iterator[tuple[str, np.ndarray]]:
     if trial.pictures.is_dir():
-        for file in pictures_in(trial.pictures):
-            yield file.stem, read_picture(file, trial.name)
+        for file in images_in(trial.pictures):
+            yield file.stem, read_image(file, trial.name)
         return
     for path, content in members(trial.pictures, trial.pictures.name):
-        if path.suffix == ".png" and not is_hidden(path.name):
-            place = f"{trial.name} picture {path.name}"
-            yield path.stem, decode(read_block(content, place, PICTURE_BYTES + 1), place)
+        if path.suffix == ".png" and not path.name.startswith(HIDDEN):
+            name = f"{trial.name} picture {path.name}"
+            yield path.stem, decode(content.read(LIMITS["bytes in an image"] + 1), name)

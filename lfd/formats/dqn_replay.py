@@ -5,6 +5,7 @@ episodes that follow the endings in it.
 """
 
 import gzip
+import math
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -16,13 +17,14 @@ from typing import IO, cast
 
 import numpy as np
 
+from lfd.formats.arrays import NpyStream, as_array, hdf5_array, load_pickle
+from lfd.formats.base import LIMITS, Part, Pending, SourceOptions, check_limit, full_actions, probed, warn_unused
+from lfd.formats.checks import COUNTERS, unwrapped
+from lfd.formats.files import HIDDEN, below, first_game, members, name_in, natural
+from lfd.formats.frames import decode, images_in, pack, read_image
+from lfd.formats.text import TextTable, begins_with, lines, squashed
 from lfd.common.errors import LfdError, log, reading
 from lfd.episode import Episode
-from lfd.formats import limits
-from lfd.formats.arrays import NpyStream
-from lfd.formats.base import Part, Pending, SourceOptions, attempt, full_actions
-from lfd.formats.paths import below, first_game, name_in
-from lfd.formats.pictures import pack
 
 CREDIT = "Agarwal, Schuurmans and Norouzi (arXiv:1907.04543); a DQN agent's play; no licence stated"
 FILE = re.compile(r"(?:\$store\$_\w+|add_count|invalid_range)_ckpt\.([0-9]+)\.gz")
@@ -37,11 +39,11 @@ def find(path: Path, options: SourceOptions) -> Iterator[Part]:
     matches = [(file.parent, FILE.fullmatch(file.name)) for file in below(path, "*_ckpt.*.gz")]
     found = sorted({(folder, int(match[1])) for folder, match in matches if match})
     for folder, group in groupby(found, key=lambda pair: pair[0]):
-        game = first_game(place.name for place in (folder, *folder.parents[:2]))
+        game = first_game(above.name for above in (folder, *folder.parents[:2]))
         names = {number: f"{name_in(path, folder)}/ckpt.{number}" for _, number in group}
         files = tuple(file for n in names for file in Checkpoint(folder, n, "").files.values())
-        for place, name in enumerate(names.values()):
-            yield Part(name, game, files, partial(read, folder, names, place))
+        for index, name in enumerate(names.values()):
+            yield Part(name, game, files, partial(read, folder, names, index), CREDIT)
 
 
 class Checkpoint:
@@ -64,7 +66,6 @@ class Checkpoint:
             shapes = {columns[kind].shape for kind in ("action", "reward", "terminal")}
             if shapes != {(columns["action"].size or -1,)} or int(columns["add_count"]) < 0:
                 raise ValueError("its arrays do not fit together")
-            limits.check_limit(self.name, "its capacity", columns["action"].size, limits.TABLE_ROWS)
             return columns
 
     @property
@@ -98,15 +99,15 @@ class Checkpoint:
 class Timeline:
     """Slots of consecutive checkpoints, in the order of play."""
 
-    stretches: list[tuple[Checkpoint, np.ndarray]]
+    segments: list[tuple[Checkpoint, np.ndarray]]
 
     def column(self, kind: str) -> np.ndarray:
-        return np.concatenate([point.columns[kind][slots] for point, slots in self.stretches])
+        return np.concatenate([point.columns[kind][slots] for point, slots in self.segments])
 
     def runs(self, steps: range) -> Iterator[tuple[Checkpoint, int, int]]:
         """Where steps lie: a checkpoint, and a start and stop in its arrays."""
         first = 0
-        for checkpoint, slots in self.stretches:
+        for checkpoint, slots in self.segments:
             some = slots[max(steps.start - first, 0) : max(steps.stop - first, 0)]
             for run in np.split(some, np.flatnonzero(np.diff(some) != 1) + 1):
                 if len(run):
@@ -118,22 +119,22 @@ class Timeline:
         terminals = self.column("terminal")
         ends = np.flatnonzero(terminals) + 1
         starts = [first, *(ends + PADDING).tolist()]
-        own = np.count_nonzero(ends <= len(self.stretches[0][1])) + 1
+        own = np.count_nonzero(ends <= len(self.segments[0][1])) + 1
         for start, stop in zip(starts[:own], [*ends.tolist(), len(terminals)], strict=False):
             # Newer versions pad after the cap, but flag no ending.
             for begin in range(stop if start is None else start, stop, CAP + PADDING):
                 yield range(begin, min(begin + CAP, stop))
 
 
-def read(folder: Path, names: dict[int, str], place: int, game: str) -> Iterator[Pending]:
+def read(folder: Path, names: dict[int, str], index: int, game: str) -> Iterator[Pending]:
     checkpoints = [Checkpoint(folder, number, name) for number, name in names.items()]
-    own = checkpoints[place]
-    joined = own.since(checkpoints[place - 1]) if place else None
+    own = checkpoints[index]
+    joined = own.since(checkpoints[index - 1]) if index else None
     timeline = Timeline([(own, own.valid() if joined is None else joined)])
-    for earlier, later in pairwise(checkpoints[place:]):
+    for earlier, later in pairwise(checkpoints[index:]):
         if (slots := later.since(earlier)) is None:
             break
-        timeline.stretches.append((later, slots))
+        timeline.segments.append((later, slots))
         if later.columns["terminal"][slots].any():
             break
     actions, rewards, terminals = map(timeline.column, ("action", "reward", "terminal"))
@@ -144,20 +145,23 @@ def read(folder: Path, names: dict[int, str], place: int, game: str) -> Iterator
         def observations(checkpoint: Checkpoint) -> NpyStream:
             with reading(checkpoint.name, "download it again"):
                 stream = checkpoint.open("observation", stack)
-                stream.check_whole()
+                check_limit(checkpoint.name, "unpacked bytes", math.prod(stream.shape))
+                for _ in stream.frames(0, stream.shape[0]):  # damage shows only at a gzip's end
+                    pass
+                stream.file.read(1)
             return stream
 
         observations(own)
 
-        def pictures(steps: range) -> Iterator[np.ndarray]:
+        def frames(steps: range) -> Iterator[np.ndarray]:
             for checkpoint, start, stop in timeline.runs(steps):
-                yield from observations(checkpoint).pictures(start, stop)
+                yield from observations(checkpoint).frames(start, stop)
 
         def episode(name: str, steps: range) -> Episode:
             return Episode(
                 name,
                 game,
-                pack(pictures(steps), name, final=False),
+                pack(frames(steps), name, final=False),
                 full_actions(name, game, actions[steps], "minimal"),
                 rewards[steps],
                 terminated=bool(terminals[steps[-1]]) and len(steps) < CAP,
@@ -171,9 +175,9 @@ def read(folder: Path, names: dict[int, str], place: int, game: str) -> Iterator
 
         first = None
         if joined is None:
-            if place:
+            if index:
                 log.warning("%s: does not follow the checkpoint before; a game is cut", own.name)
-            shown = (step for step, p in enumerate(pictures(range(PADDING))) if p.any())
+            shown = (step for step, p in enumerate(frames(range(PADDING))) if p.any())
             first = next(shown, PADDING)
         for number, steps in enumerate(timeline.episodes(first)):
-            yield attempt(name := f"{own.name}#{number}", episode, name, steps)
+            yield f"{own.name}#{number}", episode, steps

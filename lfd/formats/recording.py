@@ -1,7 +1,7 @@
 """lfd's own recordings: `<name>.lfd`, a line for each frame from reset, appended during play.
 
 The first line is JSON with the format version, the game, and any `mode` or `difficulty` that is not
-the default. Each other is
+the default, and the ledger of an agent that took part. Each other is
 `frame,action,actor,reward`. A line whose frame goes back is a rewind: it replaces that frame and
 drops those after it. Pictures come from replay, and the rewards verify it.
 """
@@ -17,15 +17,17 @@ import numpy as np
 
 from lfd.atari.games import find_game
 from lfd.atari.replay import replay
+from lfd.formats.arrays import NpyStream, as_array, hdf5_array, load_pickle
+from lfd.formats.base import LIMITS, Part, Pending, SourceOptions, check_limit, full_actions, probed, warn_unused
+from lfd.formats.checks import COUNTERS, unwrapped
+from lfd.formats.files import HIDDEN, below, first_game, members, name_in, natural
+from lfd.formats.frames import decode, images_in, pack, read_image
+from lfd.formats.text import TextTable, begins_with, lines, squashed
 from lfd.common.errors import LfdError, reading
 from lfd.common.files import check_version
+from lfd.common.ledger import Ledger
 from lfd.episode import ACTORS, SWITCHES, Episode
-from lfd.formats.base import Part, SourceOptions, damaged
-from lfd.formats.limits import check_steps
-from lfd.formats.paths import below, name_in
-from lfd.formats.text import lines
 
-CREDIT = None
 FORMAT_VERSION = 2
 """Version 2 adds the mode and the difficulty. A recording without them stays at 1."""
 
@@ -33,12 +35,12 @@ FORMAT_VERSION = 2
 class RecordingWriter:
     """Writes one episode to a new file. Each line reaches the system at once."""
 
-    def __init__(self, path: Path, game: str, **switches: int) -> None:
+    def __init__(self, path: Path, game: str, ledger: Ledger | None = None, **switches: int) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self.file = path.open("x", encoding="ascii", buffering=1)
         version = FORMAT_VERSION if switches else 1
         header = {"format": "lfd-recording", "format_version": version, "game": game}
-        self.file.write(json.dumps(header | switches) + "\n")
+        self.file.write(json.dumps(header | switches | ({"ledger": ledger} if ledger else {})) + "\n")
 
     def write(self, frame: int, action: int, actor: str, reward: float) -> None:
         self.file.write(f"{frame},{action},{actor},{reward:.0f}\n")
@@ -48,21 +50,13 @@ class RecordingWriter:
 
 
 def find(path: Path, options: SourceOptions) -> Iterator[Part]:
-    for file in below(path, "*.lfd"):
-        name = name_in(path, file)
-        try:
-            game = find_game(_named_game(file, name))
-        except LfdError as error:
-            yield damaged(name, error)
-        else:
-            yield Part(name, game, (file,), partial(read, file, name))
-
-
-def _named_game(file: Path, name: str) -> str:
-    with reading(name):
+    def parts(file: Path, name: str) -> Iterator[Part]:
         header = json.loads(next(lines(file, name), ""))
         check_version(name, header["format_version"], FORMAT_VERSION)
-        return str(header["game"])
+        yield Part(name, find_game(str(header["game"])), (file,), partial(read, file, name))
+
+    for file in below(path, "*.lfd"):
+        yield from probed(name := name_in(path, file), parts(file, name))
 
 
 def read(file: Path, name: str, game: str) -> Iterator[Episode]:
@@ -71,7 +65,7 @@ def read(file: Path, name: str, game: str) -> Iterator[Episode]:
     for number, line in enumerate(islice(lines(file, name), 1, None), start=2):
         if not line.endswith("\n"):  # a killed recorder did not finish it
             break
-        check_steps(name, len(steps))
+        check_limit(name, "steps", len(steps))
         with reading(f"{name} line {number}", "mend the line or remove the file"):
             frame, action, actor, reward = line.split(",")
             if not (0 <= int(frame) <= len(steps) and 0 <= int(action) < 18 and actor in ACTORS):
@@ -84,4 +78,5 @@ def read(file: Path, name: str, game: str) -> Iterator[Episode]:
     header = json.loads(next(lines(file, name)))
     switches = {switch: header.get(switch) for switch in SWITCHES}
     episode = replay(name, game, actions, rewards=rewards, **switches)
-    yield replace(episode, actors=actors, rewinds=rewinds)
+    ledger = json.dumps(header["ledger"]) if "ledger" in header else None
+    yield replace(episode, actors=actors, rewinds=rewinds, player_ledger=ledger)

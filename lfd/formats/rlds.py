@@ -1,143 +1,138 @@
 """RLDS episodes in TFRecords: as TFDS stores them, and as RL Unplugged's own bucket does."""
 
+import gzip
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
+import google_crc32c
 import numpy as np
+from google.protobuf import descriptor_pb2, message_factory, text_format
 
-from lfd.common.errors import LfdError, log, reading
+from lfd.common.errors import LfdError, log
 from lfd.episode import Episode
-from lfd.formats.base import Part, Pending, SourceOptions, attempt, damaged, full_actions
-from lfd.formats.facts import completed, name_unused, with_switches
-from lfd.formats.limits import check_steps
-from lfd.formats.paths import below, first_game, game_by_name, name_in
-from lfd.formats.pictures import decode, pack
-from lfd.formats.tfrecords import Example, checksum, records
-from lfd.formats.witness import Reading
+from lfd.formats.base import Part, Pending, SourceOptions, check_limit, full_actions, probed, warn_unused
+from lfd.formats.checks import completed, stated_or_usual
+from lfd.formats.files import below, first_game, game_by_name, name_in
+from lfd.formats.frames import decode, pack
 
-CREDIT = None
-UNPLUGGED = (
+CREDIT = (
     "RL Unplugged, Gulcehre et al. (arXiv:2006.13888), from the DQN Replay of Agarwal, Schuurmans "
     "and Norouzi (arXiv:1907.04543); a DQN agent's play"
 )
 KEYS = {
-    "pictures": ("steps/observation", "steps/observation/image", "observations"),
+    "frames": ("steps/observation", "steps/observation/image", "observations"),
     "actions": ("steps/action", "actions"),
     "rewards": ("steps/reward", "unclipped_rewards", "clipped_rewards", "steps/clipped_reward"),
     "terminal": ("steps/is_terminal",),
     "discounts": ("steps/discount", "discounts"),
     "return": ("episode_return", "clipped_episode_return"),
-    "checkpoint": ("checkpoint_id", "checkpoint_idx"),
+    "checkpoint": ("checkpoint_id", "checkpoint_idx"),  # only in RL Unplugged
 }
-"""Where each thing may lie, best first."""
 KNOWN = {"steps/is_first", "steps/is_last", "episode_id", "episode_idx"}.union(*KEYS.values())
+EXAMPLE = {
+    "Example": ["features Features"],
+    "Features": ["feature Entry"],
+    "Entry": ["key TYPE_BYTES", "value Feature"],
+    "Feature": ["bytes Bytes", "floats Floats", "integers Integers"],
+    "Bytes": ["value TYPE_BYTES"],
+    "Floats": ["value TYPE_FLOAT"],
+    "Integers": ["value TYPE_INT64"],
+}
+"""`tf.train.Example` on the wire: each message's fields from number 1, all read as repeated."""
+
+
+@cache
+def _example_class() -> Any:
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", package="lfd")
+    for name, fields in EXAMPLE.items():
+        message = file.message_type.add(name=name)
+        for number, (field, kind) in enumerate(map(str.split, fields), 1):
+            typed = f"type: {kind}" if kind.isupper() else f"type_name: '.lfd.{kind}'"
+            text_format.Parse(typed, message.field.add(name=field, number=number, label=3))
+    return message_factory.GetMessages([file])["lfd.Example"]
+
+
+def _features(content: bytes, name: str) -> tuple[dict[str, Any], list[str]]:
+    """An example's lists by their meaning, and the keys that have none."""
+    found = {}
+    for entry in _example_class().FromString(content).features[0].feature:
+        lists = [some for feature in entry.value for _, some in feature.ListFields()]
+        found[entry.key[0].decode()] = list(lists[0][0].value) if lists else []
+    lists = {role: found[key] for role, keys in KEYS.items() for key in keys[::-1] if key in found}
+    for role in ("frames", "actions", "rewards"):
+        if role not in lists:
+            raise LfdError(f"{name}: has no {KEYS[role][0]}, only {sorted(found)[:9]}; give RLDS")
+    return lists, sorted(found.keys() - KNOWN)
+
+
+def checksum(content: bytes) -> bytes:
+    """TFRecord's masked CRC-32C."""
+    crc = google_crc32c.value(content)
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
+
+
+def records(file: Path, name: str) -> Iterator[tuple[bytes, bytes]]:
+    """Each record, with its checksum. The file may be gzipped."""
+    with file.open("rb") as plain:
+        start = plain.read(12)
+    is_gzipped = start.startswith(b"\x1f\x8b") and checksum(start[:8]) != start[8:]
+    with gzip.open(file) if is_gzipped else file.open("rb") as stream:
+        while header := stream.read(12):
+            if checksum(header[:8]) != header[8:]:
+                raise LfdError(f"{name}: is no TFRecord file, or is damaged; download it again")
+            check_limit(name, "bytes", length := int.from_bytes(header[:8], "little"))
+            content, end = stream.read(length), stream.read(4)
+            if len(end) < 4:
+                raise LfdError(f"{name}: ends early; download or save it again")
+            yield content, end
 
 
 def find(path: Path, options: SourceOptions) -> Iterator[Part]:
+    def parts(file: Path, name: str) -> Iterator[Part]:
+        if first := next(records(file, name), None):  # TFDS leaves some shards empty
+            credit = CREDIT if "checkpoint" in _features(first[0], name)[0] else None
+            folders = [re.sub(r"_run_\d+$", "", folder.name) for folder in file.parents[:2]]
+            game = (credit and first_game(folders)) or game_by_name(path, file, options.game)
+            used = tuple({*options.given()} - {"column"})
+            yield Part(name, game, (file,), partial(read, file, name, options), credit, used)
+
     for file in below(path, "*.tfrecord*", "run_[0-9]*-[0-9]*-of-*[0-9]"):
-        name = name_in(path, file)
-        try:
-            with reading(name):
-                first = next(records(file, name), None)
-                if first is None:
-                    continue  # TFDS leaves a shard empty if it has too few episodes
-                keys = _keys(Example(first[0]), name)
-        except LfdError as error:
-            yield damaged(name, error)
-            continue
-        folders = [re.sub(r"_run_\d+$", "", folder.name) for folder in file.parents[:2]]
-        game = first_game(folders) if "checkpoint" in keys else None
-        yield Part(
-            name,
-            game or game_by_name(path, file, options.game),
-            (file,),
-            partial(read, file, name, options),
-            UNPLUGGED if "checkpoint" in keys else None,
-            tuple(options.given()),
-        )
+        yield from probed(name := name_in(path, file), parts(file, name))
 
 
-def _keys(example: Example, name: str) -> dict[str, str]:
-    there = example.features
-    keys = {thing: key for thing, keys in KEYS.items() for key in keys[::-1] if key in there}
-    if missing := [thing for thing in ("pictures", "actions", "rewards") if thing not in keys]:
-        raise LfdError(
-            f"{name}: has no {KEYS[missing[0]][0]}, only {sorted(there)[:9]}; "
-            "give whole RLDS episodes, such as rlu_atari's"
-        )
-    return keys
-
-
-def read(file: Path, name: str, given: SourceOptions, game: str) -> Iterator[Pending]:
-    given = with_switches(name, game, given)
-
-    def episode(place: str, content: bytes, expected: int) -> Episode:
+def read(file: Path, source: str, given: SourceOptions, game: str) -> Iterator[Pending]:
+    def episode(name: str, content: bytes, expected: bytes) -> Episode:
         if checksum(content) != expected:
-            raise LfdError(f"{place}: damaged (its checksum differs); download it again")
-        example = Example(content)
-        name_unused(name, sorted(example.features.keys() - KNOWN))
-        found = {thing: example[key] for thing, key in _keys(example, place).items()}
-        pictures = found.pop("pictures")
-        if not isinstance(pictures, list):
-            raise LfdError(f"{place}: its observations are not PNG or JPEG; save them as images")
-        values = {thing: np.asarray(numbers, float) for thing, numbers in found.items()}
-        return _episode(place, game, pictures, values, _options(name, given, values))
-
-    for number, record in enumerate(records(file, name)):
-        yield attempt(place := f"{name}#{number}", episode, place, *record)
-
-
-def _options(name: str, given: SourceOptions, values: dict[str, np.ndarray]) -> SourceOptions:
-    """RL Unplugged's episodes are Dopamine's, with clipped rewards whatever they are called."""
-    is_unplugged = "checkpoint" in values
-    is_clipped = is_unplugged and bool((np.abs(values["rewards"]) <= 1).all())
-    options = replace(
-        given.or_else("minimal", 4, "max-raw" if is_unplugged else "none"),
-        clipped_rewards=given.clipped_rewards or is_clipped,
-    )
-    if not (is_unplugged or (given.action_set and given.frame_skip)):
-        log.warning(
-            "%s: does not say how it was played; read as --action-set %s --frame-skip %d "
-            "--pooling %s",
-            *(name, options.action_set, options.frame_skip, options.pooling),
+            raise LfdError(f"{name}: damaged (its checksum differs); download it again")
+        lists, unused = _features(content, name)
+        warn_unused(source, unused)
+        images, actions, rewards = lists["frames"], *(np.array(lists[k], float) for k in ("actions", "rewards"))
+        check_limit(name, "steps", len(actions))
+        if not len(images) == len(actions) == len(rewards) > 0 or not isinstance(images[0], bytes):
+            raise LfdError(f"{name}: lacks a PNG or JPEG, an action and a reward a step; remove it")
+        is_unplugged = "checkpoint" in lists  # Dopamine's play, clipped whatever its keys say
+        options = stated_or_usual(source, game, given, "max-raw" if is_unplugged else "none")
+        if is_unplugged and (np.abs(rewards) <= 1).all():
+            options = replace(options, clipped_rewards=True)
+        # RLDS's last step is only a frame. It is a true step if the return counts its reward.
+        final = not (rewards[-1] and np.isclose(lists.get("return", np.nan), rewards.sum()).any())
+        if final and rewards[-1]:
+            log.warning("%s: the reward of its last step is not used, as RLDS says", name)
+        steps = slice(len(actions) - final)
+        plain = Episode(
+            name,
+            game,
+            pack((decode(image, name) for image in images), name, final=final),
+            full_actions(name, game, actions[steps], options.action_set),
+            rewards[steps],
+            bool(lists["terminal"][-1]) if "terminal" in lists else lists.get("discounts", [1])[-1] == 0,
+            actors="agent" if is_unplugged else None,
+            final_screen=final,
         )
-    return options
+        return completed(plain, options)
 
-
-def _episode(
-    name: str,
-    game: str,
-    pictures: list[bytes],
-    values: dict[str, np.ndarray],
-    options: SourceOptions,
-) -> Episode:
-    actions, rewards, stated = values["actions"], values["rewards"], Reading.of(options)
-    check_steps(name, len(actions))
-    if not len(pictures) == len(actions) == len(rewards) > 0:
-        raise LfdError(
-            f"{name}: has {len(pictures)} observations, {len(actions)} actions and "
-            f"{len(rewards)} rewards; remove it"
-        )
-    # RLDS's last step is only a picture. It is a true step if the return counts its reward.
-    counted = np.isclose(values.get("return", np.nan), rewards.sum()).any()
-    final = not (rewards[-1] and counted)
-    if final and rewards[-1]:
-        log.warning("%s: the reward of its last step is not used, as RLDS says", name)
-    steps = slice(len(actions) - final)
-    ends = values["terminal"] if "terminal" in values else values.get("discounts", np.ones(1)) == 0
-    plain = Episode(
-        name,
-        game,
-        pack((decode(picture, name, alpha=True) for picture in pictures), name, final=final),
-        full_actions(name, game, actions[steps], stated.action_set),
-        rewards[steps],
-        terminated=bool(ends[-1]),
-        actors="agent" if "checkpoint" in values else None,
-        frame_skip=stated.frame_skip,
-        pooling=stated.pooling,
-        final_screen=final,
-    )
-    return completed(plain, options)
+    return ((f"{source}#{n}", episode, *record) for n, record in enumerate(records(file, source)))

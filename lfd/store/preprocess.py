@@ -8,7 +8,7 @@ from lfd.atari.games import game_id
 from lfd.common.errors import LfdError, log
 from lfd.common.files import claim
 from lfd.common.settings import check_value
-from lfd.episode import MOST_FRAME_SKIP, Pooling
+from lfd.episode import MAX_FRAME_SKIP, Pooling
 from lfd.formats import opened
 from lfd.formats.base import ActionSet, SourceOptions
 from lfd.store.dataset import Dataset
@@ -69,7 +69,7 @@ def preprocess(
     options = SourceOptions(
         chosen, action_set, frame_skip, pooling, mode, difficulty, clipped_rewards, episodic_life
     )
-    check_value("frame_skip", frame_skip, 1, MOST_FRAME_SKIP)
+    check_value("frame_skip", frame_skip, 1, MAX_FRAME_SKIP)
     check_not_both(append, overwrite)
     _check_paths(dump, out, every_game)
     if ray is not None and workers is not None:

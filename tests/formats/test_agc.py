@@ -10,8 +10,8 @@ from lfd.atari.emulator import Emulator
 from lfd.atari.games import game_id
 from lfd.atari.screen import shrink
 from lfd.formats.agc import read_rows
-from lfd.formats.agc_screens import as_in_ale
-from lfd.formats.pictures import read_picture
+from lfd.formats.agc import as_in_ale
+from lfd.formats.frames import read_picture
 from lfd.store.dataset import Dataset
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import lfd
-from lfd.formats import limits
+from lfd.formats import base as limits
 from lfd.formats.arrays import NpyStream
-from lfd.formats.pictures import as_screen, decode
+from lfd.formats.frames import as_screen, decode
 from tests.formats.made_up import png, shade, write_tar
 from tests.helpers import flip_byte
 

@@ -9,7 +9,7 @@ from tests.helpers import dataset, episode
 
 def damage_the_heap(path, monkeypatch):
     """Its first object becomes free space of no size, which HDF5 never gets past."""
-    monkeypatch.setattr("lfd.formats.hdf5_heap.SECONDS", 0.5)
+    monkeypatch.setattr("lfd.formats.arrays.SECONDS", 0.5)
     content = bytearray(path.read_bytes())
     first = content.index(b"GCOL") + 16
     content[first : first + 16] = bytes(16)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lfd.formats.pickles import load_pickle
+from lfd.formats.arrays import load_pickle
 
 
 @pytest.mark.parametrize("protocol", [3, 4, 5])

@@ -12,7 +12,7 @@ import pytest
 import lfd
 from lfd.atari.emulator import Emulator
 from lfd.data import Transitions
-from lfd.formats.pickles import load_pickle
+from lfd.formats.arrays import load_pickle
 from lfd.store.dataset import Dataset
 from tests.formats.some_real import INCOMPLETE, SOME
 
@@ -89,6 +89,6 @@ def test_the_search_gives_up_as_soon_on_a_long_row(samples, tmp_path, cli, monke
     (tmp_path / "Breakout-v4.pkl").write_bytes(pickle.dumps(rows))
     played, act = [], Emulator.act
     monkeypatch.setattr(Emulator, "act", lambda *call: played.append(1) or act(*call))
-    monkeypatch.setattr("lfd.formats.human_demo.SEARCH_FRAMES", 400)
+    monkeypatch.setattr("lfd.formats.demos.SEARCH_FRAMES", 400)
     assert "no keys lead" in cli.fails("preprocess", tmp_path, "--out", tmp_path / "data")
     assert len(played) <= 110 + 400

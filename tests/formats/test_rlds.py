@@ -13,7 +13,7 @@ import pytest
 from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 
 import lfd
-from lfd.formats.tfrecords import checksum
+from lfd.formats.rlds import checksum
 from tests.formats.made_up import imported, png, shade, stored, tf_example
 from tests.helpers import flip_byte
 

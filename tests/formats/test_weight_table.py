@@ -6,7 +6,7 @@ import pytest
 
 from lfd.common.errors import LfdError
 from lfd.formats.text import to_number
-from lfd.formats.weight_table import WeightTable
+from lfd.formats.columns import WeightTable
 
 
 def weights(file, column="weight"):

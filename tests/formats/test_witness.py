@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import lfd
-from lfd.formats.facts import unwrapped
+from lfd.formats.checks import unwrapped
 from tests.formats.made_up import imported, play, shades, stored
 
 

@@ -1,8 +1,26 @@
-"""`<Game>NoFrameskip_v4/data/<host>/<time>/`: a row every few frames, each with the RAM.
+"""Pickles from the atari-py of 2018, which are stored by replay.
 
-A row keeps only the first of its frames' actions. The rest are found by search: the right
-sequence is one that leads from the last row's RAM to this row's.
+atari-demo has an action for each frame. human-demo has a row every few frames, with the RAM and
+only the first action; the others are found by a search for those that lead to the row's RAM.
 """
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from lfd.atari.games import find_game
+from lfd.atari.replay import replay
+from lfd.formats.arrays import NpyStream, as_array, hdf5_array, load_pickle
+from lfd.formats.base import LIMITS, Part, Pending, SourceOptions, check_limit, full_actions, probed, warn_unused
+from lfd.formats.checks import COUNTERS, unwrapped
+from lfd.formats.files import HIDDEN, below, first_game, members, name_in, natural
+from lfd.formats.frames import decode, images_in, pack, read_image
+from lfd.formats.text import TextTable, begins_with, lines, squashed
+from lfd.common.errors import LfdError
+from lfd.episode import Episode, RamWrite
 
 import gzip
 import io
@@ -21,21 +39,54 @@ from lfd.atari.games import find_game
 from lfd.atari.replay import DivergenceError, diverged, replay
 from lfd.common.errors import LfdError, log
 from lfd.episode import LOST, Episode, RamWrite, Screens
-from lfd.formats.arrays import hdf5_array
-from lfd.formats.base import Part, SourceOptions, full_actions
-from lfd.formats.limits import WHOLE_FILE_BYTES, check_bytes
-from lfd.formats.old_states import OldStates
-from lfd.formats.paths import below, name_in
-from lfd.formats.pickles import as_array, load_pickle
 
-CREDIT = (
+import numpy as np
+
+from lfd.common.errors import LfdError
+
+ATARI_DEMO = "Tim Salimans, OpenAI (github.com/openai/atari-demo); MIT licence"
+KEYS = ("actions", "rewards", "checkpoints", "checkpoint_action_nr", "signed_rewards", "lives")
+"""The last three follow from the others."""
+
+
+def find_atari_demo(path: Path, options: SourceOptions) -> Iterator[Part]:
+    for file in below(path, "*.demo"):
+        name = name_in(path, file)
+        yield Part(name, find_game(file.stem), (file,), partial(_read_atari_demo, file, name), ATARI_DEMO)
+
+
+def _read_atari_demo(file: Path, name: str, game: str) -> Iterator[Episode]:
+    demo = load_pickle(file, name)
+    if not isinstance(demo, dict) or demo.get("actions") is None:
+        raise LfdError(f"{name}: holds no actions; restore or remove it")
+    demo = {key: value for key, value in demo.items() if value is not None}
+    warn_unused(name, [str(key) for key in demo if key not in KEYS])
+    actions = full_actions(name, game, as_array(demo["actions"], name), "minimal")
+    rewards = as_array(demo.get("rewards", []), name).astype(float)
+    if not rewards.size:  # early files have none
+        rewards = np.full(len(actions), np.nan)
+    if len(rewards) - len(actions) not in (0, 1):  # some files have an extra 0 in front
+        raise LfdError(f"{name}: {len(actions)} actions, but {len(rewards)} rewards; remove it")
+    rams, ram_write = {}, None
+    if len(as_array(demo.get("checkpoints", []), name)):
+        states = OldStates(name, as_array(demo["checkpoints"], name))
+        rams = dict(zip(states.frames[1:], states.rams[1:], strict=True))
+        ram_write = RamWrite(states.frames[0], states.rams[0])
+    episode = replay(
+        name, game, actions, ram_write=ram_write, rewards=rewards[-len(actions) :], rams=rams
+    )
+    yield replace(episode, actors="human", verified=bool(rams or np.nan_to_num(rewards).any()))
+
+
+
+HUMAN_DEMO = (
     "Gabriel de la Cruz and Yunshu Du (github.com/gabrieledcjr/atari_human_demo); no licence stated"
 )
 IMAGES = "-images.h5.gz"
 SEARCH_FRAMES = 40_000  # for one row; every sequence of four frames takes 18^3 tries and a few
 
 
-def find(path: Path, options: SourceOptions) -> Iterator[Part]:
+def find_human_demo(path: Path, options: SourceOptions) -> Iterator[Part]:
     if path.name == "demo.db":
         path = path.parent
     files = below(path, "*-v[0-9].pkl") + below(path, f"*-v[0-9]{IMAGES}")
@@ -44,7 +95,8 @@ def find(path: Path, options: SourceOptions) -> Iterator[Part]:
     ):
         rows, images = Path(f"{stem}.pkl"), Path(f"{stem}{IMAGES}")
         name = name_in(path, stem.parent)
-        yield Part(name, find_game(stem.name), (rows, images), partial(read, rows, images, name))
+        read = partial(_read_human_demo, rows, images, name)
+        yield Part(name, find_game(stem.name), (rows, images), read, HUMAN_DEMO)
 
 
 class Rows:
@@ -69,11 +121,9 @@ class Rows:
         self.restart = np.append(False, self.life_lost[:-1])
 
 
-def read(file: Path, images: Path, name: str, game: str) -> Iterator[Episode]:
+def _read_human_demo(file: Path, images: Path, name: str, game: str) -> Iterator[Episode]:
     if not file.exists():
-        raise LfdError(
-            f"{name}: incomplete, {file.name} is missing; restore it or remove the folder"
-        )
+        raise LfdError(f"{name}: incomplete, {file.name} is missing; restore it")
     rows = Rows(file, name, game)
     try:
         episode = _replayed(rows)
@@ -141,7 +191,7 @@ def _recover_actions(rows: Rows, ram_write: RamWrite) -> tuple[list[int], list[s
 def _guesses(
     first: int, following: int, length: int, choices: Sequence[int]
 ) -> Iterator[list[int]]:
-    """Key sequences that start with `first`, the likeliest first."""
+    """Action sequences that start with `first`, the likeliest first."""
     for held in range(length, 0, -1):
         yield [first] * held + [following] * (length - held)
     for held in range(length - 1, 0, -1):
@@ -154,16 +204,16 @@ def _guesses(
 def _as_stored(rows: Rows, images: Path) -> Episode:
     """The source's own pictures and rate, without its padding rows."""
     with gzip.open(images) as packed:
-        content = packed.read(WHOLE_FILE_BYTES + 1)
-    check_bytes(rows.name, len(content))
+        content = packed.read(LIMITS["bytes"] + 1)
+    check_limit(rows.name, "bytes", len(content))
     with h5py.File(io.BytesIO(content)) as file:
-        check_bytes(rows.name, (array := hdf5_array(file, "images", rows.name)).nbytes)
-        pictures = array[:]
+        check_limit(rows.name, "bytes", (array := hdf5_array(file, "images", rows.name)).nbytes)
+        frames = array[:]
     steps = np.flatnonzero(rows.lengths)
     return Episode(
         rows.name,
         rows.game,
-        Screens.pack(pictures[row] for row in [0, *steps]),
+        Screens.pack(frames[row] for row in [0, *steps]),
         np.where(rows.restart, LOST, rows.actions)[steps],
         rows.rewards[steps],
         terminated=bool(rows.life_lost[-1] and rows.lives[-1] == 0),
@@ -173,3 +223,17 @@ def _as_stored(rows: Rows, images: Path) -> Episode:
         frame_skip=int(np.bincount(rows.lengths[steps]).argmax()),
         pooling="max",
     )
+
+
+
+
+class OldStates:
+    """`states` is uint8 [N, bytes]; the offsets are the same in every game."""
+
+    def __init__(self, name: str, states: np.ndarray) -> None:
+        if states.ndim != 2 or states.shape[1] < 667 or states[0, 146:151].tobytes() != b"M6532":
+            raise LfdError(f"{name}: its emulator states are not atari-py's; remove the episode")
+        self.paddles = [state[:4].tobytes() for state in states]
+        self.frames: list[int] = states[:, 12:16].copy().view("<i4")[:, 0].tolist()
+        self.rams = [state[155:667:4].tobytes() for state in states]
+
