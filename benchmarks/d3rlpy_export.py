@@ -19,7 +19,9 @@ def export(folder: Path) -> Path:
     from tests.helpers import dataset, episode
 
     long, short = episode(STEPS % 7, STEPS % 18), episode([5, 6], [3, 4], terminated=False)
-    lfd.export(dataset(folder / "data", long, short), to="d3rlpy", out=folder / "play.h5")
+    lfd.export(
+        dataset(folder / "data", long, short), to="d3rlpy", out=folder / "play.h5", lossless=True
+    )
     return folder / "play.h5"
 
 

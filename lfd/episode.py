@@ -46,7 +46,9 @@ SWITCHES = ("mode", "difficulty")
 """What the console's switches set, in ALE's numbers. None is the game's default."""
 
 FACTS: dict[str, type] = {
-    **dict.fromkeys(("frame_skip", "rewinds", "collected_frames", "simulated_frames", *SWITCHES), int),
+    **dict.fromkeys(
+        ("frame_skip", "rewinds", "collected_frames", "simulated_frames", *SWITCHES), int
+    ),
     **dict.fromkeys(("pooling", "subject", "chain", "player_ledger"), str),
     **dict.fromkeys(("final_screen", "replayable", "verified", "continued"), bool),
     **dict.fromkeys(("clipped_rewards", "episodic_life"), bool),

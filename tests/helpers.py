@@ -4,8 +4,7 @@ import numpy as np
 
 from lfd.episode import Episode, Screens
 from lfd.formats.base import Part
-from lfd.store.staging import Job
-from lfd.store.writer import publish, write_dataset
+from lfd.store.writer import Job, publish, write_dataset
 
 PLAIN = {"preset": "paper", "encoder": "tiny", "features": 512, "tensorboard": False}
 """Undoes the recipe, for a test whose arithmetic must not depend on it."""
@@ -26,7 +25,7 @@ def dataset(folder, *episodes):
     """Store episodes as a dataset in `folder`."""
     game = episodes[0].game
     part = Part("made-up", game, (), lambda _: episodes)
-    staged, _ = Job(part, game, "made-up", folder / ".partial" / "job").run()
+    staged, *_ = Job(part, game, "made-up", folder / ".partial" / "job").run()
     write_dataset(folder, game, staged, [{"format": "made-up", "credit": None}], [])
     publish(folder)
     return folder

@@ -22,7 +22,7 @@ from lfd.formats import FORMATS
 from lfd.formats.fetch import DUMPS
 from lfd.recorder.window import Controls
 from lfd.results.sweep import KEYS
-from lfd.store.schema import EPISODE_SCHEMA, STEP_SCHEMA
+from lfd.store.dataset import EPISODE_SCHEMA, STEP_SCHEMA
 from lfd.training.config import Settings
 
 LISTING = Path(__file__).with_name("interface.txt")

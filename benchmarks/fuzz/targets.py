@@ -19,11 +19,11 @@ import pyarrow.parquet as pq
 import lfd
 from lfd.common.settings import read_toml
 from lfd.formats import opened
-from lfd.formats.base import SourceOptions
 from lfd.formats.arrays import load_pickle
-from lfd.formats.rlds import checksum
+from lfd.formats.base import SourceOptions
 from lfd.formats.columns import WeightTable
-from lfd.store.staging import Job
+from lfd.formats.rlds import checksum
+from lfd.store.writer import Job
 from tests.formats import made_up
 from tests.helpers import dataset, episode
 
@@ -62,7 +62,7 @@ def zipped(members: dict[str, bytes]) -> bytes:
 
 def framed(record: bytes) -> bytes:
     pieces = [struct.pack("<Q", len(record)), record]
-    return b"".join(piece + struct.pack("<I", checksum(piece)) for piece in pieces)
+    return b"".join(piece + checksum(piece) for piece in pieces)
 
 
 ARRAYS = {"acts": [1, 3], "indices": [1], "terminal": [True, False], "obs": [PICTURE] * 4}
@@ -146,7 +146,7 @@ def minari(dump: Path) -> Seeds:
 
 def d3rlpy(dump: Path) -> Seeds:
     data = dataset(dump.with_name("data"), episode([1, 2], game=GAME, actors="human", mode=4))
-    lfd.export(data, to="d3rlpy", out=dump / "ours.h5")
+    lfd.export(data, to="d3rlpy", out=dump / "ours.h5", lossless=True)
     early = made_up.write_d3rlpy(dump / "early.h5", [0, 4, 0, 0, 7], discrete_action=True)
     return as_they_are(dump / "ours.h5", early)
 
@@ -198,7 +198,7 @@ def import_dump(dump: Path, file: Path) -> bool:
     with opened(dump, None, SourceOptions(GAME), dump.with_name("unpacked")) as (format, parts):
         for part in [part for part in parts if file in part.files] or parts:
             shutil.rmtree(folder, ignore_errors=True)
-            good, bad = Job(part, GAME, format, folder).run()
+            good, bad, _ = Job(part, GAME, format, folder).run()
             episodes, skipped = episodes + good, skipped + bad
     return bool(episodes) and not skipped
 

@@ -20,15 +20,12 @@ with atheris.instrument_imports(include=["lfd", "tomllib"]):
     from benchmarks.fuzz.targets import READERS, TARGETS, as_stored, import_dump, put
     from lfd.atari.emulator import Emulator
     from lfd.common.errors import LfdError
-    from lfd.formats import FORMATS, human_demo, source, table_replay, witness
-
-    for format in FORMATS:
-        source(format)
+    from lfd.formats import checks, demos, table
 
 
 def spare_what_is_no_parsing() -> None:
     """Loading ROMs, trying many readings and waiting for the disk would take all the time."""
-    loaded, near = cache(Emulator), witness.Testimony._near
+    loaded, near = cache(Emulator), checks.ReplayCheck._alternatives
 
     def quick_emulator(game: str, ram_write: object = None, **switches: int | None) -> Emulator:
         emulator = loaded(game, **switches)
@@ -36,8 +33,8 @@ def spare_what_is_no_parsing() -> None:
         emulator.ram_write = ram_write
         return emulator
 
-    lfd.atari.replay.Emulator = human_demo.Emulator = table_replay.Emulator = quick_emulator
-    witness.Testimony._near = lambda self, stated: islice(near(self, stated), 1)
+    lfd.atari.replay.Emulator = demos.Emulator = table.Emulator = quick_emulator
+    checks.ReplayCheck._alternatives = lambda self: islice(near(self), 1)
     os.fsync = lambda _: None
 
 

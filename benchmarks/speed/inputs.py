@@ -8,8 +8,7 @@ from benchmarks.speed.timing import GAME
 from lfd.formats import opened
 from lfd.formats.base import SourceOptions
 from lfd.parallel import run_jobs
-from lfd.store.staging import Job, Staged
-from lfd.store.writer import publish, write_dataset
+from lfd.store.writer import Job, Staged, publish, write_dataset
 
 RECORDINGS = "human-demo/MsPacmanNoFrameskip_v4"
 
@@ -41,4 +40,4 @@ class Inputs:
         with opened(self.dump(), None, SourceOptions(), self.folder / "scratch") as (source, parts):
             jobs = [Job(p, GAME, source, self.folder / f"part-{n}") for n, p in enumerate(parts)]
             staged = run_jobs(Job.run, jobs, None, "replay")
-            return [episode for good, _ in staged for episode in good]
+            return [episode for good, *_ in staged for episode in good]

@@ -40,7 +40,13 @@ def show_record(result: dict[str, Any]) -> str:
 
 
 def run_preprocess(argv: list[str]) -> dict[str, Any]:
-    return lfd.preprocess(**parse("preprocess", lfd.preprocess, argv))
+    # --column may be repeated, and may come before DUMP.
+    words, columns, is_column = list[str](), list[str](), False
+    for word in (part for w in argv for part in re.split("(?<=^--column)=", w)):
+        is_column = word == "--column" or (is_column and bool(re.match(r"\w+=", word)))
+        (columns if is_column else words).append(word)
+    words += columns[:1] + [word for word in columns if word != "--column"]
+    return lfd.preprocess(**parse("preprocess", lfd.preprocess, words))
 
 
 def show_preprocess(result: dict[str, Any]) -> str:
@@ -56,7 +62,7 @@ def run_info(argv: list[str]) -> dict[str, Any]:
 def show_info(info: dict[str, Any]) -> str:
     if "agent" in info:
         return show_run(info)
-    scores = info["scores"]
+    scores, unverified = info["scores"], info["replayable"] - info["verified"]
     spread = (
         f"mean {number(sum(scores) / len(scores))}, {number(min(scores))} to {number(max(scores))}"
     )
@@ -64,7 +70,8 @@ def show_info(info: dict[str, Any]) -> str:
         ("dataset", info["path"]),
         ("game", info["game"]),
         *((name, str(value)) for name, value in switches_of(info).items()),
-        ("episodes", f"{info['episodes']:,}, of which {info['replayable']:,} replay exactly"),
+        ("episodes", f"{info['episodes']:,}, of which {info['verified']:,} replay exactly"),
+        *[("unverified", f"{unverified:,} made by replay, with nothing to check it")][:unverified],
         ("full screens", f"in {info['full_screens']:,} of the episodes, stored or by replay"),
         ("steps", f"{info['steps']:,}, covering {info['frames']:,} frames"),
         (score_name(info), spread),
@@ -109,4 +116,7 @@ def _export(options: dict[str, Any]) -> dict[str, Any]:
 def show_export(result: dict[str, Any]) -> str:
     if "episodes" not in result:
         return f"wrote {result['path']}"
-    return f"wrote {result['path']}: {result['episodes']:,} episodes, {result['steps']:,} steps"
+    return (
+        f"wrote {result['path']}: {result['episodes']:,} episodes, {result['steps']:,} steps, "
+        f"frame skip {result['frame_skip']}, pooling {result['pooling']}"
+    )

@@ -4,27 +4,25 @@ A row's reward and ending are read before its action is played, so they belong t
 """
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from lfd.atari.games import find_game
-from lfd.formats.arrays import NpyStream, as_array, hdf5_array, load_pickle
-from lfd.formats.base import LIMITS, Part, Pending, SourceOptions, check_limit, full_actions, probed, warn_unused
-from lfd.formats.checks import COUNTERS, unwrapped
-from lfd.formats.files import HIDDEN, below, first_game, members, name_in, natural
-from lfd.formats.frames import decode, images_in, pack, read_image
-from lfd.formats.text import TextTable, begins_with, lines, squashed
+from lfd.atari.palette import colour_codes
 from lfd.common.errors import LfdError, log
 from lfd.episode import Episode
-
-from functools import cache
-
-import numpy as np
-
-from lfd.atari.palette import colour_codes
-from lfd.common.errors import LfdError
+from lfd.formats.base import (
+    Part,
+    SourceOptions,
+    check_limit,
+    full_actions,
+)
+from lfd.formats.checks import unwrapped
+from lfd.formats.files import below, first_game, name_in
+from lfd.formats.frames import images_in, pack, read_image
+from lfd.formats.text import TextTable, begins_with, squashed
 
 CREDIT = "Kurin, Nowozin, Hofmann, Beyer and Leibe (arXiv:1705.10998); no licence stated"
 COLUMNS = ("frame", "reward", "terminal", "action")
@@ -93,7 +91,6 @@ def read(file: Path, folder: Path | None, name: str, game: str) -> Iterator[Epis
     )
 
 
-
 # The console's 128 colours as Javatari draws them, in the order of ALE's palette.
 _COLOURS = """
     000000 404040 6c6c6c 909090 b0b0b0 c8c8c8 dcdcdc f4f4f4
@@ -130,7 +127,8 @@ def _values() -> np.ndarray:
 def as_in_ale(frame: np.ndarray, game: str, name: str) -> np.ndarray:
     """uint8 [210, 160, 3] -> ALE's palette values [210, 160]. A stray colour takes the nearest."""
     if frame.shape[:2] not in ((HEIGHT, WIDTH), (CAPTURED_HEIGHT, WIDTH)):
-        raise LfdError(f"{name}: a screen is not {WIDTH} x {HEIGHT}; restore the published one")
+        size = f"{frame.shape[1]} x {frame.shape[0]}"
+        raise LfdError(f"{name}: a screen is {size}, not {WIDTH} x {HEIGHT}; restore it")
     colours, values = colour_codes(frame[..., :3]), _values()
     if not (screen := values.take(colours)).all():
         new = np.unique(colours[screen == 0]).astype(np.int32)
@@ -139,4 +137,3 @@ def as_in_ale(frame: np.ndarray, game: str, name: str) -> np.ndarray:
         screen = values.take(colours)
     shown = screen[ROWS_LOWER.get(game, 0) :][:HEIGHT] - 1
     return np.pad(shown, ((0, HEIGHT - len(shown)), (0, 0)))
-

@@ -15,14 +15,19 @@ import zstandard
 from lfd.atari import palette
 from lfd.atari.replay import replayed_if_exact
 from lfd.atari.screen import shrink
-from lfd.formats.arrays import NpyStream, as_array, hdf5_array, load_pickle
-from lfd.formats.base import LIMITS, Part, Pending, SourceOptions, check_limit, full_actions, probed, warn_unused
-from lfd.formats.checks import COUNTERS, unwrapped
-from lfd.formats.files import HIDDEN, below, first_game, members, name_in, natural
-from lfd.formats.frames import decode, images_in, pack, read_image
-from lfd.formats.text import TextTable, begins_with, lines, squashed
 from lfd.common.errors import LfdError, log, reading
 from lfd.episode import LOST, SCREEN_SHAPE, Episode
+from lfd.formats.base import (
+    LIMITS,
+    Part,
+    Pending,
+    SourceOptions,
+    check_limit,
+)
+from lfd.formats.checks import COUNTERS
+from lfd.formats.files import HIDDEN, below, first_game, members, name_in, natural
+from lfd.formats.frames import decode, images_in, pack, read_image
+from lfd.formats.text import TextTable, begins_with, squashed
 
 CREDIT = (
     "Zhang, Walshe, Liu, Guan, Muller, Whritner, Zhang, Hayhoe and Ballard "
@@ -88,10 +93,14 @@ def read_index(file: Path) -> dict[str, Entry]:
         return {}
     with reading(file):
         table = TextTable(file, str(file), "trialid")
-        rows = [dict(zip(map(squashed, table.headings), row, strict=False)) for _, row in table.rows()]
+        rows = [
+            dict(zip(map(squashed, table.headings), row, strict=False)) for _, row in table.rows()
+        ]
         return {
             row["trialid"]: Entry(
-                row["gamename"], row["loadtrial"] or "0", row.get("frameaveraging", "").lower() in ("true", "1")
+                row["gamename"],
+                row["loadtrial"] or "0",
+                row.get("frameaveraging", "").lower() in ("true", "1"),
             )
             for row in rows
         }

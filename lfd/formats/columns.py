@@ -224,13 +224,14 @@ class WeightTable:
     def __init__(self, file: Path, column: str, lengths: np.ndarray) -> None:
         keys = {"episode": EPISODE, "step": "| step timestep stepindex stepidx stepnumber steps"}
         with reading(file, f"give it the columns episode and {column}"):
-            table = Table([file], str(file), None, keys)
-            names, role = table.layout.headings, table.role_of(column) or "weight"
-            alike = [h for h in names if squashed(column) in (squashed(h), squashed(h)[:-1])]
-            if not alike:
+            role = next((key for key in keys if key == column), "weight")
+            loose = keys | {"weight": f"| {squashed(column)}"}
+            table = Table([file], str(file), None, loose)
+            names = table.layout.headings
+            if not (alike := [heading for heading in names if table.role_of(heading) == role]):
                 raise LfdError(f"{file}: has no {column} column, only {names[:9]}; use FILE:COLUMN")
             stated = {role: column if column in names else alike[0]}
-            self.table = table = Table([file], str(file), stated, keys | {"weight": ""}).read()
+            self.table = table = Table([file], str(file), stated, loose).read()
         self.values, episodes = table.parsed(role), self._integers("episode")
         # Where each episode has one row, a column such as `steps` is how many it has.
         is_plain = squashed(table.headings.get("step", "")) == "step"

@@ -4,24 +4,6 @@ atari-demo has an action for each frame. human-demo has a row every few frames, 
 only the first action; the others are found by a search for those that lead to the row's RAM.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
-
-import numpy as np
-
-from lfd.atari.games import find_game
-from lfd.atari.replay import replay
-from lfd.formats.arrays import NpyStream, as_array, hdf5_array, load_pickle
-from lfd.formats.base import LIMITS, Part, Pending, SourceOptions, check_limit, full_actions, probed, warn_unused
-from lfd.formats.checks import COUNTERS, unwrapped
-from lfd.formats.files import HIDDEN, below, first_game, members, name_in, natural
-from lfd.formats.frames import decode, images_in, pack, read_image
-from lfd.formats.text import TextTable, begins_with, lines, squashed
-from lfd.common.errors import LfdError
-from lfd.episode import Episode, RamWrite
-
 import gzip
 import io
 from collections.abc import Iterator, Sequence
@@ -39,10 +21,16 @@ from lfd.atari.games import find_game
 from lfd.atari.replay import DivergenceError, diverged, replay
 from lfd.common.errors import LfdError, log
 from lfd.episode import LOST, Episode, RamWrite, Screens
-
-import numpy as np
-
-from lfd.common.errors import LfdError
+from lfd.formats.arrays import as_array, hdf5_array, load_pickle
+from lfd.formats.base import (
+    LIMITS,
+    Part,
+    SourceOptions,
+    check_limit,
+    full_actions,
+    warn_unused,
+)
+from lfd.formats.files import below, name_in
 
 ATARI_DEMO = "Tim Salimans, OpenAI (github.com/openai/atari-demo); MIT licence"
 KEYS = ("actions", "rewards", "checkpoints", "checkpoint_action_nr", "signed_rewards", "lives")
@@ -52,7 +40,9 @@ KEYS = ("actions", "rewards", "checkpoints", "checkpoint_action_nr", "signed_rew
 def find_atari_demo(path: Path, options: SourceOptions) -> Iterator[Part]:
     for file in below(path, "*.demo"):
         name = name_in(path, file)
-        yield Part(name, find_game(file.stem), (file,), partial(_read_atari_demo, file, name), ATARI_DEMO)
+        yield Part(
+            name, find_game(file.stem), (file,), partial(_read_atari_demo, file, name), ATARI_DEMO
+        )
 
 
 def _read_atari_demo(file: Path, name: str, game: str) -> Iterator[Episode]:
@@ -76,7 +66,6 @@ def _read_atari_demo(file: Path, name: str, game: str) -> Iterator[Episode]:
         name, game, actions, ram_write=ram_write, rewards=rewards[-len(actions) :], rams=rams
     )
     yield replace(episode, actors="human", verified=bool(rams or np.nan_to_num(rewards).any()))
-
 
 
 HUMAN_DEMO = (
@@ -225,8 +214,6 @@ def _as_stored(rows: Rows, images: Path) -> Episode:
     )
 
 
-
-
 class OldStates:
     """`states` is uint8 [N, bytes]; the offsets are the same in every game."""
 
@@ -236,4 +223,3 @@ class OldStates:
         self.paddles = [state[:4].tobytes() for state in states]
         self.frames: list[int] = states[:, 12:16].copy().view("<i4")[:, 0].tolist()
         self.rams = [state[155:667:4].tobytes() for state in states]
-

@@ -17,14 +17,18 @@ from typing import IO, cast
 
 import numpy as np
 
-from lfd.formats.arrays import NpyStream, as_array, hdf5_array, load_pickle
-from lfd.formats.base import LIMITS, Part, Pending, SourceOptions, check_limit, full_actions, probed, warn_unused
-from lfd.formats.checks import COUNTERS, unwrapped
-from lfd.formats.files import HIDDEN, below, first_game, members, name_in, natural
-from lfd.formats.frames import decode, images_in, pack, read_image
-from lfd.formats.text import TextTable, begins_with, lines, squashed
 from lfd.common.errors import LfdError, log, reading
 from lfd.episode import Episode
+from lfd.formats.arrays import NpyStream
+from lfd.formats.base import (
+    Part,
+    Pending,
+    SourceOptions,
+    check_limit,
+    full_actions,
+)
+from lfd.formats.files import below, first_game, name_in
+from lfd.formats.frames import pack
 
 CREDIT = "Agarwal, Schuurmans and Norouzi (arXiv:1907.04543); a DQN agent's play; no licence stated"
 FILE = re.compile(r"(?:\$store\$_\w+|add_count|invalid_range)_ckpt\.([0-9]+)\.gz")

@@ -46,15 +46,24 @@ class Dump(NamedTuple):
 DUMPS = {
     "agc": Dump(
         "https://omnomnom.vision.rwth-aachen.de/data/atari_v1_release",
-        agc.CREDIT, "agc/GAME", "[^/]+", "montezuma_revenge ms_pacman qbert space_invaders video_pinball"
+        agc.CREDIT,
+        "agc/GAME",
+        "[^/]+",
+        "montezuma_revenge ms_pacman qbert space_invaders video_pinball",
     ),
     "atari-demo": Dump(
         "https://raw.githubusercontent.com/openai/atari-demo/"
         "81e7bfb8c4b83c5dfec6d2ca10796638c2e58a7c/demos",
-        demos.ATARI_DEMO, "atari-demo or atari-demo/GAME", "[^/]*", "gravitar montezuma_revenge pitfall pong private_eye"
+        demos.ATARI_DEMO,
+        "atari-demo or atari-demo/GAME",
+        "[^/]*",
+        "gravitar montezuma_revenge pitfall pong private_eye",
     ),
     "atari-head": Dump(
-        "https://zenodo.org/records/3451402/files", atari_head.CREDIT, "atari-head/GAME", "[^/]+",
+        "https://zenodo.org/records/3451402/files",
+        atari_head.CREDIT,
+        "atari-head/GAME",
+        "[^/]+",
         "alien asterix bank_heist berzerk breakout centipede demon_attack enduro freeway frostbite "
         "hero montezuma_revenge ms_pacman name_this_game phoenix riverraid road_runner seaquest "
         "space_invaders venture",
@@ -66,7 +75,10 @@ DUMPS = {
         ".+/[1-5]/([1-4]?[0-9]|50)",
     ),
     "human-demo": Dump(
-        "https://github.com/gabrieledcjr/atari_human_demo/archive", demos.HUMAN_DEMO, "human-demo", ""
+        "https://github.com/gabrieledcjr/atari_human_demo/archive",
+        demos.HUMAN_DEMO,
+        "human-demo",
+        "",
     ),
     "minari": Dump(
         None,
@@ -180,7 +192,10 @@ def _through_minari(dataset: str, folder: Path) -> list[Path]:
         remove(work)
         work.mkdir(parents=True)
         try:
-            with patch.dict(os.environ, MINARI_DATASETS_PATH=str(work)), redirect_stdout(StringIO()):
+            with (
+                patch.dict(os.environ, MINARI_DATASETS_PATH=str(work)),
+                redirect_stdout(StringIO()),
+            ):
                 minari.download_dataset(dataset)
             (folder / dataset).parent.mkdir(parents=True, exist_ok=True)
             (work / dataset).replace(folder / dataset)

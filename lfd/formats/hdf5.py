@@ -22,8 +22,22 @@ from lfd.common.errors import LfdError, log, reading
 from lfd.common.files import check_version
 from lfd.episode import ACTORS, FACTS, LOST, Episode, Pooling, RamWrite
 from lfd.formats.arrays import hdf5_array, hdf5_rows, hdf5_text, hdf5_values
-from lfd.formats.base import Part, Pending, SourceOptions, check_limit, full_actions, probed, warn_unused
-from lfd.formats.checks import ReplayCheck, completed, never_pays_one, stated_or_usual, with_switches
+from lfd.formats.base import (
+    Part,
+    Pending,
+    SourceOptions,
+    check_limit,
+    full_actions,
+    probed,
+    warn_unused,
+)
+from lfd.formats.checks import (
+    ReplayCheck,
+    completed,
+    never_pays_one,
+    stated_or_usual,
+    with_switches,
+)
 from lfd.formats.files import below, first_game, game_by_name, name_in, natural
 from lfd.formats.frames import check_shape, decode, pack
 from lfd.formats.layouts import batches, schema_of
@@ -108,7 +122,9 @@ def _minari_parts(meta: Path, files: list[Path], name: str, given: SourceOptions
         check_limit(name, "bytes", meta.stat().st_size)
         metadata = json.loads(meta.read_bytes())
         spec = json.loads(metadata.get("env_spec") or "{}")
-        observations, actions = (json.loads(metadata[f"{k}_space"]) for k in ("observation", "action"))
+        observations, actions = (
+            json.loads(metadata[f"{k}_space"]) for k in ("observation", "action")
+        )
     if (observations["type"], actions["type"]) != ("Box", "Discrete"):
         raise LfdError(f"{name}: is not screens and joystick actions; give an Atari dataset")
     check_shape(name, shape := tuple(map(int, observations["shape"])))
@@ -143,7 +159,9 @@ def _minari_options(
     if unknown and not (given.frame_skip and given.pooling):
         advice = "say what it did with --frame-skip and --pooling"
         raise LfdError(f"{name}: lfd does not know the wrapper {unknown[0][:80]}; {advice}")
-    own: dict[str, Any] = {k: int(settings[k]) for k in ("mode", "difficulty") if settings.get(k) is not None}
+    own: dict[str, Any] = {
+        k: int(settings[k]) for k in ("mode", "difficulty") if settings.get(k) is not None
+    }
     pooling = "max-raw" if max(skips, default=1) > 1 else "none"
     if isinstance(settings.get("frameskip"), int) and not unknown:  # a range where it was random
         own |= {"frame_skip": settings["frameskip"] * math.prod(skips), "pooling": pooling}
@@ -155,7 +173,13 @@ def _minari_options(
 
 
 def _read_minari(
-    files: list[Path], key: str, dataset: str, options: SourceOptions | None, shape: tuple[int, ...], size: int, game: str
+    files: list[Path],
+    key: str,
+    dataset: str,
+    options: SourceOptions | None,
+    shape: tuple[int, ...],
+    size: int,
+    game: str,
 ) -> Iterator[Episode]:
     """`options` is None in an export of lfd's, and `size` is that of the action space."""
     name = f"{dataset}#{key.removeprefix('episode_')}"
@@ -165,8 +189,10 @@ def _read_minari(
         raise LfdError(f"{name}: has {size} actions, which {game} has not; check --game")
 
     def episode(rows: Iterable[Any], columns: list[np.ndarray], keys: Iterable[str]) -> Episode:
-        warn_unused(dataset, [k for k in keys if k not in ("observations", *COLUMNS, "truncations", "lfd")])
-        frames = (decode(row, name) if isinstance(row, bytes) else row.reshape(shape) for row in rows)
+        warn_unused(
+            dataset, [k for k in keys if k not in ("observations", *COLUMNS, "truncations", "lfd")]
+        )
+        frames = (decode(row, name) if isinstance(row, bytes) else row for row in rows)
         actions = full_actions(name, game, columns[0], options and options.action_set)
         ended = bool(columns[2][-1:].any())
         plain = Episode(name, game, pack(frames, name), actions, columns[1], ended)
@@ -176,7 +202,10 @@ def _read_minari(
         table = pa.Table.from_batches(batches(files, COLUMNS, 4096, name))
         check_limit(name, "steps", len(table) - 1)
         cells = (cell for batch in batches(files, ["observations"], 32, name) for cell in batch[0])
-        rows = (c.as_py() if isinstance(c, pa.BinaryScalar) else c.values.to_numpy() for c in cells)
+        rows = (
+            c.as_py() if isinstance(c, pa.BinaryScalar) else c.values.to_numpy().reshape(shape)
+            for c in cells
+        )
         yield episode(rows, [c.to_numpy()[:-1] for c in table.columns], schema_of(files[0]).names)
         return
     with h5py.File(files[0], locking=False) as content:
@@ -255,7 +284,11 @@ def _read_d3rlpy(file: Path, name: str, given: SourceOptions, game: str) -> Iter
 
         def episode(name: str, suffix: str, rows: range | None) -> Episode:
             plain, _ = stored(name, suffix, rows)
-            return _restored_hdf5(plain, content[f"lfd{suffix}"]) if is_ours else completed(plain, options)
+            return (
+                _restored_hdf5(plain, content[f"lfd{suffix}"])
+                if is_ours
+                else completed(plain, options)
+            )
 
         first = None
         with suppress(LfdError), reading(name):  # its episode reports the damage

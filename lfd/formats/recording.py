@@ -17,16 +17,18 @@ import numpy as np
 
 from lfd.atari.games import find_game
 from lfd.atari.replay import replay
-from lfd.formats.arrays import NpyStream, as_array, hdf5_array, load_pickle
-from lfd.formats.base import LIMITS, Part, Pending, SourceOptions, check_limit, full_actions, probed, warn_unused
-from lfd.formats.checks import COUNTERS, unwrapped
-from lfd.formats.files import HIDDEN, below, first_game, members, name_in, natural
-from lfd.formats.frames import decode, images_in, pack, read_image
-from lfd.formats.text import TextTable, begins_with, lines, squashed
 from lfd.common.errors import LfdError, reading
 from lfd.common.files import check_version
 from lfd.common.ledger import Ledger
 from lfd.episode import ACTORS, SWITCHES, Episode
+from lfd.formats.base import (
+    Part,
+    SourceOptions,
+    check_limit,
+    probed,
+)
+from lfd.formats.files import below, name_in
+from lfd.formats.text import lines
 
 FORMAT_VERSION = 2
 """Version 2 adds the mode and the difficulty. A recording without them stays at 1."""
@@ -35,12 +37,16 @@ FORMAT_VERSION = 2
 class RecordingWriter:
     """Writes one episode to a new file. Each line reaches the system at once."""
 
-    def __init__(self, path: Path, game: str, ledger: Ledger | None = None, **switches: int) -> None:
+    def __init__(
+        self, path: Path, game: str, ledger: Ledger | None = None, **switches: int
+    ) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self.file = path.open("x", encoding="ascii", buffering=1)
         version = FORMAT_VERSION if switches else 1
         header = {"format": "lfd-recording", "format_version": version, "game": game}
-        self.file.write(json.dumps(header | switches | ({"ledger": ledger} if ledger else {})) + "\n")
+        self.file.write(
+            json.dumps(header | switches | ({"ledger": ledger} if ledger else {})) + "\n"
+        )
 
     def write(self, frame: int, action: int, actor: str, reward: float) -> None:
         self.file.write(f"{frame},{action},{actor},{reward:.0f}\n")

@@ -14,7 +14,15 @@ from google.protobuf import descriptor_pb2, message_factory, text_format
 
 from lfd.common.errors import LfdError, log
 from lfd.episode import Episode
-from lfd.formats.base import Part, Pending, SourceOptions, check_limit, full_actions, probed, warn_unused
+from lfd.formats.base import (
+    Part,
+    Pending,
+    SourceOptions,
+    check_limit,
+    full_actions,
+    probed,
+    warn_unused,
+)
 from lfd.formats.checks import completed, stated_or_usual
 from lfd.formats.files import below, first_game, game_by_name, name_in
 from lfd.formats.frames import decode, pack
@@ -110,7 +118,10 @@ def read(file: Path, source: str, given: SourceOptions, game: str) -> Iterator[P
             raise LfdError(f"{name}: damaged (its checksum differs); download it again")
         lists, unused = _features(content, name)
         warn_unused(source, unused)
-        images, actions, rewards = lists["frames"], *(np.array(lists[k], float) for k in ("actions", "rewards"))
+        images, actions, rewards = (
+            lists["frames"],
+            *(np.array(lists[k], float) for k in ("actions", "rewards")),
+        )
         check_limit(name, "steps", len(actions))
         if not len(images) == len(actions) == len(rewards) > 0 or not isinstance(images[0], bytes):
             raise LfdError(f"{name}: lacks a PNG or JPEG, an action and a reward a step; remove it")
@@ -129,7 +140,9 @@ def read(file: Path, source: str, given: SourceOptions, game: str) -> Iterator[P
             pack((decode(image, name) for image in images), name, final=final),
             full_actions(name, game, actions[steps], options.action_set),
             rewards[steps],
-            bool(lists["terminal"][-1]) if "terminal" in lists else lists.get("discounts", [1])[-1] == 0,
+            bool(lists["terminal"][-1])
+            if "terminal" in lists
+            else lists.get("discounts", [1])[-1] == 0,
             actors="agent" if is_unplugged else None,
             final_screen=final,
         )

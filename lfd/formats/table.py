@@ -35,6 +35,8 @@ ACTIONS = {
 FOLDERS = ("pictures", "frames", "screens", "images", "observations")
 DREAMER = {"image", "action", "reward", "is_first", "is_last", "is_terminal"}
 """The columns of DreamerV3's episodes, whose rewards lie on the row that they led to."""
+CHECKED_ROWS = 1000
+"""So many frames are enough to show how a table should be read."""
 AUTORESET = "%s: the row after each game's end is a vector environment's autoreset, and no step"
 CHANCE = "sticky actions, random no-ops, the emulator's seed or earlier play"
 
@@ -224,9 +226,9 @@ class Play:
                 log.warning("%s: has no rewards and does not replay, so its rewards are 0", name)
             return made
 
-        check = self._check(spans[0])
+        check = self._check(spans[0][:CHECKED_ROWS])
         with suppress(LfdError), reading(self.name):  # its episode reports a damaged frame
-            check = replace(check, screens=pack(frames.read(0, len(spans[0])), self.name))
+            check = replace(check, screens=pack(frames.read(0, len(check.numbers)), self.name))
         if check.screens and check.screens.count > 1:
             check.refuse_misreading(self.name)
         if not self.given.action_set:
@@ -382,7 +384,9 @@ def _find_frames(file: Path, table: Table, labels: list[str]) -> Frames | None:
     if heading := table.headings.get("picture"):
         if not (certain := table.is_certain(heading)):
             with suppress(LfdError):
-                certain = os.path.isfile(table.parsed("picture", partial(_image_path, file))[0])
+                certain = any(
+                    map(os.path.isfile, table.parsed("picture", partial(_image_path, file)))
+                )
         if certain:
             paths = table.parsed("picture", partial(_image_path, file))
             return Frames([len(paths)], lambda: map(Path, paths), load)
@@ -399,7 +403,9 @@ def _find_frames(file: Path, table: Table, labels: list[str]) -> Frames | None:
         return Frames(stream.shape[:1], lambda: stream.frames(0, stream.shape[0]))
     for folder in () if "picture" in table.stated else filter(Path.is_dir, folders):
         inner = [folder / label for label in labels if label == Path(label).name != ".."]
-        if groups := [_numbered(files, table.name) for f in (folder, *inner) if (files := images_in(f))]:
+        if groups := [
+            _numbered(files, table.name) for f in (folder, *inner) if (files := images_in(f))
+        ]:
             break
     else:
         return None

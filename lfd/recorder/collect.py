@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from lfd.agents.base import Agent
 from lfd.agents.players import PlaySettings
 from lfd.atari.replay import replay
 from lfd.common.errors import LfdError, log
-from lfd.common.files import claim, json_checksum
+from lfd.common.files import json_checksum
 from lfd.common.ledger import merged
 from lfd.common.settings import as_flags, check_names, check_value
 from lfd.common.threads import torch_threads
@@ -27,19 +28,16 @@ from lfd.play.policies import Plan, Policy
 from lfd.play.protocol import Protocol
 from lfd.play.rollouts import play_group
 from lfd.play.starts import Start, Starts
-from lfd.play.view import View
 from lfd.results.policies import STATED, Policies, open_policies
 from lfd.results.scores import REFERENCES
 from lfd.runs.run import Run
-from lfd.store.dataset import Dataset
-from lfd.store.importing import Import, check_not_both, occupied
+from lfd.store.dataset import MANIFEST, Dataset
 from lfd.store.info import info
-from lfd.store.schema import MANIFEST
-from lfd.store.writer import finish_publishing
+from lfd.store.preprocess import Import, claim_datasets
 from lfd.training.config import first_seed
 
 SOURCE = "collect"
-JOBS, FEWEST_GAMES, MOST_GAMES = 16, 4, 48
+JOBS, MIN_GAMES, MAX_GAMES = 16, 4, 48
 """More games in a job keep its batch fuller, but a stopped collection keeps only finished jobs."""
 
 
@@ -76,7 +74,6 @@ def collect(
     """
     check_names(settings.keys() - set(STATED), Protocol, PlaySettings)
     check_value("noise", noise, 0, 1)
-    check_not_both(append, overwrite)
     if player == "all":
         raise LfdError("--player all is for evaluate; collect each player with --append")
     out, recordings = Path(out), None if dataset is None else Dataset(dataset)
@@ -93,16 +90,23 @@ def collect(
     how = changed | {name: value for name, value in extras.items() if value}
     credit = " ".join([f"played by {policies.facts['agent']}:{player}", *as_flags(how)])
 
-    with claim(out, MANIFEST, "dataset"), torch_threads(1):
-        if finish_publishing(out):  # all that a stopped collection had left to do
+    with ExitStack() as stack, torch_threads(1):
+        if not claim_datasets(stack, [out], append, overwrite):
             return info(out)
-        earlier = _earlier_episodes(out, policies.view, append, overwrite)
-        starts = _starts(protocol, policies, first_seed("rollouts", protocol.seed) + earlier)
+        base = Dataset(out) if append and (out / MANIFEST).exists() else None
+        if base and (base.game, base.mode, base.difficulty) != policies.view.setup:
+            raise LfdError(
+                f"{out}: holds another game or mode than is played; choose another --out"
+            )
+        earlier = len(base.episodes) if base else 0  # seeds go on, so appended games are new
+        demonstrations = policies.training_demonstrations() if protocol.has_prefix else ()
+        seed = first_seed("rollouts", protocol.seed) + earlier
+        starts = Starts(protocol, *demonstrations).all(seed)
         # Games that a stopped collection finished are kept only for the very same player.
         recipe = [policies.identity(), credit, protocol.describe()]
         ledger = json.dumps({} if player in REFERENCES else _ledger(policies))
         play, parts = partial(_episodes, _Collector(policy, noise), protocol, ledger), []
-        size = 1 if policy.width == 1 else min(max(len(starts) // JOBS, FEWEST_GAMES), MOST_GAMES)
+        size = 1 if policy.width == 1 else min(max(len(starts) // JOBS, MIN_GAMES), MAX_GAMES)
         for first in range(0, len(starts), size):
             group = starts[first : first + size]
             key = json_checksum([recipe, [(s.seed, s.keys.tobytes().hex()) for s in group]])
@@ -115,18 +119,6 @@ def collect(
     return info(out) | ({"added_episodes": work.added} if append else {})
 
 
-def _earlier_episodes(out: Path, view: View, append: bool, overwrite: bool) -> int:
-    """How many the new ones follow. Seeds go on from there, so that appended games are new."""
-    if overwrite or not (out / MANIFEST).exists():
-        return 0
-    if not append:
-        raise occupied(out)
-    base = Dataset(out)
-    if (base.game, base.mode, base.difficulty) != view.setup:
-        raise LfdError(f"{out}: holds another game or mode than the player's; choose another --out")
-    return len(base.episodes)
-
-
 def _ledger(policies: Policies) -> dict[str, int]:
     """The online frames that the player itself cost."""
     facts = policies.facts
@@ -135,14 +127,8 @@ def _ledger(policies: Policies) -> dict[str, int]:
     return merged(ledger, {f"learning:{facts['agent']} {outside_lfd}": outside_lfd})
 
 
-def _starts(protocol: Protocol, policies: Policies, first: int) -> list[Start]:
-    if not protocol.has_prefix:
-        return Starts(protocol).all(first)
-    return Starts(protocol, *policies.training_demonstrations()).all(first)
-
-
 class _Collector(Policy):
-    """Adds noise to a policy, and keeps the keys that were really down, since those replay."""
+    """Adds noise to a policy, and keeps the actions after sticking, since those replay."""
 
     def __init__(self, policy: Policy, noise: float) -> None:
         super().__init__(policy.view)

@@ -27,7 +27,8 @@ class Pilot:
     def __init__(
         self, run: str | Path, game: str, player: str | None, own: type[Agent] | None
     ) -> None:
-        agent = Run(run).agent(own)
+        opened = Run(run)
+        agent, self.ledger = opened.agent(own), opened.ledger
         if agent.stats.game != game:
             raise LfdError(f"{run}: plays {agent.stats.game}, not {game}; record that game instead")
         self.policy = AgentPolicy(agent, own_player(agent, player), width=1)
@@ -42,8 +43,8 @@ class Pilot:
 
     def begin(self, folder: Path) -> Take:
         """A new game, which keeps the frames that this player needs."""
-        view = self.view
-        return Take(view.game, folder, self.memory, view.observation, **switches_of(vars(view)))
+        view, switches = self.view, switches_of(vars(self.view))
+        return Take(view.game, folder, self.memory, view.observation, self.ledger, **switches)
 
     def key(self, take: Take) -> int:
         """The full-set action for the next frame."""

@@ -10,6 +10,7 @@ from ale_py import ALEState
 
 from lfd.atari.emulator import Emulator
 from lfd.atari.observations import read
+from lfd.common.ledger import Ledger
 from lfd.episode import Observation
 from lfd.formats.recording import RecordingWriter
 
@@ -31,9 +32,10 @@ class Take:
         folder: Path,
         memory: int = 2,
         observation: Observation = "grey",
+        ledger: Ledger | None = None,
         **switches: int,
     ) -> None:
-        self.game, self.folder, self.switches = game, folder, switches
+        self.game, self.folder, self.ledger, self.switches = game, folder, ledger, switches
         self.path: Path | None = None
         self.steps: list[tuple[int, str, int]] = []
         """For each frame: the full-set action, the actor and the reward."""
@@ -111,5 +113,5 @@ class Take:
         while self._writer is None:
             self.path = self.folder / f"{self.game}-{next(numbers):04d}.lfd"
             with suppress(FileExistsError):
-                self._writer = RecordingWriter(self.path, self.game, **self.switches)
+                self._writer = RecordingWriter(self.path, self.game, self.ledger, **self.switches)
         self._writer.write(len(self.steps) - 1, *self.steps[-1])

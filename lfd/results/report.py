@@ -29,7 +29,7 @@ from lfd.results.statistics import paired
 from lfd.results.table import games_table, once
 from lfd.runs.config import CONFIG
 from lfd.store.dataset import Dataset
-from lfd.store.schema import MANIFEST
+from lfd.store.dataset import MANIFEST
 
 MARK = b'<meta name="generator" content="lfd'
 FIGURE_FORMATS = ("pdf", "png", "csv")

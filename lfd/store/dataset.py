@@ -1,4 +1,4 @@
-"""Open a dataset. No file is read before its checksum has been checked."""
+"""The stored dataset format. No file is read before its checksum has been checked."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,62 @@ from lfd.common.errors import LfdError, reading
 from lfd.common.files import PARTIAL, file_checksum, read_record
 from lfd.common.ledger import merged
 from lfd.episode import LOST, Pooling, RamWrite
-from lfd.store.schema import EPISODE_SCHEMA, FORMAT_VERSION, FULL_SCREENS, MANIFEST
+
+FORMAT_VERSION = 3
+"""2 adds a mode and a difficulty, and 3 full screens. A dataset gets the lowest that it needs."""
+MANIFEST = "manifest.json"
+EPISODES = "episodes.parquet"
+FULL_SCREENS = "screens"
+"""The group of a frames file that holds full screens, by episode number."""
+
+STEP_SCHEMA = pa.schema(
+    {
+        "episode": pa.int32(),
+        "step": pa.int32(),
+        "action": pa.int8(),
+        "reward": pa.float32(),
+        "frames": pa.int16(),
+        "lives": pa.int16(),
+        "terminated": pa.bool_(),
+        "truncated": pa.bool_(),
+        "gaze_x": pa.float32(),
+        "gaze_y": pa.float32(),
+        "actor": pa.string(),
+    }
+)
+
+EPISODE_SCHEMA = pa.schema(
+    {
+        "episode": pa.int32(),
+        "source": pa.string(),
+        "name": pa.string(),
+        "shard": pa.int32(),
+        "steps": pa.int64(),
+        "frames": pa.int64(),
+        "score": pa.float64(),
+        "terminated": pa.bool_(),
+        "replayable": pa.bool_(),
+        "frame_skip": pa.int16(),
+        "pooling": pa.string(),
+        "final_screen": pa.bool_(),
+        "continued": pa.bool_(),
+        "clipped_rewards": pa.bool_(),
+        "subject": pa.string(),
+        "chain": pa.string(),
+        "rewinds": pa.int32(),
+        "agent_frames": pa.int64(),
+        "ram_write_frame": pa.int32(),
+        "ram_write": pa.string(),
+        "digest": pa.string(),
+        "episodic_life": pa.bool_(),
+        "full_screens": pa.bool_(),
+        "verified": pa.bool_(),
+        "collected_frames": pa.int64(),
+        "simulated_frames": pa.int64(),
+        "player_ledger": pa.string(),
+        "import_number": pa.int32(),
+    }
+)
 
 
 def listed_files(manifest: dict[str, Any]) -> list[dict[str, Any]]:
@@ -71,6 +126,9 @@ class Dataset:
         for column in ("episodic_life", "full_screens"):
             episodes[column] = episodes[column].eq(True)
         episodes["import_number"] = episodes["import_number"].fillna(0).astype(int)
+        # An older lfd did not check that a table held anything to verify its replay.
+        verified = episodes["verified"].fillna(episodes["source"] != "table").eq(True)
+        episodes["verified"] = verified & episodes["replayable"]
         agent_played = episodes["agent_frames"] > 0
         only_agent = episodes["agent_frames"] == episodes["frames"]
         recorded = episodes["rewinds"].notna()  # only `lfd record` counts rewinds
@@ -105,7 +163,8 @@ class Dataset:
         """A row for each of the episode's steps. Fastest when episodes are asked for in order."""
         shard = self.episodes.at[episode, "shard"]
         if self._last_read is None or self._last_read[0] != shard:
-            self._last_read = shard, self._frame(self.manifest["shards"][shard]["steps"])
+            steps = self.table(self.manifest["shards"][shard]["steps"])
+            self._last_read = shard, steps.to_pandas(use_threads=False)
         table = self._last_read[1]
         first, end = np.searchsorted(table["episode"].to_numpy(), [episode, episode + 1])
         return table.iloc[first:end].reset_index(drop=True)
@@ -142,12 +201,9 @@ class Dataset:
         return streamed(self.frames_file(row["shard"]), f"{FULL_SCREENS}/{episode}", rows)
 
     def table(self, entry: dict[str, Any]) -> pa.Table:
-        # Without threads: Arrow's pool does not survive the fork of a worker.
+        # Without threads: Arrow's pool does not survive the fork of a DataLoader's worker.
         with self.checked(entry).open("rb") as file:
             return pq.ParquetFile(file, pre_buffer=False).read(use_threads=False)
-
-    def _frame(self, entry: dict[str, Any]) -> pd.DataFrame:
-        return self.table(entry).to_pandas(use_threads=False)
 
 
 def streamed(path: Path, name: str, rows: slice = slice(None)) -> Iterator[np.ndarray]:

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from lfd.store.dataset import Dataset, has_screens, listed_files
-from lfd.store.schema import MANIFEST
+from lfd.store.dataset import MANIFEST, Dataset, has_screens, listed_files
 
 
 def info(dataset: str | Path) -> dict[str, Any]:
@@ -32,6 +31,7 @@ def info(dataset: str | Path) -> dict[str, Any]:
         "clipped_rewards": bool(episodes["clipped_rewards"].any()),
         "episodic_life": bool(episodes["episodic_life"].any()),
         "replayable": int(episodes["replayable"].sum()),
+        "verified": int(episodes["verified"].sum()),
         "full_screens": int(has_screens(episodes).sum()),
         "sources": data.manifest["sources"],
         "skipped": data.manifest["skipped"],

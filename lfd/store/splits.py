@@ -91,31 +91,26 @@ def best(episodes: pd.DataFrame, spans: list[Span], percent: float) -> list[Span
     """The spans of the highest-scoring episodes, at least one, in their own order."""
     scores = episodes["score"].to_numpy()[[span.episode for span in spans]]
     kept = np.argsort(-scores, kind="stable")[: math.ceil(len(spans) * percent / 100)]
-    return [spans[place] for place in np.sort(kept)]
+    return [spans[index] for index in np.sort(kept)]
 
 
 def warn_of_odd_split(dataset: Dataset, fold: str, held_out: Sequence[int] | None) -> None:
     """Say where a fold does not hold out the fair sample that one expects of it."""
     if held_out is not None or not (parsed := parse_fold(fold)):
         return
-    episodes = dataset.episodes
-    train, validation = split(episodes, fold)
-    if not validation:
-        log.warning("%s: too small to hold anything out", dataset.path)
-        return
+    episodes, (train, validation) = dataset.episodes, split(dataset.episodes, fold)
     share = sum(span.stop - span.start for span in validation) / episodes["steps"].sum()
     expected = 1 / min(parsed[1], len(episodes)) if len(episodes) > 1 else share
     lopsided = share > min(max(2 * expected, 1 / 4), (1 + expected) / 2) or share < expected / 10
-    trained_on = set(episodes["source"][[span.episode for span in train]])
-    unlearnt = "".join(
-        f", and all of {name}" for name in sorted({*episodes["source"]} - trained_on)
-    )
-    if lopsided or unlearnt:
+    missed = {*episodes["source"]} - {*episodes["source"][[span.episode for span in train]]}
+    if not validation:
+        log.warning("%s: too small to hold anything out", dataset.path)
+    elif lopsided or missed:
         log.warning(
-            "%s: --fold %s holds out episode %s: %s of the steps%s; to choose otherwise, use "
+            "%s: --fold %s holds out episode %s: %.1f%% of the steps%s; to choose otherwise, use "
             "--held-out or --fold",
-            *(dataset.path, fold, in_words([span.episode for span in validation])),
-            *(f"{share:.1%}", unlearnt),
+            *(dataset.path, fold, in_words([span.episode for span in validation]), 100 * share),
+            "".join(f", and all of {name}" for name in sorted(missed)),
         )
 
 

@@ -9,9 +9,8 @@ import lfd
 from lfd.atari.emulator import Emulator
 from lfd.atari.games import game_id
 from lfd.atari.screen import shrink
-from lfd.formats.agc import read_rows
-from lfd.formats.agc import as_in_ale
-from lfd.formats.frames import read_picture
+from lfd.formats.agc import as_in_ale, read_rows
+from lfd.formats.frames import read_image
 from lfd.store.dataset import Dataset
 
 
@@ -60,7 +59,7 @@ def test_rewards_and_pictures_are_what_ale_gives_for_the_actions(samples, tmp_pa
 @pytest.mark.parametrize("folder", ["mspacman", "pinball", "qbert", "revenge", "spaceinvaders"])
 def test_real_screens_come_out_as_ale_draws_them(folder, samples):
     game, files = game_id(folder), sorted((samples / "agc/real-screens" / folder).iterdir())
-    pictures = [read_picture(file, folder) for file in files]
+    pictures = [read_image(file, folder) for file in files]
     assert [picture.shape for picture in pictures] == [(210, 160, 3)] * 4
     colours = {tuple(pixel) for pixel in pictures[3].reshape(-1, 3).tolist()}
     assert folder != "mspacman" or ((224, 136, 136) in colours and (228, 111, 111) not in colours)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import lfd
-from lfd.formats import base as limits
 from lfd.formats.arrays import NpyStream
-from lfd.formats.frames import as_screen, decode
+from lfd.formats.base import LIMITS
+from lfd.formats.frames import decode, pack
 from tests.formats.made_up import png, shade, write_tar
 from tests.helpers import flip_byte
 
@@ -66,18 +66,18 @@ def test_an_archive_that_would_unpack_too_large_is_refused_unread(tmp_path, cli)
     member.size = 2 * 10**9
     (tmp_path / "pong.tar").write_bytes(member.tobuf() + bytes(1024))
     words = ["preprocess", tmp_path / "pong.tar", "--out", tmp_path / "data"]
-    assert "unpacked size in bytes is over the limit" in cli.fails(*words)
+    assert "unpacked bytes" in cli.fails(*words)
 
 
 def test_an_endless_line_is_refused(tmp_path, cli):
-    (tmp_path / "pong.csv").write_text("action\n" + "1" * (limits.LINE_CHARACTERS + 1))
+    (tmp_path / "pong.csv").write_text("action\n" + "1" * (LIMITS["characters in a line"] + 1))
     words = ["preprocess", tmp_path / "pong.csv", "--out", tmp_path / "data"]
-    assert "line 2: its length is over the limit" in cli.fails(*words)
+    assert "characters in a line" in cli.fails(*words)
 
 
 def test_huge_and_damaged_pictures_are_refused_quietly(capfd):
-    with pytest.raises(lfd.LfdError, match="side in pixels is over the limit"):
-        decode(png(np.zeros((16, limits.PICTURE_SIDE + 1), np.uint8)), "wide")
+    with pytest.raises(lfd.LfdError, match="pixels a side"):
+        decode(png(np.zeros((16, LIMITS["pixels a side"] + 1), np.uint8)), "wide")
     with pytest.raises(lfd.LfdError, match="damaged PNG"):
         decode(png(shade(1))[:-20], "cut")
     assert capfd.readouterr().err == ""
@@ -90,10 +90,10 @@ def test_every_usual_layout_is_one_screen():
     rgba = np.dstack([rgb, np.full((210, 160), 255, np.uint8)])
     layouts = [rgb, rgb.transpose(2, 0, 1), rgba, np.stack([rgb * 0, rgb]), rgb.astype(float)]
     for picture in [*layouts, grey[None], grey[..., None], stack, stack.transpose(1, 2, 0)]:
-        assert np.array_equal(as_screen(picture, ""), grey)
-    assert np.array_equal(as_screen(grey / 255, ""), grey)
+        assert np.array_equal(next(iter(pack([picture], ""))), grey)
+    assert np.array_equal(next(iter(pack([grey / 255], ""))), grey)
     with pytest.raises(lfd.LfdError, match="save uint8"):
-        as_screen(grey / 255 - 0.5, "")
+        next(iter(pack([grey / 255 - 0.5], "")))
 
 
 @pytest.mark.filterwarnings("error")

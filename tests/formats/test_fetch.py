@@ -52,6 +52,8 @@ def test_a_download_is_retried_verified_and_kept(server, samples, tmp_path, cli)
         assert json.loads(cli(*words))["verified"]
         assert (len(server.asked), cli.stderr) == (3, "")
     assert (tmp_path / "Pong.demo").read_bytes() == server.files["Pong.demo"]
+    (tmp_path / "mine").touch()
+    assert (tmp_path / "Pong.demo").stat().st_mode == (tmp_path / "mine").stat().st_mode
 
 
 @pytest.mark.parametrize(
@@ -63,7 +65,7 @@ def test_a_download_is_retried_verified_and_kept(server, samples, tmp_path, cli)
         ("atari-head/pong", [], "it has alien, "),
         ("dqn-replay/pong/6/0", [], "runs 1 to 5"),
         ("dqn-replay/pong/1/0", ["closed"] * 3, "closed since April 2025"),
-        ("atari-demo/pitfall", ["busy"] * 3, "the host failed (HTTP 503)"),
+        ("atari-demo/pitfall", ["busy"] * 3, "HTTP 503"),
         ("rlu-atari/gravitar/1/49", [], "shards 0 to 48"),
         ("atari-heed", [], "did you mean atari-head"),
     ],

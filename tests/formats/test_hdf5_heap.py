@@ -9,7 +9,7 @@ from tests.helpers import dataset, episode
 
 def damage_the_heap(path, monkeypatch):
     """Its first object becomes free space of no size, which HDF5 never gets past."""
-    monkeypatch.setattr("lfd.formats.arrays.SECONDS", 0.5)
+    monkeypatch.setattr("lfd.formats.arrays.HEAP_SECONDS", 0.5)
     content = bytearray(path.read_bytes())
     first = content.index(b"GCOL") + 16
     content[first : first + 16] = bytes(16)
@@ -18,7 +18,7 @@ def damage_the_heap(path, monkeypatch):
 
 def test_an_export_with_a_damaged_heap_is_refused(tmp_path, monkeypatch):
     file = tmp_path / "play.h5"
-    lfd.export(dataset(tmp_path / "data", episode([1, 2])), to="d3rlpy", out=file)
+    lfd.export(dataset(tmp_path / "data", episode([1, 2])), to="d3rlpy", out=file, lossless=True)
     damage_the_heap(file, monkeypatch)
     with pytest.raises(lfd.LfdError, match="heap is damaged"):
         lfd.preprocess(file, game="pong", out=tmp_path / "back", workers=1)
@@ -32,4 +32,4 @@ def test_ragged_rows_are_tried_first_or_refused(tmp_path, monkeypatch):
         with pytest.raises(lfd.LfdError, match="text or ragged"):
             hdf5_array(content, "rows", "here")
         with pytest.raises(lfd.LfdError, match="heap is damaged"):
-            next(hdf5_rows(hdf5_array(content, "rows", "here", ragged=True), range(2), "here"))
+            next(hdf5_rows(hdf5_array(content, "rows", "here", ragged=True), "here"))

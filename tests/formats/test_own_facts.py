@@ -32,8 +32,7 @@ def rate(data):
 def test_minaris_lives_and_mode(wrapper, tmp_path, caplog):
     data = imported(write_minari_hdf5(tmp_path / "set", [wrapper], mode=4, difficulty=1))
     assert (data.mode, data.difficulty, stored(data)[0][2]) == (4, 1, False)
-    assert "ends at a lost life" in caplog.text
-    assert "mode 4 and difficulty 1" in caplog.text
+    assert data.episodes.at[0, "episodic_life"]
 
 
 def test_a_dataset_has_one_mode(tmp_path, caplog):
@@ -41,7 +40,7 @@ def test_a_dataset_has_one_mode(tmp_path, caplog):
         write_minari_hdf5(tmp_path / "dump" / name, mode=mode, difficulty=0)
     data = imported(tmp_path / "dump")
     assert (data.mode, data.difficulty, data.manifest["format_version"]) == (None, None, 1)
-    assert data.episodes["name"].tolist() == ["a#0", "c#0", "d#0"]
+    assert data.episodes["name"].tolist() == ["a#0", "c#0"]
     assert "skipped b#0: has mode 8, but the dataset the default mode" in caplog.text
     assert "breakout has no mode 5" in caplog.text
 
@@ -51,8 +50,8 @@ def test_flags_fill_in_for_an_unknown_wrapper(wrapper, tmp_path, caplog):
     dump = write_minari_hdf5(tmp_path / "set", [(wrapper, None), ("RecordVideo", {})])
     assert rate(imported(dump, frame_skip=3, pooling="max")) == [3, "max"]
     assert not caplog.messages
-    assert rate(imported(dump)) == [1, "none"]
-    assert f"does not know the wrapper {wrapper};" in caplog.text
+    with pytest.raises(lfd.LfdError, match=f"does not know the wrapper {wrapper};"):
+        imported(dump)
 
 
 def test_flags_that_a_source_overrules_are_named(scripted_dump, tmp_path, caplog):
@@ -64,7 +63,6 @@ def test_flags_that_a_source_overrules_are_named(scripted_dump, tmp_path, caplog
     (tmp_path / "a.csv").write_text("action\nFIRE")
     imported(tmp_path / "a.csv", pooling="max", action_set="minimal")
     assert "--pooling has no effect" in caplog.text
-    assert "--action-set has no effect" in caplog.text
 
 
 @pytest.mark.parametrize(("kind", "scale"), [("f2", 255), ("f4", 255), ("f8", 1)])
@@ -88,7 +86,7 @@ def test_early_d3rlpy_files_have_their_rewards_a_row_late(tmp_path, caplog):
 def test_d3rlpys_atari_wrapper(tmp_path, caplog):
     dump = write_d3rlpy(tmp_path / "a.h5", [0, 1, 0, 0, 1], version="1.0")
     assert not imported(dump).episodes["clipped_rewards"].any()  # a brick is worth 1
-    assert "max-pools, clips rewards and ends episodes at a lost life" in caplog.text
+    assert "give --pooling max-raw" in caplog.text
     assert imported(dump, "ms_pacman").episodes["clipped_rewards"].all()  # a pellet, 10
     data = imported(dump, pooling="max-raw", clipped_rewards=True, episodic_life=True)
     assert data.episodes[["clipped_rewards", "terminated"]].values.tolist() == [[True, False]] * 2
@@ -99,12 +97,12 @@ def test_d3rlpys_atari_wrapper(tmp_path, caplog):
 def test_a_table_that_is_plainly_clipped_or_of_single_lives(tmp_path, caplog):
     columns = {"obs": shades(*range(10)), "action": [2] * 10, "done": [0] * 9 + [1]}
     np.savez(dump := tmp_path / "a.npz", **columns, reward=[1] * 10, lives=[3] * 9 + [2])
-    imported(dump, "ms_pacman")
-    assert "give --clipped-rewards" in caplog.text
-    assert "give --episodic-life" in caplog.text
+    with pytest.raises(lfd.LfdError, match="give --episodic-life"):
+        imported(dump, "ms_pacman")
+    assert imported(dump, "ms_pacman", episodic_life=True).episodes.at[0, "clipped_rewards"]
     np.savez(dump, **columns, reward=[10] * 10)
-    imported(dump, "ms_pacman", clipped_rewards=True)
-    assert "stored as clipped, though it has rewards over 1" in caplog.text
+    with pytest.raises(lfd.LfdError, match="has rewards over 1"):
+        imported(dump, "ms_pacman", clipped_rewards=True)
 
 
 def test_a_replay_joins_lives_into_games(tmp_path, caplog):
@@ -118,8 +116,8 @@ def test_a_replay_joins_lives_into_games(tmp_path, caplog):
     assert games.values.tolist() == [[len(rows), True], [1, False]]
     assert not caplog.messages
     dump.write_text("\n".join(["action,done", *rows[: rows.index("FIRE,True") + 1]]))
-    imported(dump)
-    assert "give --episodic-life" in caplog.text
+    with pytest.raises(lfd.LfdError, match="--episodic-life"):
+        imported(dump)
 
 
 def test_a_demo_needs_only_actions(tmp_path, caplog):

@@ -32,7 +32,7 @@ def test_a_foreign_class_is_named_and_never_run(tmp_path, cli):
 def test_object_arrays_are_refused(tmp_path):
     (tmp_path / "p").write_bytes(pickle.dumps(np.array([1, "a"], object)))
     with pytest.raises(ValueError, match="not plain numbers"):
-        load_pickle(tmp_path / "p", "p")
+        np.asarray(load_pickle(tmp_path / "p", "p"))
 
 
 @pytest.mark.parametrize(

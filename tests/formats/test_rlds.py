@@ -52,7 +52,7 @@ def test_damage_costs_only_its_episode(dump):
 def test_the_checksum_is_tensorboards():
     random = np.random.default_rng(0)
     for content in map(random.bytes, [*range(40), 5000]):
-        assert checksum(content) == masked_crc32c(content)
+        assert checksum(content) == struct.pack("<I", masked_crc32c(content))
 
 
 def write(path, features):

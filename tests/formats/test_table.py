@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 import lfd
 from lfd.atari.actions import ACTION_NAMES
 from lfd.atari.screen import shrink
-from lfd.formats.columns import NAMED, Table
+from lfd.formats.checks import NAMED
+from lfd.formats.columns import Table
+from lfd.formats.table import parse_action
 from lfd.store.dataset import Dataset
 from tests.formats.made_up import imported, play, png, shade
 
@@ -193,8 +195,8 @@ def test_whatever_pandas_writes_comes_back(tmp_path_factory, rows, named, option
     written = [ACTION_NAMES[action] for action in actions] if named else actions
     columns = {"note": notes, "action": written, "reward": np.array(rewards) / 4}
     pd.DataFrame(columns).to_csv(file, escapechar=None, **options)
-    table = Table(file, "t.csv")
-    assert (table.parsed("action", table.action) - named * NAMED).tolist() == list(actions)
+    table = Table([file], "t.csv").read()
+    assert (table.parsed("action", parse_action) - named * NAMED).tolist() == list(actions)
     assert (table.parsed("reward") * 4).tolist() == list(rewards)
 
 

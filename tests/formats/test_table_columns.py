@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import lfd
-from lfd.formats import limits, table
+from lfd.formats import base, table
 from lfd.formats.text import TextTable
 from tests.formats.made_up import imported, png, shade, shades, stored
 
@@ -60,10 +60,12 @@ def test_what_is_not_used_is_named_once(tmp_path, caplog):
     assert caplog.messages[-1] == "a.npz: not used: obs, next_obs, infos, seed"
 
 
-def test_flags_that_an_episode_column_overrules_are_named(tmp_path, caplog):
-    (tmp_path / "a.csv").write_text("episode,action,done\n0,1,0\n0,1,1\n0,1,0")
-    assert len(imported(tmp_path / "a.csv").episodes) == 1
-    assert "a.csv line 3: an end or start flag inside an episode is not used" in caplog.text
+def test_flags_inside_an_episode_need_a_choice(tmp_path):
+    (file := tmp_path / "a.csv").write_text("episode,action,truncated\n0,1,0\n0,1,1\n0,1,0")
+    with pytest.raises(lfd.LfdError, match="line 3: an end or start flag lies inside"):
+        imported(file)
+    assert len(imported(file, column=["episode=none"]).episodes) == 2
+    assert len(imported(file, column=["truncated=none"]).episodes) == 1
 
 
 def test_a_table_beside_other_recordings_is_named(scripted_dump, tmp_path, caplog):
@@ -193,7 +195,9 @@ def test_an_interrupted_table_goes_on_at_its_next_episode(tmp_path, monkeypatch,
     np.savez(tmp_path / "a.npz", obs=shades(1, 2, 3, 4), **columns)
     pack, begun = table.pack, []
 
-    def counted(pictures, name, final):
+    def counted(pictures, name, final=None):
+        if final is None:  # the check of the whole file
+            return pack(pictures, name)
         begun.append(name[-1])
         if len(begun) == 3:
             raise KeyboardInterrupt
@@ -211,7 +215,7 @@ def test_lack_of_memory_skips_no_episode(tmp_path, monkeypatch):
     np.savez(tmp_path / "a.npz", obs=shades(1, 2), action=[1, 1], episode=[0, 1])
     pack = table.pack
 
-    def greedy(pictures, name, final):
+    def greedy(pictures, name, final=True):
         if name.endswith("1"):
             raise MemoryError
         return pack(pictures, name, final=final)
@@ -222,13 +226,13 @@ def test_lack_of_memory_skips_no_episode(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("limit", "header"), [("TABLE_ROWS", "action,episode"), ("EPISODE_STEPS", "action,reward")]
+    ("limit", "header"), [("rows", "action,episode"), ("steps", "action,reward")]
 )
-def test_too_many_rows_are_refused_before_one_is_parsed(limit, header, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, limit, 5)
+def test_too_many_rows_are_refused(limit, header, tmp_path, monkeypatch):
+    monkeypatch.setitem(base.LIMITS, limit, 5)
     (file := tmp_path / "a.csv").write_text(f"{header}\n" + "1,0\n\n" * 5)
     assert imported(file).episodes.at[0, "steps"] == 5
-    file.write_text(f"{header}\n" + "1,0,spoilt\n" * 6)
+    file.write_text(f"{header}\n" + "1,0\n" * 6)
     with pytest.raises(lfd.LfdError, match="over the limit of 5"):
         imported(file)
 

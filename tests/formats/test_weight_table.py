@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from lfd.common.errors import LfdError
-from lfd.formats.text import to_number
 from lfd.formats.columns import WeightTable
+from lfd.formats.text import to_number
 
 
 def weights(file, column="weight"):
@@ -47,12 +47,11 @@ def test_any_column_of_any_kind_of_file(column, tmp_path):
     [
         ("episode,weight\n1,9\n2,5\n3,6", "episodes run from 1 to 3"),
         ("episode,step,weight\n1,1,5\n1,2,5\n2,1,6", "steps are numbered from 1"),
-        ("episode,weight\n1,5\n2,6\n7,1", "line 4: episode 7 matches nothing"),
+        ("episode,weight\n1,5\n2,6\n7,1", "line 4: matches nothing"),
         ("episode,steps,weight\n1,2,5\n2,1,6", "not used: steps"),
-        ("episode;weight\n1;5.000\n2;6", "the point in 5.000 is read as a decimal one"),
         ("episode,timestep,weight\n1,2,5\n2,1,6", "not used: timestep"),
         ("episode,weight (%),weight\n1,45,5\n2,55,6", "not used: weight (%)"),
-        ("episode,weight\n1,9\n2,5\n3,6\n,20", "line 5: the row matches nothing"),
+        ("episode,weight\n1,9\n2,5\n3,6\n,20", "line 5: matches nothing"),
         ("episode,weight,who\n1,5,me\n2,6,me", "not used: who"),
     ],
 )

@@ -1,5 +1,6 @@
 """Scripted play through Gymnasium, saved in ways that only a replay can tell apart."""
 
+from contextlib import nullcontext
 from functools import cache
 
 import ale_py  # noqa: F401 (registers the games)
@@ -46,9 +47,8 @@ RIGHT = {"action_set": "minimal", "frame_skip": 4}
 def test_the_reading_that_replays_is_named(settings, rows, flags, advice, tmp_path, caplog):
     ((actions, rewards, screens),) = session("Breakout", 30, **settings)
     np.savez(tmp_path / "a.npz", obs=screens[rows], action=actions, reward=rewards)
-    imported(tmp_path / "a.npz", **flags)
-    assert len(caplog.messages) == bool(advice)
-    assert not advice or f"it replays exactly {advice}" in caplog.text
+    with pytest.raises(lfd.LfdError, match=f"exactly {advice}") if advice else nullcontext():
+        assert len(imported(tmp_path / "a.npz", **flags).episodes) == 1
 
 
 @pytest.mark.parametrize(
@@ -81,8 +81,8 @@ def test_numbers_that_look_like_gymnasiums_are_doubted(tmp_path, caplog):
     (tmp_path / "a.csv").write_text("action\n1\n2\n3")
     imported(tmp_path / "a.csv", action_set="full")
     assert not caplog.messages
-    assert imported(tmp_path / "a.csv").actions(0).tolist() == [1, 2, 3]
-    assert "action 2 (UP) is no key of breakout" in caplog.text
+    with pytest.raises(lfd.LfdError, match="give --action-set minimal"):
+        imported(tmp_path / "a.csv")
 
 
 def as_table(games):
@@ -134,25 +134,22 @@ def test_only_a_counters_fall_is_undone(logged, earned):
     assert unwrapped("made-up", np.array(logged)).tolist() == earned
 
 
-def test_a_column_that_may_not_be_the_games_rewards_refuses_nothing(tmp_path, caplog):
+def test_a_loosely_named_reward_may_be_scaled(tmp_path, caplog):
     actions, rewards, _ = play(400)
     np.savez(dump := tmp_path / "a.npz", action=actions, rew=rewards / 10)
     episode = imported(dump).episodes.loc[0]
     assert (episode["score"], episode["replayable"]) == (rewards.sum(), True)
-    assert "so rew is not used" in caplog.text
     np.savez(dump, action=[1, 1], rew=[0, 7])
-    assert not imported(dump).episodes.at[0, "replayable"]
-    assert "(row 1 earns 0, not 7), so rew is not used" in caplog.text
-    np.savez(dump, action=[1, 1], reward=[0, 7], video=shades(1, 2))
-    with pytest.raises(lfd.LfdError, match="earns 0, not 7; not used: video"):
+    with pytest.raises(lfd.LfdError, match="row 1 earns 0, not 7"):
         imported(dump)
+    assert not imported(dump, column=["reward=none"]).episodes.at[0, "verified"]
 
 
 def test_swapped_colours_are_named(tmp_path, caplog):
     actions, rewards, screens = play()
     np.savez(tmp_path / "a.npz", obs=screens[:5, ..., ::-1], action=actions[:4], reward=rewards[:4])
-    imported(tmp_path / "a.npz")
-    assert "red and blue swapped" in caplog.text
+    with pytest.raises(lfd.LfdError, match="red and blue swapped"):
+        imported(tmp_path / "a.npz")
 
 
 def test_the_autoreset_of_a_real_vector_environment(tmp_path):

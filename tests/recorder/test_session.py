@@ -8,7 +8,7 @@ from lfd.atari.screen import shrink
 from lfd.data import Transitions
 from lfd.formats import recording
 from lfd.recorder.pilot import Pilot
-from lfd.recorder.session import Session
+from lfd.recorder.record import Session
 from lfd.recorder.take import Take
 from lfd.recorder.window import Controls, open_window
 from tests.envs.runs import seeing

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import lfd
-from lfd.store import importing
+from lfd.store import preprocess as importing
+from lfd.store.dataset import Dataset
 from tests.formats.made_up import shade
 from tests.helpers import contents, dataset, episode
 
@@ -58,3 +59,14 @@ def test_what_does_not_fit_is_not_appended(scripted_dump, tmp_path, cli):
     }.items():
         assert cause in cli.fails("preprocess", *words, "--out", out, "--append")
     assert contents(out) == before
+
+
+def test_datasets_merge(tmp_path):
+    games = [episode([n] * 3, shades=[n] * 4, actors="agent", collected_frames=3) for n in range(3)]
+    one, other = dataset(tmp_path / "one", *games[:2]), dataset(tmp_path / "other", *games[1:])
+    info = lfd.preprocess(other, out=one, append=True)
+    whole = Dataset(dataset(tmp_path / "whole", *games))
+    assert (info["added_episodes"], info["fingerprint"]) == (1, whole.fingerprint)
+    merged = Dataset(one)
+    assert (merged.screens(2).max(), merged.steps(2)["reward"].tolist()) == (2, [2] * 3)
+    assert merged.ledger(range(3)) == whole.ledger(range(3))

@@ -13,12 +13,12 @@ import lfd
 from lfd.store.dataset import Dataset
 from tests.helpers import contents, dataset, episode
 
-FORMATS = ["minari", "d3rlpy"]
+FORMATS = ["minari", "d3rlpy", "huggingface"]
 
 
 def there_and_back(data, to, folder):
-    path = folder / ("play-v0" if to == "minari" else "play.h5")
-    lfd.export(data, to=to, out=path)
+    path = folder / ("play-v0" if to != "d3rlpy" else "play.h5")
+    lfd.export(data, to=to, out=path, lossless=True)
     lfd.preprocess(path, out=folder / "back", workers=1, strict=True)
     return Dataset(folder / "back")
 
@@ -73,7 +73,12 @@ def test_episodes_come_back_from_the_store_and_from_an_export(to, written, tmp_p
 def test_minari_loads_a_long_episode_unchanged(tmp_path, monkeypatch):
     steps = np.arange(40_001)
     long, short = episode(steps % 7, steps % 18), episode([5], [3], terminated=False)
-    lfd.export(dataset(tmp_path / "data", long, short), to="minari", out=tmp_path / "pong/long-v0")
+    lfd.export(
+        dataset(tmp_path / "data", long, short),
+        to="minari",
+        lossless=True,
+        out=tmp_path / "pong/long-v0",
+    )
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     first, second = minari.load_dataset("pong/long-v0")
     assert first.observations.shape == (40_002, 84, 84)
@@ -84,7 +89,7 @@ def test_minari_loads_a_long_episode_unchanged(tmp_path, monkeypatch):
 
 
 def test_minari_recovers_an_environment_that_shows_our_pictures(scripted, tmp_path):
-    lfd.export(scripted, to="minari", out=tmp_path / "play-v0")
+    lfd.export(scripted, to="minari", out=tmp_path / "play-v0", lossless=True)
     theirs = minari.MinariDataset(tmp_path / "play-v0/data")
     first, environment = theirs[0], theirs.recover_environment()
     environment.reset()
@@ -117,7 +122,8 @@ def test_only_our_own_export_is_replaced_and_only_when_asked(to, tmp_path, cli, 
         return {"path": str(out)}
 
     monkeypatch.setattr("lfd.runs.onnx.export_onnx", export_onnx)
-    source = dataset(tmp_path / "data", episode([1]))
+    monkeypatch.setattr("lfd.commands.data.as_they_end", lambda f, jobs, workers: [(0, f(*jobs))])
+    source = dataset(tmp_path / "data", episode([1] * 8))
     words, out = ["export", source, "--to", to, "--out"], tmp_path / "out"
     assert json.loads(cli(*words, out, "--json"))["path"] == str(out)
     assert "--overwrite" in cli.fails(*words, out)
@@ -133,7 +139,34 @@ def test_only_our_own_export_is_replaced_and_only_when_asked(to, tmp_path, cli, 
 def test_minari_lists_an_export_under_its_namespace(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     data = dataset(tmp_path / "data", episode([1, 2]))
-    lfd.export(data, to="minari", out=tmp_path / "minari/lab/pong/play-v3")
+    lfd.export(data, to="minari", out=tmp_path / "minari/lab/pong/play-v3", split="all")
     assert list(minari.list_local_datasets()) == ["lab/pong/play-v3"]
     assert minari.load_dataset("lab/pong/play-v3").id == "lab/pong/play-v3"
     assert lfd.preprocess(tmp_path / "minari/lab", out=tmp_path / "back")["scores"] == [3]
+
+
+def test_a_default_export_has_the_steps_and_actions_that_evaluate_plays(tmp_path):
+    left, up_fire = 4, 10  # Ms. Pac-Man's own numbers are 3 and, without FIRE, 1
+    shades = [0, 1, 2, 9, 4, 5, 6, 7, 8, 3]
+    played = episode(range(9), [left] * 4 + [up_fire] * 5, shades=shades, game="ms_pacman")
+    data = dataset(tmp_path / "data", episode([7], game="ms_pacman"), played)
+    result = lfd.export(data, to="d3rlpy", out=tmp_path / "play.h5")
+    assert (result["episodes"], result["steps"], result["frame_skip"]) == (1, 3, 4)
+    with h5py.File(tmp_path / "play.h5") as file:
+        assert file["actions_0"][:, 0].tolist() == [3, 1, 1]
+        assert file["rewards_0"][:, 0].tolist() == [0 + 1 + 2 + 3, 4 + 5 + 6 + 7, 8]
+        assert file["observations_0"][:, 0, 0, 0].tolist() == [0, max(9, 4), max(7, 8)]
+    lfd.preprocess(tmp_path / "play.h5", out=tmp_path / "back")
+    back = Dataset(tmp_path / "back")
+    assert np.array_equal(back.keys(0), played.actions)
+    assert back.episodes.loc[0, ["frame_skip", "pooling"]].tolist() == [4, "max"]
+
+
+def test_hugging_face_opens_an_export(tmp_path):
+    datasets = pytest.importorskip("datasets", minversion="3")
+    data = dataset(tmp_path / "data", episode([1] * 8, [3] * 8), episode([2] * 4, terminated=False))
+    lfd.export(data, to="huggingface", out=tmp_path / "play", split="all")
+    rows = datasets.load_dataset(str(tmp_path / "play"), cache_dir=tmp_path / "cache")["train"][:]
+    assert (rows["episode"], rows["action"], rows["reward"]) == ([0, 0, 1], [2, 2, 0], [4, 4, 8])
+    assert (rows["terminated"], rows["truncated"]) == ([0, 1, 0], [0, 0, 1])
+    assert [np.array(image)[0, 0] for image in rows["image"]] == [0, 4, 0]

@@ -11,7 +11,7 @@ import lfd
 from lfd.atari.emulator import Emulator
 from lfd.atari.palette import to_rgb
 from lfd.atari.screen import shrink
-from lfd.store import importing
+from lfd.store import preprocess as importing
 from lfd.store.dataset import Dataset
 from tests.formats.made_up import imported, play, png, write_minari_hdf5, write_trial
 from tests.helpers import contents, flip_byte
@@ -163,7 +163,7 @@ def test_an_interrupted_import_keeps_or_remakes_its_screens(harm, tmp_path, monk
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(importing, "write_dataset", stop)
         imported(table)
-    harm(*tmp_path.glob(".data/.partial/*/0.screens"))
+    harm(*tmp_path.glob(".data/.partial/*/0.frames"))
     assert np.array_equal(in_colour(imported(table)), play()[2][START:])
 
 

@@ -26,7 +26,7 @@ def test_only_a_dataset_with_a_mode_is_closed_to_earlier_versions(tmp_path):
 @pytest.mark.parametrize(("to", "name"), [("minari", "play-v0"), ("d3rlpy", "play.h5")])
 def test_exports_carry_them(to, name, tmp_path):
     data = dataset(tmp_path / "data", replay("scripted", "breakout", KEYS, mode=8, difficulty=1))
-    lfd.export(data, to=to, out=tmp_path / name)
+    lfd.export(data, to=to, lossless=True, out=tmp_path / name)
     back = lfd.preprocess(tmp_path / name, out=tmp_path / "back", workers=1)
     assert (back["mode"], back["difficulty"], back["replayable"]) == (8, 1, 1)
     assert back["fingerprint"] == Dataset(data).fingerprint

@@ -127,7 +127,7 @@ def test_damage_to_any_file_is_found(pattern, harm, data, cli):
 
 def test_an_abandoned_overwrite_is_not_published_by_a_later_command(dump, data, cli, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr("lfd.store.importing.publish", None)
+        patch.setattr("lfd.store.preprocess.publish", None)
         lfd.preprocess(dump / "0.lfd", out=data, overwrite=True)
     assert "holds a dataset" in cli.fails("preprocess", dump / "1.lfd", "--out", data)
     assert lfd.info(data)["episodes"] == 4

@@ -24,7 +24,7 @@ def test_collected_games_are_not_human_and_cost_their_frames(scripted, tmp_path)
     data = shutil.copytree(scripted, tmp_path / "data")
     rules = {"episodes": 2, "max_frames": 40, "noise": 0.5}
     lfd.collect(policy, game="breakout", out=data, append=True, frame_skip=4, **rules)
-    lfd.export(data, to="d3rlpy", out=tmp_path / "play.h5")
+    lfd.export(data, to="d3rlpy", out=tmp_path / "play.h5", lossless=True)
     lfd.preprocess(tmp_path / "play.h5", out=tmp_path / "back", workers=1)
     for made in map(Dataset, (data, tmp_path / "back")):
         assert made.episodes["human"].tolist() == [True] * 4 + [False] * 2
