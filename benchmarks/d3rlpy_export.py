@@ -1,6 +1,6 @@
-"""Check that d3rlpy's own loader gives a long exported episode back unchanged.
+"""Train d3rlpy's DiscreteBC on a default export of scripted Breakout, and score it in lfd.
 
-make peers && .venv/bin/python -m benchmarks.d3rlpy_export
+make peers && .venv/bin/python -m benchmarks.d3rlpy_export [PEERS_PYTHON]
 """
 
 import subprocess
@@ -8,42 +8,53 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
 PEERS = Path(__file__).parent / "work/peers/bin/python"
-STEPS = np.arange(40_001)
+GAMES, FRAMES, STEPS = 12, 3000, 1500
 
 
-def export(folder: Path) -> Path:
-    import lfd
-    from tests.helpers import dataset, episode
-
-    long, short = episode(STEPS % 7, STEPS % 18), episode([5, 6], [3, 4], terminated=False)
-    lfd.export(
-        dataset(folder / "data", long, short), to="d3rlpy", out=folder / "play.h5", lossless=True
-    )
-    return folder / "play.h5"
-
-
-def check(path: Path) -> None:
+def train(folder: Path) -> None:
     """Runs in the peers' environment, which cannot hold lfd."""
+    import d3rlpy
     from d3rlpy import dataset
 
-    with path.open("rb") as file:
+    d3rlpy.seed(0)
+    with (folder / "play.h5").open("rb") as file:
         picker = dataset.FrameStackTransitionPicker(4)
         buffer = dataset.ReplayBuffer.load(file, dataset.InfiniteBuffer(), transition_picker=picker)
-    long, short = buffer.episodes
-    assert long.observations.shape == (len(STEPS), 1, 84, 84)
-    assert (long.observations == (STEPS % 256).astype(np.uint8)[:, None, None, None]).all()
-    assert np.array_equal([long.actions[:, 0], long.rewards[:, 0]], [STEPS % 18, STEPS % 7])
-    assert (long.terminated, short.terminated) == (True, False)
-    assert buffer.sample_transition_batch(8).observations.shape == (8, 4, 84, 84)
-    print(f"d3rlpy loads {len(STEPS):,} steps unchanged")
+    scaler = d3rlpy.preprocessing.PixelObservationScaler()
+    algo = d3rlpy.algos.DiscreteBCConfig(
+        observation_scaler=scaler, batch_size=32, learning_rate=5e-4, beta=0
+    ).create()
+    quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
+    algo.fit(buffer, n_steps=STEPS, n_steps_per_epoch=STEPS, **quiet)
+    algo.save_policy(str(folder / "policy.pt"))
+
+
+def main(folder: Path, python: str | Path) -> None:
+    import torch
+
+    import lfd
+    from benchmarks.scripted import record_scripted
+
+    for seed in range(GAMES):
+        record_scripted(folder / f"dump/{seed}.lfd", seed, FRAMES)
+    lfd.preprocess(folder / "dump", out=folder / "data", workers=1)
+    export = lfd.export(folder / "data", to="d3rlpy", out=folder / "play.h5")
+    subprocess.run([python, __file__, "train", folder], check=True)
+    model = torch.jit.load(folder / "policy.pt")
+
+    def act(observation):
+        return int(model(torch.tensor(observation[None], dtype=torch.float32)))
+
+    view = {name: export[name] for name in ("game", "frame_skip", "pooling")}
+    for player in ("policy", "random"):
+        result = lfd.evaluate(act, player=player, episodes=20, max_frames=FRAMES, **view)
+        print(f"{player}: mean {result['mean']:.1f}, of {[e['score'] for e in result['episodes']]}")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        check(Path(sys.argv[1]))
+    if sys.argv[1:2] == ["train"]:
+        train(Path(sys.argv[2]))
     else:
-        with tempfile.TemporaryDirectory() as folder:
-            sys.exit(subprocess.run([PEERS, __file__, export(Path(folder))]).returncode)
+        with tempfile.TemporaryDirectory() as scratch:
+            main(Path(scratch), sys.argv[1] if sys.argv[1:] else PEERS)

@@ -7,7 +7,7 @@ from pathlib import Path
 from lfd.atari.games import find_game
 from lfd.common.errors import LfdError, log, unknown
 from lfd.common.files import PARTIAL, claim, remove
-from lfd.formats import agc, atari_head, demos, dqn_replay, hdf5, recording, rlds, table
+from lfd.formats import agc, atari_head, demos, dqn_replay, libraries, recording, rlds, table
 from lfd.formats.base import Part, SourceOptions
 from lfd.formats.files import ARCHIVES, archive_stem, below, listing, unpack
 
@@ -19,9 +19,9 @@ FORMATS: dict[str, Callable[[Path, SourceOptions], Iterable[Part]]] = {
     "atari-head": atari_head.find,
     "dqn-replay": dqn_replay.find,
     "rlds": rlds.find,
-    "minari": hdf5.find_minari,
-    "d3rlpy": hdf5.find_d3rlpy,
-    "huggingface": hdf5.find_huggingface,
+    "minari": libraries.find_minari,
+    "d3rlpy": libraries.find_d3rlpy,
+    "huggingface": libraries.find_huggingface,
     "table": table.find,  # other dumps hold tables too, so this is tried only if none is found
 }
 

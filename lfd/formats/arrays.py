@@ -134,7 +134,8 @@ class _Array:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         shape, dtype, fortran, data = state[-4:]
         if dtype.dtype.kind in "biuf":
-            self.values = np.frombuffer(data, dtype.dtype).reshape(shape, order="CF"[fortran])
+            flat = np.frombuffer(data, dtype.dtype)
+            self.values = flat.reshape(shape, order="F" if fortran else "C")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self.values is None:

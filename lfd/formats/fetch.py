@@ -165,7 +165,7 @@ def fetch(name: str, *, out: str | Path | None = None, mirror: str | None = None
 
 def _download(address: str, file: str, folder: Path, advice: str) -> Path:
     def download(url: str, target: str, store: pooch.Pooch) -> None:
-        os.unlink(target)  # pooch made it private; a new file has the user's usual mode
+        Path(target).unlink()  # pooch made it private; a new file has the user's usual mode
         with progress_bar(total=1, desc=Path(file).name, unit="B", unit_scale=True) as bar:
             pooch.HTTPDownloader(bar, chunk_size=2**16, timeout=60)(url, target, store)
 

@@ -26,7 +26,7 @@ MIN_SIDE = 16
 
 def images_in(folder: Path) -> list[Path]:
     """A folder's image files, in the order of the numbers in their names."""
-    names = os.listdir(folder) if folder.is_dir() else []
+    names = [entry.name for entry in os.scandir(folder)] if folder.is_dir() else []
     names = [
         name for name in names if name.lower().endswith(IMAGES) and not name.startswith(HIDDEN)
     ]

@@ -68,8 +68,8 @@ def _features(content: bytes, name: str) -> tuple[dict[str, Any], list[str]]:
     """An example's lists by their meaning, and the keys that have none."""
     found = {}
     for entry in _example_class().FromString(content).features[0].feature:
-        lists = [some for feature in entry.value for _, some in feature.ListFields()]
-        found[entry.key[0].decode()] = list(lists[0][0].value) if lists else []
+        kinds = [some for feature in entry.value for _, some in feature.ListFields()]
+        found[entry.key[0].decode()] = list(kinds[0][0].value) if kinds else []
     lists = {role: found[key] for role, keys in KEYS.items() for key in keys[::-1] if key in found}
     for role in ("frames", "actions", "rewards"):
         if role not in lists:

@@ -142,7 +142,7 @@ class Play:
         self.spans = self._episodes((terminated | done | truncated | last)[:-1] | start[1:])
         self.late = "prior_reward" in table.headings
         self.rewards = table.parsed("prior_reward" if self.late else "reward")
-        if DREAMER <= set(table.layout.headings) and "reward" not in table.stated:
+        if DREAMER.issubset(table.layout.headings) and "reward" not in table.stated:
             self.late |= not self.rewards[start].any()
         if self.late:  # an episode's last row is then only its last frame and reward
             self.rewards, self.terminated = np.roll(self.rewards, -1), np.roll(self.terminated, -1)

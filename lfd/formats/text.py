@@ -76,7 +76,7 @@ class TextTable:
         if not candidates:
             raise NoHeaderError(
                 f"{name}: has no {required} column, but begins {top[0][1].strip()[:80]!r}; "
-                "put a header that names one on the first line"
+                f"put one in its header, or check --column {required}=NAME"
             )
         _, self.line, self.delimiter, self.headings = max(
             candidates, key=lambda found: (found[0], len(found[3]))

@@ -28,8 +28,7 @@ from lfd.results.sources import Choice, Datasets, Given, Opener
 from lfd.results.statistics import paired
 from lfd.results.table import games_table, once
 from lfd.runs.config import CONFIG
-from lfd.store.dataset import Dataset
-from lfd.store.dataset import MANIFEST
+from lfd.store.dataset import MANIFEST, Dataset
 
 MARK = b'<meta name="generator" content="lfd'
 FIGURE_FORMATS = ("pdf", "png", "csv")

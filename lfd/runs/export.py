@@ -25,7 +25,7 @@ from lfd.common.errors import LfdError
 from lfd.common.interrupts import deferred_interrupt
 from lfd.common.settings import check_value
 from lfd.episode import ACTORS, FACTS, LOST, MAX_FRAME_SKIP, SCREEN_SHAPE, switches_of
-from lfd.formats.hdf5 import EXPORT_VERSION, MAIN_DATA, METADATA
+from lfd.formats.libraries import EXPORT_VERSION, MAIN_DATA, METADATA
 from lfd.parallel import progress_bar
 from lfd.store import splits
 from lfd.store.dataset import EVERY_FRAME, Dataset, common_rate, streamed

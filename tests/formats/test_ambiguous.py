@@ -16,7 +16,7 @@ def test_column_says_what_a_heading_is(tmp_path, cli):
     (file := tmp_path / "breakout.csv").write_text("action,key,game\njump,1,a\njump,3,b")
     words = ["--column", "action=key", "--column=episode=game", file, "--out", tmp_path / "data"]
     assert json.loads(cli("preprocess", *words, "--json"))["episodes"] == 2
-    assert "has no keys column" in cli.fails(
+    assert "--column action=NAME" in cli.fails(
         "preprocess", file, "--out", tmp_path / "b", "--column", "action=keys"
     )
 

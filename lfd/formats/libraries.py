@@ -43,7 +43,7 @@ from lfd.formats.frames import check_shape, decode, pack
 from lfd.formats.layouts import batches, schema_of
 
 EXPORT_VERSION = 3
-"""2 adds a mode and a difficulty, and 3 resampled steps. An export gets the lowest that it needs."""
+"""2 adds a mode and a difficulty, and 3 resampled steps. An export gets the lowest it needs."""
 METADATA, MAIN_DATA = "metadata.json", "main_data.hdf5"
 COLUMNS = ("actions", "rewards", "terminations")
 SKIPPERS = {"AtariPreprocessing": "frame_skip", "MaxAndSkipObservation": "skip"}
@@ -78,8 +78,8 @@ def _restored(plain: Episode, facts: Mapping[str, Any], columns: Mapping[str, An
     if "actors" in columns:
         fields["actors"] = np.array(ACTORS)[columns["actors"]]
     fields["actions"] = np.where(columns["lost"], LOST, columns.get("actions", plain.actions))
-    episode = replace(plain, **fields | {"replayable": False})
-    return replayed_if_exact(episode) if fields["replayable"] else episode
+    claimed, episode = fields.pop("replayable"), replace(plain, **fields)
+    return replayed_if_exact(episode) if claimed else episode
 
 
 def _restored_hdf5(plain: Episode, group: h5py.Group) -> Episode:
@@ -132,7 +132,7 @@ def _minari_parts(meta: Path, files: list[Path], name: str, given: SourceOptions
     names = [settings.get("game"), spec.get("id"), *metadata.get("dataset_id", "").split("/")]
     game = first_game(map(str, filter(None, names)))
     credit = (authors if isinstance(authors, str) else ", ".join(sorted(authors))) or None
-    options, used = None, ()
+    options, used = None, tuple[str, ...]()
     if "lfd" in metadata:
         game, credit = _stamp(metadata["lfd"], name)
     else:
@@ -193,7 +193,7 @@ def _read_minari(
             dataset, [k for k in keys if k not in ("observations", *COLUMNS, "truncations", "lfd")]
         )
         frames = (decode(row, name) if isinstance(row, bytes) else row for row in rows)
-        actions = full_actions(name, game, columns[0], options and options.action_set)
+        actions = full_actions(name, game, columns[0], options.action_set if options else None)
         ended = bool(columns[2][-1:].any())
         plain = Episode(name, game, pack(frames, name), actions, columns[1], ended)
         return completed(plain, with_switches(dataset, game, options)) if options else plain
