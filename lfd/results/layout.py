@@ -44,6 +44,7 @@ def figures(result: Result) -> Iterator[Result]:
             yield _figure(facts, "raw", "mean", scores["mean"], scores["ci95"])
             yield from (_figure(facts, scale, "mean", scores[scale]) for scale in SCALES)
             yield _figure(facts, "", "cut_short", scores["cut_short"])
+            yield from (_point(facts | x, x["mean"], x["ci95"]) for x in scores["takeover"])
         resampled = " and ".join(sorted({scores["resampled"] for scores in played.values()}))
         runs = sum(scores["seeds"] for scores in played.values())
         facts = row | {"game": "all", "runs": runs, "resampled": resampled}
@@ -54,6 +55,7 @@ def figures(result: Result) -> Iterator[Result]:
     for game, anchors in result["games"].items():
         facts = {"label": ["demonstrators", ""], "game": game}
         yield _figure(facts, "raw", "mean", anchors["demonstrators"])
+        yield from (_point(facts | x, x["human_further_score"]) for x in anchors["takeover"])
     for each in (each | {"runs": None} for each in result["differences"]):
         yield _figure(each, "raw", "difference", each["mean"], each["ci95"])
         yield _figure(each, "raw", "probability_of_improvement", each["probability_of_improvement"])
@@ -66,6 +68,11 @@ def _figure(facts: Result, scale: str, name: str, value: float, ci95: list | Non
     short = {"reference": player, "demonstrators": "demonstrator"}.get(agent, f"{agent}: {player}")
     names = {"agent": agent, "player": player, "name": short}
     return facts | figure | names | {"ci95": ci95, "apart": apart}
+
+
+def _point(facts: Result, value: float, ci95: list | None = None) -> Result:
+    name = f"from {100 * facts['human_fraction']:.3g}%"
+    return _figure(facts | {"curve": "takeover", "cut_short": 0}, "raw", name, value, ci95)
 
 
 def blocks(result: Result, scales: Iterable[str] = SCALES) -> Iterator[Block]:
@@ -85,6 +92,10 @@ def blocks(result: Result, scales: Iterable[str] = SCALES) -> Iterator[Block]:
     plain = "Raw scores with 95% intervals", f"{rules['episodes']} episodes, {in_words(rules)}."
     for kind, heading in {"": plain, **APART}.items():
         yield from block(*heading, games, apart=kind, scale="raw", statistic="mean")
+    for game in games:
+        points = [x["statistic"] for x in every if "curve" in x]
+        title, caption = f"Takeover in {game}", "the points from each handover on."
+        yield from block(title, caption, points, apart="", game=game, curve="takeover")
     for kind in ("", *APART) if result["against"] else ():
         title = f"Differences{kind and f' of the {kind} scores'} from "
         title += " ".join(result["against"]["label"])

@@ -41,7 +41,8 @@ class Plot:
         turn, index = (0, 0) if label in FIXED else divmod(labels.index(label), len(COLOURS))
         x, y, colour = points.iloc[:, 1], points.iloc[:, 2], FIXED.get(label, COLOURS[index])
         if "low" in points:
-            axes.fill_between(x, points["low"], points["high"], color=colour, alpha=0.15, lw=0)
+            low, high = points[["low", "high"]].astype(float).to_numpy().T
+            axes.fill_between(x, low, high, color=colour, alpha=0.15, lw=0)
         style = "o" * (len(points) < 20) + ("-", "--", ":")[turn % 3]
         (self.drawn[label],) = axes.plot(x, y, style, color=colour)
 

@@ -121,10 +121,12 @@ def _boards(table: pd.DataFrame, datasets: Datasets) -> Iterator[Result]:
         raw = [x for x in layout.figures(result) if x["scale"] == "raw"]
         games = {}
         for game, played in once(board).groupby("game"):
-            rows = [x for x in raw if (x["game"], x["statistic"]) == (game, "mean")]
-            where = f" in {game}" * (len(result["games"]) > 1)
-            plot = _scores_plot([x for x in rows if not x["apart"]], result["protocol"], where)
-            games[game] = _findings([x for x in rows if x["player"]], played) | {"plot": plot}
+            shown = [x for x in raw if x["game"] == game and not x["apart"]]
+            plot = _scores_plot(
+                shown, result["protocol"], f" in {game}" * (len(result["games"]) > 1)
+            )
+            rows = [x for x in raw if (x["game"], x["statistic"]) == (game, "mean") and x["player"]]
+            games[game] = _findings(rows, played) | {"plot": plot}
         yield result | {"blocks": list(blocks(result)), "by_game": games}
 
 
@@ -142,19 +144,16 @@ def _findings(rows: list[Result], table: pd.DataFrame) -> Result:
     return {"own": own, "blind": blind, "rivals": rivals, "apart": apart}
 
 
-def _scores_plot(rows: list[Result], rules: Result, where: str) -> plots.Plot | None:
-    if not (players := [row for row in rows if row["player"]]):
+def _scores_plot(figures: list[Result], rules: Result, where: str) -> plots.Plot | None:
+    if not any(x["player"] for x in figures):
         return None
-    if not rules["takeover"]:
-        numbers = pd.DataFrame(rows).dropna(subset="value")[["name", "value", "low", "high"]]
-        return plots.intervals(f"Scores from {rules['starts']} starts{where}", numbers, "score")
-    points = [("demonstrator", p, p["human_further_score"], ()) for p in players[0]["takeover"]]
-    points += [(x["name"], p, p["mean"], p["ci95"] or ()) for x in players for p in x["takeover"]]
-    lines = [(label, p["human_fraction"], mean, *ci95) for label, p, mean, ci95 in points]
-    numbers = pd.DataFrame(lines).reindex(columns=range(5))
-    numbers.columns = ["label", "human_fraction", "mean", "low", "high"]
-    units = "handover, as a share of the demonstration", "points from there on"
-    return plots.lines(f"Takeover curve{where}", numbers, *units)
+    numbers = pd.DataFrame(figures).rename(columns={"name": "label"}).dropna(subset="value")
+    if rules["takeover"]:
+        curve = numbers.dropna(subset="curve")[["label", "human_fraction", "value", "low", "high"]]
+        units = "handover, as a share of the demonstration", "points from there on"
+        return plots.lines(f"Takeover curve{where}", curve, *units)
+    means = numbers.query("statistic == 'mean'")[["label", "value", "low", "high"]]
+    return plots.intervals(f"Scores from {rules['starts']} starts{where}", means, "score")
 
 
 def _render(content: dict[str, Any], folder: Path | None) -> tuple[bytes, dict[Path, bytes]]:

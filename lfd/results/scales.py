@@ -9,6 +9,7 @@ import pandas as pd
 
 from lfd.episode import switches_of
 from lfd.play.protocol import Protocol
+from lfd.results.scores import takeover_curve
 from lfd.results.sources import Datasets
 from lfd.results.statistics import START, estimate
 from lfd.store.dataset import Dataset
@@ -42,7 +43,7 @@ class Anchors:
 
     def __init__(self, games: pd.DataFrame, datasets: Datasets) -> None:
         self.game, result = games["game"].iloc[0], games["result"].iloc[0]
-        self.notes = list(_on_games(games))
+        self.notes, self.takeover = list(_on_games(games)), takeover_curve(games)
         random = games[(games["label"] == "random") & ~games["unranked"]]
         self.random = estimate(random).value if len(random) else None
         self.published = self.normalized = self.dataset = self.demonstrators = cast(Any, None)
@@ -68,7 +69,8 @@ class Anchors:
     def describe(self) -> dict[str, Any]:
         random, human = PUBLISHED.get(self.game, (None, None))
         ends = {name: getattr(self, name) for name in ("random", "demonstrators", "dataset")}
-        return ends | {"published_random": random, "published_human": human}
+        curve = [{k: x for k, x in point.items() if "human" in k} for point in self.takeover]
+        return ends | {"published_random": random, "published_human": human, "takeover": curve}
 
     def _find_demonstrators(self, games: pd.DataFrame, datasets: Datasets) -> None:
         """Those of --dataset, or else the best that a run learnt from."""

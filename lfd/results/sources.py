@@ -20,6 +20,8 @@ from lfd.store.dataset import Dataset
 
 Given = str | Path | Mapping[str, Any]
 """A folder, a result's file, or a result."""
+TRAINED = "trained.json"
+"""Marks a run that a sweep has finished, with a digest of its inputs and the sweep's `folds`."""
 
 
 @dataclass(eq=False)
@@ -84,6 +86,12 @@ class Opener:
             player = player or source.results[0]["player"]
         source = self.sources.setdefault(json_checksum([source.agent, source.results]), source)
         return Choice(source, player, optional)
+
+
+def folds_of(run: Run) -> int | None:
+    """How many folds the sweep had, if the run is one of them."""
+    path = run.path / TRAINED
+    return read_record(path, "cell", 1).get("folds") if path.exists() else None
 
 
 def split_player(given: str | Path) -> tuple[Path, str | None]:

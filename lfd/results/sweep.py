@@ -22,17 +22,17 @@ from lfd.parallel import as_they_end, captured_warnings, cluster, cores, progres
 from lfd.play.protocol import Protocol
 from lfd.play.starts import Starts
 from lfd.results.scores import REFERENCES, saved_results
+from lfd.results.sources import TRAINED
 from lfd.runs.config import CONFIG, MODEL, TAPE
 from lfd.runs.run import Run
+from lfd.store import splits
 from lfd.store.dataset import Dataset
 from lfd.training.auto import AutoConfig, choose
 from lfd.training.config import MACHINE_SETTINGS, Settings
 from lfd.training.machine import find_device, share_gpus
 
-KEYS = ("agents", "datasets", "seeds", "train", "grid", "evaluate")
+KEYS = ("agents", "datasets", "seeds", "folds", "train", "grid", "evaluate")
 RECORD = "sweep.json"
-TRAINED = "trained.json"
-"""Marks a run whose training a sweep has finished, with a digest of its settings and files."""
 
 Table = dict[str, Any]
 
@@ -47,8 +47,8 @@ def sweep(
     """Train and score a grid of runs. Run it again to go on where it stopped.
 
     Args:
-        file: A TOML file that lists `agents`, `datasets` and `seeds`, and may have the tables
-            `train`, `grid` and `evaluate`.
+        file: A TOML file that lists `agents`, `datasets` and `seeds`, and may have `folds` and the
+            tables `train`, `grid` and `evaluate`.
         out: The folder for the runs; by default runs/NAME, after the file.
         workers: How many runs train at once and share the cores; by default one for each core.
         ray: The address of a Ray cluster to work on, whose nodes see the datasets and OUT at the
@@ -99,6 +99,7 @@ class Cell:
     """The settings that the sweep's file gives. The others are defaults."""
     evaluations: list[tuple[Protocol, str | None]]
     """Each has its `--player`. The reference players are always added."""
+    folds: int | None = None
 
     @property
     def device(self) -> str:
@@ -121,7 +122,9 @@ class Cell:
         settings: Table = {k: x for k, x in self.settings.items() if k in names}
         settings["threads"] = cores
         lfd.train(self.agent, self.dataset, out=self.folder, resume=True, **settings)
-        write_record(self.folder / TRAINED, "cell", 1, {"digest": self._digest()})
+        write_record(
+            self.folder / TRAINED, "cell", 1, {"digest": self._digest(), "folds": self.folds}
+        )
         return True
 
     def _asked_before(self) -> set[str]:
@@ -224,18 +227,38 @@ def _cells(content: Table, home: Path, out: Path) -> Iterator[Cell]:
     tables = _listed("evaluate", [tables] if isinstance(tables, dict) else tables, dict, "[{}]")
     with _within("[evaluate]"):
         evaluations = [_evaluation(underscored(table), datasets) for table in tables]
+    folds = content.get("folds")
+    parts = [{}] if folds is None else _folds(folds, datasets, evaluations)
 
-    for seed, dataset, agent in product(seeds, datasets, agents):
+    for seed, part, dataset, agent in product(seeds, parts, datasets, agents):
         train, (shared, own) = (_tables(content, name, agent) for name in ("train", "grid"))
         grid = {name: _listed(name, x, object, "[1, 2]") for name, x in (shared | own).items()}
         for values in product(*grid.values()):
             point = dict(zip(grid, values, strict=True))
             with _within(agent):
                 layers = [layer for table in [*train, point] for layer in _layers(table, home)]
-                settings, asked = _settings(agent, dataset, [*layers, {"seed": seed}])
+                if part and any(layer.keys() & {"fold", "held_out"} for layer in layers):
+                    raise LfdError("folds sets what is held out; leave out fold and held_out")
+                settings, asked = _settings(agent, dataset, [*layers, part, {"seed": seed}])
             words = [f"{name}={_word(value)}" for name, value in sorted(point.items())]
-            folder = out / dataset.path.name / ",".join([agent, *words]) / f"seed-{seed}"
-            yield Cell(folder, agent, dataset.path, settings, asked, evaluations)
+            name = f"seed-{seed}" + (f",fold={_word(part['fold'])}" if part else "")
+            folder = out / dataset.path.name / ",".join([agent, *words]) / name
+            yield Cell(folder, agent, dataset.path, settings, asked, evaluations, folds)
+
+
+def _folds(count: object, datasets: list[Dataset], evaluations: list[Any]) -> list[Table]:
+    """Each fold's setting. Together they must hold out every recording once."""
+    if not (isinstance(count, int) and 2 <= count <= 1000):
+        raise LfdError(f"folds is {count!r}; give a number from 2 to 1,000, such as folds = 4")
+    folds = [f"{k}/{count}" for k in range(1, count + 1)]
+    for dataset in datasets:
+        held_out = [[s.episode for s in splits.split(dataset.episodes, x)[1]] for x in folds]
+        if sum(map(len, held_out)) > len(set().union(*held_out)):
+            raise LfdError(f"{dataset.path}: has too few recordings for {count} folds; use fewer")
+        for (protocol, _), episodes in product(evaluations, held_out):
+            if protocol.has_prefix:
+                Starts(protocol, dataset, episodes)
+    return [{"fold": fold} for fold in folds]
 
 
 def _tables(content: Table, section: str, agent: str) -> list[Table]:

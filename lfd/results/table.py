@@ -15,7 +15,7 @@ from lfd.common.files import json_checksum
 from lfd.episode import switches_of
 from lfd.play.protocol import Protocol
 from lfd.results.scores import REFERENCES, Result, episode_table, play_of, player_label
-from lfd.results.sources import Datasets, Source
+from lfd.results.sources import Datasets, Source, folds_of
 from lfd.runs.config import MODEL, TAPE
 from lfd.runs.run import Run
 from lfd.training.config import BUDGETS, MACHINE_SETTINGS
@@ -77,7 +77,7 @@ def _row_settings(sources: list[Source], datasets: Datasets) -> Iterator[tuple[S
     """
     recipes = {source: _recipe(source, datasets) for source in sources}
     distinct = {(x.agent, x.game, json_checksum(recipe)): x for x, recipe in recipes.items()}
-    varied: dict[str | None, set[str]] = defaultdict(lambda: set(PARTIAL))
+    varied: dict[str | None, set[str]] = defaultdict(lambda: {*PARTIAL, "folds"})
     for one, other in combinations(distinct.values(), 2):
         if (one.agent, one.game) == (other.agent, other.game):
             ours, theirs = recipes[one], recipes[other]
@@ -93,7 +93,10 @@ def _row_settings(sources: list[Source], datasets: Datasets) -> Iterator[tuple[S
         weights = source.results[0].get("weights") or json_checksum(source.results[0]["episodes"])
         seed = str(source.run.settings["seed"]) if source.run else weights
         # Equal weights are a copy. Other weights of one seed, or of partial runs, get a new row.
-        seen = versions[source.game, _name(source, settings), bool(PARTIAL & {*recipe}) or seed]
+        # The folds of a cross-validation are parts of one seed.
+        fold = source.run and "folds" in recipe and source.run.settings["fold"]
+        slot = "partial" if PARTIAL & recipe.keys() else (seed, fold)
+        seen = versions[source.game, _name(source, settings), slot]
         first = seen.setdefault(weights, source)
         yield source, settings | ({} if weights == next(iter(seen)) else {"run": first.name}), seed
 
@@ -102,6 +105,10 @@ def settings_of(run: Run, datasets: Datasets, asked: bool = True) -> dict[str, A
     """Without the seed and the machine's. With `asked`, also without what `auto` picked."""
     settings = run.config["auto"]["asked"] if asked and "auto" in run.config else run.settings
     ignored = {"seed", "online_frames", "snapshots", *MACHINE_SETTINGS}
+    if folds := folds_of(run):  # defaults such as the budget follow from each fold's data
+        settings = {k: x for k, x in settings.items() if k in {*_asked(run)} - {"fold"}} | {
+            "folds": folds
+        }
     facts = run.config["dataset"]
     dataset = {"dataset": datasets.names.get(facts["fingerprint"], facts["path"])}
     return {name: x for name, x in settings.items() if name not in ignored} | dataset

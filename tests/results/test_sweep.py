@@ -4,6 +4,7 @@ import shutil
 import signal
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 
 import lfd
@@ -84,6 +85,9 @@ def test_auto_gets_only_what_it_takes(write, tmp_path):
         ("seeds = 3", "give a list"),
         ("seeds = [1, 1]", "two runs would share"),
         ("seeds = [-1]", "--seed is -1"),
+        ("folds = 1", "give a number from 2"),
+        ("folds = 5", "too few recordings for 5 folds"),
+        ('folds = 2\n[train]\nfold = "1/3"', "leave out fold"),
         ("train = 3", "write it as a table"),
         ("[train]\nstep = 3", "did you mean steps"),
         ("[train]\nseed = 3", "seeds = [0, 1, 2]"),
@@ -146,6 +150,21 @@ def test_a_takeover_is_played_in_whole_rounds_and_only_once(write, tmp_path):
     }
     assert curves == {player: [0, 0.5] for player in ("beta", "random", "noop", "tape")}
     assert lfd.sweep(file, out=out, workers=1)["runs"][0]["evaluations_played"] == 0
+
+
+def test_folds_pool_into_one_seed_with_every_recording(write, tmp_path):
+    rules = '[evaluate]\nstarts = "human"\ntakeover = 2\nepisodes = 1\nmax_frames = 150\n'
+    out = tmp_path / "out"
+    cells = lfd.sweep(write(f"folds = 3\nseeds = [0, 1]\n{TRAIN}{rules}"), out=out, workers=1)
+    played = pd.DataFrame([game for cell in cells["runs"] for game in scores(cell["path"])["beta"]])
+    assert played["demonstration"].value_counts().to_dict() == dict.fromkeys(range(4), 2 * 2)
+
+    result = lfd.compare(out, against=f"{cells['runs'][0]['path']}:noop")
+    (row,) = (row["games"]["breakout"] for row in result["rows"] if not row["reference"])
+    assert (row["seeds"], len(row["runs"]), row["mean"]) == (2, 6, played["score"].mean())
+    curve = played.groupby("human_fraction")[["score", "human_further_score"]].mean()
+    assert [[x["mean"], x["human_further_score"]] for x in row["takeover"]] == curve.values.tolist()
+    assert "from 50%" in result["text"] and "differ" not in " ".join(result["notes"])
 
 
 @pytest.mark.usefixtures("run")
