@@ -10,7 +10,7 @@ from typing import Any, Literal
 import pandas as pd
 
 import lfd
-from lfd.common.errors import LfdError, log
+from lfd.common.errors import LfdError, log, unknown
 from lfd.common.settings import check_names, check_types, field_names
 from lfd.common.text import some
 from lfd.play.protocol import Protocol
@@ -18,9 +18,17 @@ from lfd.results.layout import FORMATS
 from lfd.results.protocols import not_evaluated, on_noop_starts, one_protocol
 from lfd.results.scales import SCALES, Anchors, unranked
 from lfd.results.scores import REFERENCES, Result, play_of, player_label, takeover_curve
-from lfd.results.sources import Choice, Datasets, Given, Opener, Source
+from lfd.results.sources import Choice, Datasets, Given, Opener, Source, split_player
 from lfd.results.statistics import START, estimate, interquartile_mean, mean_over_games, paired
-from lfd.results.table import games_table, once, origin_of, rules_of, settings_of
+from lfd.results.table import (
+    games_table,
+    once,
+    origin_of,
+    row_name,
+    row_settings,
+    rules_of,
+    settings_of,
+)
 from lfd.store.dataset import Dataset
 from lfd.training.config import BUDGETS
 
@@ -39,8 +47,8 @@ def compare(
     Args:
         runs: Runs, folders that hold some, such as a sweep's, or results of `evaluate` as JSON
             files. RUN:PLAYER takes one player of a run.
-        against: A baseline, as RUN or RUN:PLAYER. Adds each row's difference from it, paired by
-            start, and the probability of improvement.
+        against: A baseline: RUN, RUN:PLAYER, or the name of a row. Adds each row's difference from
+            it, paired by start, and the probability of improvement.
         player: Show only this one of the agents' players; by default, all that were evaluated.
         dataset: Take the evaluations whose starts come from this dataset, and let its
             demonstrators be 1 on the normalised scale.
@@ -55,7 +63,7 @@ def compare(
         if all(choice.player for choice in choices):
             log.warning("--player has no effect, as each run names its own")
         choices = [c if c.player else Choice(c.source, player, optional=True) for c in choices]
-    baselines = [] if against is None else opener.open(against)
+    baselines = open_baseline(against, opener)
     named, sources = [] if dataset is None else [Dataset(dataset)], opener.sources.values()
     if named and (game := named[0].game) not in {source.game for source in sources}:
         raise LfdError(f"{dataset}: holds {game}, which no run here plays; leave out --dataset")
@@ -68,7 +76,7 @@ def compare(
 
     table = with_baseline(games_table(chosen, datasets), baselines, player)
     table["rival"] = table["result"].map(id).isin({id(r) for c in choices for r in c.results})
-    result = tabulate(table[table["rival"] | table["baseline"] | table["reference"]], datasets)
+    result = tabulate(table.query("rival or baseline or reference").copy(), datasets)
     if baselines and not result["differences"]:
         _refuse_unpaired(table[table["baseline"]], _rivals(table), datasets)
     return result | {"text": FORMATS[format](result)}
@@ -89,6 +97,20 @@ def _add_random(chosen: dict[Source, list[Result]], datasets: Datasets) -> None:
             result = lfd.evaluate(policy, player="random", **settings)
             if result["protocol"] == rules and origin_of(result) == origin_of(model):
                 chosen[source].append(result)
+
+
+def open_baseline(against: Given | None, opener: Opener) -> list[Choice]:
+    """A path or a result, or else NAME[:PLAYER] of a row or a sweep's cell, in all games."""
+    if not isinstance(against, str | Path) or split_player(against)[0].exists():
+        return [] if against is None else opener.open(against)
+    sources, rows = [x for x in opener.sources.values() if x.results], defaultdict(list)
+    for source, settings, _ in row_settings(sources, Datasets(sources)):
+        for name in {row_name(source, settings), Path(source.name).parent.name} - {""}:
+            rows[name].append(source)
+    name, _, player = (text, "", "") if (text := str(against)) in rows else text.rpartition(":")
+    if name not in rows:
+        raise LfdError(f"--against: {unknown('run or row', text, sorted(rows))}")
+    return [Choice(source, player or None) for source in rows[name]]
 
 
 def with_baseline(table: pd.DataFrame, choices: list[Choice], player: str | None) -> pd.DataFrame:
@@ -134,8 +156,8 @@ def _refuse_unpaired(baseline: pd.DataFrame, rivals: pd.DataFrame, datasets: Dat
 
 
 def tabulate(table: pd.DataFrame, datasets: Datasets) -> Result:
-    """The JSON of `compare`, from the games of one protocol."""
-    table = table.assign(unranked=pd.concat(unranked(x) for _, x in table.groupby("game")))
+    """The JSON of `compare`, from the games of one protocol. It adds the column `unranked`."""
+    table["unranked"] = pd.concat(unranked(games) for _, games in table.groupby("game"))
     distinct, baseline, first = once(table), once(table[table["baseline"]]), table["result"].iloc[0]
     anchors = {game: Anchors(games, datasets) for game, games in distinct.groupby("game")}
     rows = [_row(games, anchors) for _, games in distinct.groupby("row", sort=False)]
@@ -186,6 +208,7 @@ def _row(table: pd.DataFrame, anchors: Mapping[str, Anchors]) -> Result:
             "seeds": len(found.seeds),
         }
         scores |= {"mean": found.value, "ci95": found.ci95, "cut_short": cut_short}
+        scores["seed_means"] = found.seeds.tolist()
         scores["resampled"] = "runs" if len(found.seeds) > 1 else "episodes"
         scores["ranked"], scores["takeover"] = not games["unranked"].any(), takeover_curve(games)
         for scale, refused in (("normalized", not scores["ranked"]), ("published", cut_short)):

@@ -55,7 +55,7 @@ class Plot:
 
 def intervals(title: str, numbers: pd.DataFrame, unit: str) -> Plot:
     """Columns: a label, a mean, low and high."""
-    numbers = numbers.set_axis(["label", "mean", "low", "high"], axis=1)
+    numbers = numbers.set_axis(["label", "mean", "low", "high", *numbers.columns[4:]], axis=1)
     plot = Plot(title, numbers, height=max(2.0, 0.8 + 0.3 * len(numbers)))
     near, far = _broken_axis(plot, numbers, "mean", upright=False)
     for index, row in enumerate(numbers.itertuples()):

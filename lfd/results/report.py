@@ -19,10 +19,12 @@ from lfd.common.files import atomic, is_record
 from lfd.parallel import progress_bar
 from lfd.play.protocol import in_words
 from lfd.results import layout, plots
-from lfd.results.compare import differing, tabulate
+from lfd.results.compare import differing, open_baseline, tabulate, with_baseline
 from lfd.results.layout import TEMPLATES, blocks
+from lfd.results.protocols import not_evaluated
 from lfd.results.report_dataset import dataset_section
 from lfd.results.report_run import run_section
+from lfd.results.report_study import study_plots
 from lfd.results.scores import Result
 from lfd.results.sources import Choice, Datasets, Given, Opener
 from lfd.results.statistics import paired
@@ -38,6 +40,7 @@ def report(
     paths: Sequence[Given],
     *,
     out: str | Path,
+    against: Given | None = None,
     figures: str | Path | None = None,
     overwrite: bool = False,
     agent: type[Agent] | None = None,
@@ -45,9 +48,10 @@ def report(
     """Show datasets and runs in one HTML file that opens offline. Several runs are compared.
 
     Args:
-        paths: Folders of runs and of datasets, and results of `evaluate` as JSON files. A run's
-            scores are its saved evaluations.
+        paths: Runs, sweeps, datasets, and results of `evaluate` as JSON files. A run's scores are
+            its saved evaluations.
         out: The HTML file.
+        against: A baseline for paired differences: RUN, RUN:PLAYER, or the name of a row.
         figures: A folder for each plot as PDF and PNG, with its numbers as CSV.
         overwrite: Replace an earlier report and its figures.
         agent: The class of your own that the runs were trained with.
@@ -66,8 +70,8 @@ def report(
             raise LfdError(f"{out}: holds a report; add --overwrite to replace it")
     with style.context(["default", TEMPLATES / "plots.mplstyle"]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        content = _content([paths] if isinstance(paths, str | Path | Mapping) else paths, agent)
-        page, files = _render(content, folder)
+        paths = [paths] if isinstance(paths, str | Path | Mapping) else paths
+        page, files = _render(_content(paths, against, agent), folder)
     for path in (path for path in files if path.exists() and not overwrite):
         raise LfdError(f"{path}: exists; add --overwrite, or choose another --figures")
     for path, written in (files | {out: page}).items():
@@ -76,7 +80,7 @@ def report(
     return {"path": str(out), "figures": list(map(str, files))}
 
 
-def _content(paths: Sequence[Given], own: type[Agent] | None) -> dict[str, Any]:
+def _content(paths: Sequence[Given], against: Given | None, own: type[Agent] | None) -> Result:
     """What `page.html` shows."""
     if not paths:
         raise LfdError("there is nothing to report on; name a run or a dataset")
@@ -89,6 +93,9 @@ def _content(paths: Sequence[Given], own: type[Agent] | None) -> dict[str, Any]:
             named[path.resolve()] = Dataset(path)
         else:
             choices += opener.open(given)
+    baselines = open_baseline(against, opener)
+    if baselines and not any(choice.results for choice in baselines):
+        raise not_evaluated(baselines[0], {}, None, Datasets([]))
     datasets = Datasets(sources := opener.sources.values(), named.values())
     # A run that was found in a folder, such as a sweep's, gets no section of its own.
     runs = {run.path.resolve(): run for c in choices if (run := c.source.run) and not c.optional}
@@ -103,8 +110,9 @@ def _content(paths: Sequence[Given], own: type[Agent] | None) -> dict[str, Any]:
         section = sections[names[path]] = run_section(run, datasets.of(run), own)
         curves.append(section["held_out_curves"].assign(label=names[path]))
     scored = {source: source.results for source in sources if source.results}
+    boards = _boards(games_table(scored, datasets), baselines, datasets) if scored else ()
     return {
-        "boards": list(_boards(games_table(scored, datasets), datasets)) if scored else [],
+        "boards": list(boards),
         "unscored": [source for source in sources if not Choice(source).results],
         "differing": list(differing(sources, datasets)),
         "held_out": plots.curves("Held-out curves", pd.concat(curves)) if len(curves) > 1 else None,
@@ -113,21 +121,21 @@ def _content(paths: Sequence[Given], own: type[Agent] | None) -> dict[str, Any]:
     }
 
 
-def _boards(table: pd.DataFrame, datasets: Datasets) -> Iterator[Result]:
+def _boards(table: pd.DataFrame, baselines: list[Choice], datasets: Datasets) -> Iterator[Result]:
     """A comparison for each protocol. Games share one, unless a game has starts of two origins."""
     variant = table.groupby(["rules", "game"])["origin"].transform(lambda x: pd.factorize(x)[0])
     for _, board in table.groupby(["rules", variant], sort=False):
-        result = tabulate(board, datasets)
+        result = tabulate(board := with_baseline(board, baselines, None), datasets)
         raw = [x for x in layout.figures(result) if x["scale"] == "raw"]
         games = {}
         for game, played in once(board).groupby("game"):
             shown = [x for x in raw if x["game"] == game and not x["apart"]]
-            plot = _scores_plot(
-                shown, result["protocol"], f" in {game}" * (len(result["games"]) > 1)
-            )
+            where = f" in {game}" * (len(result["games"]) > 1)
+            plot = _scores_plot(shown, result["protocol"], where)
             rows = [x for x in raw if (x["game"], x["statistic"]) == (game, "mean") and x["player"]]
             games[game] = _findings(rows, played) | {"plot": plot}
-        yield result | {"blocks": list(blocks(result)), "by_game": games}
+        study = list(study_plots(result, once(board)))
+        yield result | {"blocks": list(blocks(result)), "by_game": games, "study": study}
 
 
 def _findings(rows: list[Result], table: pd.DataFrame) -> Result:
@@ -147,7 +155,7 @@ def _findings(rows: list[Result], table: pd.DataFrame) -> Result:
 def _scores_plot(figures: list[Result], rules: Result, where: str) -> plots.Plot | None:
     if not any(x["player"] for x in figures):
         return None
-    numbers = pd.DataFrame(figures).rename(columns={"name": "label"}).dropna(subset="value")
+    numbers = pd.DataFrame([x | {"label": x["name"]} for x in figures if x["value"] is not None])
     if rules["takeover"]:
         curve = numbers.dropna(subset="curve")[["label", "human_fraction", "value", "low", "high"]]
         units = "handover, as a share of the demonstration", "points from there on"

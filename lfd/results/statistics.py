@@ -58,25 +58,36 @@ def estimate(games: pd.DataFrame) -> Estimate:
 
 
 def paired(games: pd.DataFrame, baseline: pd.DataFrame) -> dict[str, Any] | None:
-    """One player less another, on the starts that both played; None if there are none.
-
-    The probability of improvement is that of Agarwal et al. 2021, taken within each start.
-    """
-    sides = _by_start(games), _by_start(baseline)
-    if (shared := sides[0].index.intersection(sides[1].index)).empty:
+    """One player less another, on the starts that both played; None if there are none."""
+    if not (wins := improvement(games, baseline)):
         return None
-    (ours, theirs), groups = (_filled(x.loc[shared]) for x in sides), shared.get_level_values(0)
+    ours, theirs, groups = _shared_starts(games, baseline)
     # Two players of the same runs share the luck of each seed.
     same_runs = set(games["source"]) == set(baseline["source"]) and ours.shape == theirs.shape
     difference = mean(ours - theirs, groups) if same_runs else mean(ours, groups, theirs)
-    wins = (np.sign(ours[:, :, None] - theirs[:, None, :]) + 1) / 2
     return {
         "mean": difference.value,
         "ci95": difference.ci95,
-        "probability_of_improvement": float(wins.mean()),
-        "starts": len(shared),
+        "probability_of_improvement": round(wins.value, 12),
+        "starts": len(groups),
         "demonstrations": len(set(groups) - {-1}),
     }
+
+
+def improvement(games: pd.DataFrame, baseline: pd.DataFrame) -> Estimate | None:
+    """How often a seed beats one of the baseline's from the same start (Agarwal et al. 2021)."""
+    if games[START].merge(baseline[START]).empty:
+        return None
+    ours, theirs, groups = _shared_starts(games, baseline)
+    wins = (np.sign(ours[:, :, None] - theirs[:, None, :]) + 1) / 2
+    # The second side has a mean of 0, and adds only the luck of the baseline's seeds.
+    return mean(wins.mean(2), groups, wins.mean((1, 2))[:, None] - wins.mean(1))
+
+
+def _shared_starts(*sides: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Both sides' scores [starts, seeds], and the starts' demonstrations."""
+    ours, theirs = _by_start(sides[0]).align(_by_start(sides[1]), "inner", axis=0)
+    return _filled(ours), _filled(theirs), ours.index.get_level_values(0)
 
 
 def _by_start(games: pd.DataFrame) -> pd.DataFrame:

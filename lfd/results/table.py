@@ -34,9 +34,9 @@ def games_table(chosen: Mapping[Source, Iterable[Result]], datasets: Datasets) -
     - `reference`, `rival`, `baseline`: its part in a comparison.
     """
     rows: list[Result] = []
-    for source, settings, seed in _row_settings(list(chosen), datasets):
+    for source, settings, seed in row_settings(list(chosen), datasets):
         for result in sorted(chosen[source], key=player_label):
-            row: Result = {"name": _name(source, settings), "settings": settings, "seed": seed}
+            row: Result = {"name": row_name(source, settings), "settings": settings, "seed": seed}
             if reference := (label := player_label(result)) in REFERENCES:
                 row = {"name": "reference", "settings": {}, "seed": ""}
             key = json.dumps([row["name"], label, reference or source.run is None])
@@ -66,11 +66,11 @@ def origin_of(result: Result) -> dict[str, Any]:
     return switches_of(result) | {"dataset": result["protocol"].get("dataset")}
 
 
-def _name(source: Source, settings: Mapping[str, Any]) -> str:
+def row_name(source: Source, settings: Mapping[str, Any]) -> str:
     return " ".join([source.agent or "unnamed", *(f"{k}={v}" for k, v in settings.items())])
 
 
-def _row_settings(sources: list[Source], datasets: Datasets) -> Iterator[tuple[Source, dict, str]]:
+def row_settings(sources: list[Source], datasets: Datasets) -> Iterator[tuple[Source, dict, str]]:
     """Each source, the settings that name its row, and its seed.
 
     Only finished runs with equal settings and different seeds share a row.
@@ -96,7 +96,7 @@ def _row_settings(sources: list[Source], datasets: Datasets) -> Iterator[tuple[S
         # The folds of a cross-validation are parts of one seed.
         fold = source.run and "folds" in recipe and source.run.settings["fold"]
         slot = "partial" if PARTIAL & recipe.keys() else (seed, fold)
-        seen = versions[source.game, _name(source, settings), slot]
+        seen = versions[source.game, row_name(source, settings), slot]
         first = seen.setdefault(weights, source)
         yield source, settings | ({} if weights == next(iter(seen)) else {"run": first.name}), seed
 

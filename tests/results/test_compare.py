@@ -6,6 +6,7 @@ import shutil
 from itertools import count
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -315,6 +316,31 @@ def test_paired_intervals_cover_demonstrations_and_seeds(scored):
     (found,) = lfd.compare(seeds, against=scored([5] * 20))["differences"]
     assert (found["mean"], found["probability_of_improvement"]) == (5, 0.5)
     assert found["ci95"] == student([-5, 15])
+
+
+def test_a_study_is_pooled_across_games_and_set_against_one_row(scored, cli, tmp_path):
+    for game in GAMES[:2]:
+        for history, level in ((16, 70), (2, 30)):
+            for seed in (-10, 0, 10):
+                scored([level + seed - 1, level + seed + 1], game, history=history)
+    runs, figures = tmp_path / "runs", tmp_path / "figures"
+    found = lfd.compare(runs, against="bc history=2:beta")["differences"]
+    assert [(each["game"], each["mean"]) for each in found] == [("pong", 40), ("qbert", 40)]
+    assert "did you mean bc history=2" in cli.fails("compare", runs, "--against", "bc histor=2")
+
+    page = tmp_path / "report.html"
+    cli("report", runs, "--out", page, "--figures", figures, "--against", "bc history=2")
+    assert "<video" not in page.read_text()
+
+    def numbers(name):
+        return pd.read_csv(figures / f"comparison-{name}.csv")
+
+    assert numbers("mean-over-games")["mean"].tolist() == pytest.approx([0.6, 0.2])
+    assert numbers("probability-of-improvement")["mean"].tolist() == [1]
+    by_history = numbers("score-by-history-in-all-games")[["history", "mean"]]
+    assert by_history.to_numpy().ravel().tolist() == pytest.approx([2, 0.2, 16, 0.6])
+    profile = numbers("performance-profiles").query("0.51 < threshold < 0.59")
+    assert profile.groupby("label")["share"].mean().tolist() == pytest.approx([2 / 3, 0])
 
 
 def test_rows_are_chosen_by_player_and_changed_play_stands_apart(scored, cli):

@@ -102,7 +102,7 @@ def test_a_comparison_opens_offline_and_names_stay_text(run, browser, tmp_path):
     assert {f"'{FORMULA}", f"'{FORMULA}</td><script>alert(1)</script>", "-2.0"} <= cells
     assert not any(cell.startswith("=") for cell in cells)
     curve = pd.read_csv(tmp_path / "figures" / "comparison-takeover-curve.csv")
-    assert curve["label"].unique().tolist() == ["demonstrator", "bc: beta", "random"]
+    assert curve["label"].unique().tolist() == ["bc: beta", "random", "demonstrator"]
 
 
 def test_a_datasets_numbers(tmp_path):
