@@ -105,8 +105,9 @@ def open_baseline(against: Given | None, opener: Opener) -> list[Choice]:
         return [] if against is None else opener.open(against)
     sources, rows = [x for x in opener.sources.values() if x.results], defaultdict(list)
     for source, settings, _ in row_settings(sources, Datasets(sources)):
-        for name in {row_name(source, settings), Path(source.name).parent.name} - {""}:
-            rows[name].append(source)
+        rows[row_name(source, settings)].append(source)
+        if "=" in (cell := Path(source.name).parent.name):
+            rows[cell].append(source)
     name, _, player = (text, "", "") if (text := str(against)) in rows else text.rpartition(":")
     if name not in rows:
         raise LfdError(f"--against: {unknown('run or row', text, sorted(rows))}")
@@ -253,10 +254,10 @@ def differing(sources: Iterable[Source], datasets: Datasets) -> Iterator[str]:
         budget = " and ".join(f"{spent[unit]:,.10g} {unit}" for unit in BUDGETS if spent.get(unit))
         runs.append(words | {"budget": budget, "game": source.game, "agent": source.agent})
     table, told = pd.DataFrame(runs), {}
-    varies = table.groupby("game").nunique().max().drop("agent") > 1 if runs else pd.Series()
-    for name in varies.index[varies]:
-        holders = table.groupby(name, sort=False)["agent"].unique()
-        told[name] = " or ".join(f"{value} ({', '.join(who)})" for value, who in holders.items())
+    for name in table.columns.drop(["game", "agent"], errors="ignore"):
+        if len(some_game := table[table.groupby("game")[name].transform("nunique") > 1]):
+            holders = some_game.groupby(name, sort=False)["agent"].unique()
+            told[name] = " or ".join(f"{x} ({', '.join(who)})" for x, who in holders.items())
     if budgets := told.pop("budget", ""):
         yield f"Budgets differ: {budgets}."
     if told:

@@ -112,18 +112,20 @@ def _on_games(games: pd.DataFrame) -> Iterator[str]:
 def recorded_games(
     dataset: Dataset, rules: Mapping[str, Any], handovers: Sequence[int] = (0,)
 ) -> pd.DataFrame:
-    """The `score` of each demonstrator's game under the rules' limits, and whether they
+    """The `score` of each demonstrator's game from the `handovers` on, and whether the rules
     `truncated` it. A recording that stops before both the game's end and the limit has none."""
     episodes, limit = dataset.episodes, max(handovers) + rules["max_frames"]
     partial = episodes[["continued", "clipped_rewards", "episodic_life"]].any(axis=1)
     lasts = episodes["terminated"] | (episodes["frames"] >= limit)
     episodes = episodes[episodes["human"] & ~partial & lasts]
     games = episodes[["score"]].astype(float).assign(truncated=False)
-    longest = episodes["frames"].max()
-    if longest >= rules["max_frames"] or rules["stuck_frames"] < Protocol.stuck_frames:
+    capped = episodes["frames"].max() >= rules["max_frames"]
+    if capped or any(handovers) or rules["stuck_frames"] < Protocol.stuck_frames:
         for episode in games.index:
             steps = dataset.steps(episode)
             ends, rewards = steps["frames"].to_numpy(int).cumsum(), steps["reward"].to_numpy(float)
+            if shares := rules["prefix_fraction"]:
+                handovers = (np.linspace(shares[0], shares[1], 25) * ends[-1]).tolist()
             scores, cut = zip(*(_limited(ends - x, rewards, rules) for x in handovers), strict=True)
             games.loc[episode] = np.mean(scores), any(cut) or not episodes["terminated"][episode]
     return games

@@ -393,6 +393,9 @@ def test_capped_games_are_set_against_capped_recordings(scored, tmp_path):
     gaps = Dataset(dataset(tmp_path / "gaps", episode([3, 5, 0, 7, 0, 0, 9])))
     games = recorded_games(gaps, Protocol(stuck_frames=2).describe(), [1])
     assert games.to_numpy().tolist() == [[12, True]]
+    # A player that takes over halfway is not set against whole games.
+    halfway = Protocol(starts="human", prefix_fraction=(0.5, 0.5)).describe()
+    assert recorded_games(gaps, halfway, [3])["score"].tolist() == [7 + 9]
     shutil.rmtree(tmp_path / "gone")
     assert lfd.compare(run)["games"]["pong"]["demonstrators"] is None
 
