@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 PEERS = Path(__file__).parent / "work/peers/bin/python"
-GAMES, FRAMES, STEPS = 12, 3000, 1500
+GAMES, FRAMES, STEPS = 24, 3000, 2500
 
 
 def train(folder: Path) -> None:
@@ -22,8 +22,13 @@ def train(folder: Path) -> None:
         picker = dataset.FrameStackTransitionPicker(4)
         buffer = dataset.ReplayBuffer.load(file, dataset.InfiniteBuffer(), transition_picker=picker)
     scaler = d3rlpy.preprocessing.PixelObservationScaler()
+    encoder = d3rlpy.models.DefaultEncoderFactory(use_batch_norm=True)
     algo = d3rlpy.algos.DiscreteBCConfig(
-        observation_scaler=scaler, batch_size=32, learning_rate=5e-4, beta=0
+        observation_scaler=scaler,
+        encoder_factory=encoder,
+        batch_size=32,
+        learning_rate=5e-4,
+        beta=0,
     ).create()
     quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
     algo.fit(buffer, n_steps=STEPS, n_steps_per_epoch=STEPS, **quiet)
@@ -37,7 +42,7 @@ def main(folder: Path, python: str | Path) -> None:
     from benchmarks.scripted import record_scripted
 
     for seed in range(GAMES):
-        record_scripted(folder / f"dump/{seed}.lfd", seed, FRAMES)
+        record_scripted(folder / f"dump/{seed}.lfd", seed, FRAMES, skip=4)
     lfd.preprocess(folder / "dump", out=folder / "data", workers=1)
     export = lfd.export(folder / "data", to="d3rlpy", out=folder / "play.h5")
     subprocess.run([python, __file__, "train", folder], check=True)

@@ -23,7 +23,7 @@ def main(out: Path, /, frames: int = 240_000, seed: int = 1) -> None:
             lfd.preprocess(folder, out=out)
 
 
-def record_scripted(path: Path, seed: int, frames: int) -> None:
+def record_scripted(path: Path, seed: int, frames: int, skip: int = 1) -> None:
     """Good play, for tests: keep the paddle under the ball and, at rest, press FIRE to serve."""
     emulator, writer = Emulator(GAME), RecordingWriter(path, GAME)
     random = np.random.default_rng(seed)
@@ -33,7 +33,9 @@ def record_scripted(path: Path, seed: int, frames: int) -> None:
         action = RIGHT if gap > 5 else LEFT if gap < -5 else FIRE
         if random.random() < 0.1:  # slips, so that a clone sees how to recover
             action = int(random.choice([RIGHT, LEFT]))
-        writer.write(emulator.frame, action, "scripted", emulator.act(action))
+        for _ in range(skip):
+            if not emulator.game_over:
+                writer.write(emulator.frame, action, "scripted", emulator.act(action))
     writer.close()
 
 

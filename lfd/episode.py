@@ -1,4 +1,4 @@
-"""One game of play in memory: what every source makes and the store keeps."""
+"""One game of play in memory: what every reader makes and the store keeps."""
 
 import hashlib
 import math
@@ -15,12 +15,12 @@ from lfd.common.errors import LfdError
 SCREEN_SHAPE = (84, 84)
 CHUNK_SCREENS = 16
 LOST = -1
-"""The action of a step whose keys are unknown."""
+"""Stands for an action that was not recorded."""
 
 MAX_FRAME_SKIP = 64
 
 ACTORS = ("human", "agent", "scripted", "recorder")
-"""Who pressed the keys. `recorder` marks frames that the recording program played itself."""
+"""Who chose an action. `recorder` marks frames that the recording program played itself."""
 
 Pooling = Literal["none", "max", "max-raw"]
 """One frame alone, or the maximum of it and the one before, after or before resizing."""
@@ -129,7 +129,7 @@ class Episode:
     """Where in its dump the episode lies."""
     game: str
     screens: Screens
-    """One more than there are steps."""
+    """One frame more than there are steps."""
     actions: np.ndarray
     """Full-set ids, or LOST."""
     rewards: np.ndarray

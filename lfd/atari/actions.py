@@ -21,7 +21,7 @@ AXES = tuple(
 
 
 def held(actions: np.ndarray) -> np.ndarray:
-    """Where an action was lost, the keys before stay down."""
+    """Replace each lost action with the one before."""
     known = actions != LOST
     return np.insert(actions[known], 0, NOOP)[known.cumsum()]
 

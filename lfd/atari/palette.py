@@ -44,17 +44,17 @@ def to_grey(screen: np.ndarray) -> np.ndarray:
     return cv2.LUT(screen, GREY)
 
 
-def from_rgb(picture: np.ndarray) -> np.ndarray | None:
-    """The inverse of `to_rgb`. None unless `picture` is a whole screen, exactly in the palette."""
-    if picture.shape[1:] != (WIDTH, 3) or len(picture) not in HEIGHTS:
+def from_rgb(frame: np.ndarray) -> np.ndarray | None:
+    """The inverse of `to_rgb`. None unless `frame` is a whole screen, exactly in the palette."""
+    if frame.shape[1:] != (WIDTH, 3) or len(frame) not in HEIGHTS:
         return None
-    found = _values().take(colour_codes(picture))
+    found = _values().take(colour_codes(frame))
     return found - 1 if found.all() else None
 
 
-def colour_codes(picture: np.ndarray) -> np.ndarray:
+def colour_codes(frame: np.ndarray) -> np.ndarray:
     """uint8 [H, W, 3] RGB -> uint32 [H, W]: each colour as 0xRRGGBB, to index a table with."""
-    return cv2.cvtColor(picture, cv2.COLOR_RGB2BGRA).view("<u4")[..., 0] & 0xFFFFFF
+    return cv2.cvtColor(frame, cv2.COLOR_RGB2BGRA).view("<u4")[..., 0] & 0xFFFFFF
 
 
 @cache

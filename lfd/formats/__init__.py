@@ -39,9 +39,10 @@ def opened(
         if found:
             used = {file.name for part in found[1] for file in part.files}
             tables = [] if format or found[0] == "table" else table.candidates(dump)
-            for file in [f for f in (*archives, *tables) if f.name not in used][:1]:
-                if file.suffix != ".txt":
-                    log.warning("%s: not read, as %s recordings lie beside it", file, found[0])
+            if left := [
+                f for f in (*archives, *tables) if f.name not in used and f.suffix != ".txt"
+            ]:
+                log.warning("%s: not read, as %s recordings lie beside it", left[0], found[0])
         elif archives:
             cleanup.enter_context(claim(scratch, "", "archive"))
             root = scratch / PARTIAL / (dump.name if dump.is_dir() else archive_stem(dump))

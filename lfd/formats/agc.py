@@ -112,10 +112,9 @@ _COLOURS = """
 """
 JAVATARI_RGB = np.frombuffer(bytes.fromhex(_COLOURS), np.uint8).reshape(128, 3)
 
-HEIGHT, WIDTH = 210, 160
-CAPTURED_HEIGHT = 213
+HEIGHT, CAPTURED_HEIGHT, WIDTH = 210, 213, 160
 ROWS_LOWER = {"video_pinball": 5}
-"""How far the frame sits below ALE's."""
+"""By how many rows AGC's emulator, Javatari, draws a game lower than ALE."""
 
 
 @cache

@@ -3,8 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -49,11 +48,10 @@ class Entry(NamedTuple):
     averaged: bool = False
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(NamedTuple):
     name: str
     rows: Path
-    pictures: Path
+    images: Path
     subject: str | None
     chain: str
     continued: bool
@@ -66,26 +64,25 @@ def find(path: Path, options: SourceOptions) -> Iterator[Part]:
     if path.is_dir() and STEM.fullmatch(path.name) and not files:  # a trial's unpacked pictures
         files = [path]
     stems = {f.with_name(f.name.removesuffix(".txt").removesuffix(".tar.bz2")) for f in files}
-    indexes: dict[Path, dict[str, Entry]] = {}
+    indexed = cache(read_index)
     for stem in sorted(stems, key=natural):
         rows, archive = Path(f"{stem}.txt"), Path(f"{stem}.tar.bz2")
         named = STEM.fullmatch(stem.name)
         if not (named or (rows.is_file() and begins_with(rows, HEADER))):
             continue
         index = next((f / INDEX for f in stem.parents[:4] if (f / INDEX).is_file()), stem / INDEX)
-        if index not in indexes:
-            indexes[index] = read_index(index)
+        entries = indexed(index)
         number, subject = named.group(1, 2) if named else (stem.name, None)
-        game, loaded, averaged = indexes[index].get(number, Entry())
-        chain = f"trial {_first_trial(number, indexes[index])}"
+        game, loaded, averaged = entries.get(number, Entry())
+        chain = f"trial {_first_trial(number, entries)}"
         highscore = stem.parent.name == "highscore"
         if highscore and not game:  # no index says which continue which
             chain = f"highscore trials of {subject}"
-        pictures = stem if stem.is_dir() and not archive.exists() else archive
-        trial = Trial(name_in(path, rows), rows, pictures, subject, chain, loaded != "0", averaged)
+        images = stem if stem.is_dir() and not archive.exists() else archive
+        trial = Trial(name_in(path, rows), rows, images, subject, chain, loaded != "0", averaged)
         folder = stem.parent.parent if highscore else stem.parent
         game_id = first_game([game.removesuffix("_highscore"), folder.name])
-        yield Part(trial.name, game_id, (rows, pictures, index), partial(read, trial), CREDIT)
+        yield Part(trial.name, game_id, (rows, images, index), partial(read, trial), CREDIT)
 
 
 def read_index(file: Path) -> dict[str, Entry]:
@@ -145,7 +142,7 @@ class Rows:
         self._unwrap(name)
 
     def _unwrap(self, name: str) -> None:
-        """Count on where the score falls only because its counter rolls over."""
+        """Undo a fall of the score that is only its counter rolling over."""
         known = np.flatnonzero(~np.isnan(self.scores))
         for fall in np.flatnonzero(np.diff(self.scores[known]) < 0):
             before, row = known[fall], known[fall + 1]
@@ -177,7 +174,7 @@ class Rows:
 
 
 def read(trial: Trial, game: str) -> Iterator[Pending]:
-    for file in (trial.rows, trial.pictures):
+    for file in (trial.rows, trial.images):
         if not file.exists():
             raise LfdError(f"{trial.name}: incomplete, {file.name} is missing; put it beside")
     rows = Rows(trial.rows, trial.name)
@@ -210,17 +207,17 @@ def read(trial: Trial, game: str) -> Iterator[Pending]:
 def _compressed_frames(trial: Trial, frames: list[str]) -> list[bytes]:
     """Each frame's picture, kept compressed: the archive comes in no useful order."""
     wanted, found, compressor = set(frames), {}, zstandard.ZstdCompressor(level=1)
-    for frame, picture in _decoded(trial):
+    for frame, image in _decoded(trial):
         # ALE rounds a blend to the palette, so the colours cannot tell that it is no single frame.
-        values = None if trial.averaged else palette.from_rgb(picture)
-        kept = shrink(picture[..., :3]) if values is None else values
+        values = None if trial.averaged else palette.from_rgb(image)
+        kept = shrink(image[..., :3]) if values is None else values
         found[frame] = bytes(memoryview(compressor.compress(kept.data)))
     if len(spare := found.keys() - wanted) > max(1, MAX_MISSING * len(frames)):
         raise LfdError(f"{trial.name}: is cut, as {len(spare)} pictures have no row; restore it")
     if missing := [frame for frame in frames if frame not in found]:
         cause = f"{len(missing)} of {len(frames)} pictures are missing, first {missing[0][:40]}.png"
         if len(missing) > max(1, MAX_MISSING * len(frames)) or len(missing) == len(frames):
-            raise LfdError(f"{trial.name}: {cause}; restore {trial.pictures.name}")
+            raise LfdError(f"{trial.name}: {cause}; restore {trial.images.name}")
         log.warning("%s: %s; the one before stands in", trial.name, cause)
     latest = next(found[frame] for frame in frames if frame in found)
     return [latest := found.get(frame, latest) for frame in frames]
@@ -234,11 +231,11 @@ def _unpacked(compressed: bytes) -> np.ndarray:
 
 
 def _decoded(trial: Trial) -> Iterator[tuple[str, np.ndarray]]:
-    if trial.pictures.is_dir():
-        for file in images_in(trial.pictures):
+    if trial.images.is_dir():
+        for file in images_in(trial.images):
             yield file.stem, read_image(file, trial.name)
         return
-    for path, content in members(trial.pictures, trial.pictures.name):
+    for path, content in members(trial.images, trial.images.name):
         if path.suffix == ".png" and not path.name.startswith(HIDDEN):
             name = f"{trial.name} picture {path.name}"
             yield path.stem, decode(content.read(LIMITS["bytes in an image"] + 1), name)

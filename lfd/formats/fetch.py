@@ -7,7 +7,6 @@ from contextlib import redirect_stdout
 from io import StringIO
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest.mock import patch
 from urllib.parse import quote
 
 import pooch
@@ -191,11 +190,10 @@ def _through_minari(dataset: str, folder: Path) -> list[Path]:
         minari, work = import_extra("minari", "minari"), folder.absolute() / PARTIAL
         remove(work)
         work.mkdir(parents=True)
+        before = os.environ.get(variable := "MINARI_DATASETS_PATH")  # it has no argument for this
+        os.environ[variable] = str(work)
         try:
-            with (
-                patch.dict(os.environ, MINARI_DATASETS_PATH=str(work)),
-                redirect_stdout(StringIO()),
-            ):
+            with redirect_stdout(StringIO()):
                 minari.download_dataset(dataset)
             (folder / dataset).parent.mkdir(parents=True, exist_ok=True)
             (work / dataset).replace(folder / dataset)
@@ -209,5 +207,7 @@ def _through_minari(dataset: str, folder: Path) -> list[Path]:
                 f"{str(error)[:200]}); check it with `minari list remote`, or give a --mirror"
             ) from None
         finally:
+            del os.environ[variable]
+            os.environ.update({} if before is None else {variable: before})
             remove(work)
     return sorted(path for path in (folder / dataset).rglob("*") if path.is_file())

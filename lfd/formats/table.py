@@ -357,7 +357,7 @@ class Play:
         is_cut = self.terminated[rows[-1]] and not (episode.terminated or self.given.episodic_life)
         # Gym's `done` is also true at a time limit.
         if is_cut and ("terminated" in table.headings or np.ptp(after[-2:])):
-            raise diverged(name, "it is marked as ended, but the game goes on: --episodic-life?")
+            raise diverged(name, "the game goes on after its end, as under --episodic-life")
         evidence = np.nan_to_num(logged).any() or np.ptp(lives) > 0 or episode.terminated
         each_frame = rows.start + np.arange(len(rewards)) // skip
         return replace(

@@ -68,7 +68,7 @@ class TextTable:
         candidates = []
         for number, line in top:
             for delimiter in stated[1] if stated else ",;\t| :":
-                headings = next(_split([line], delimiter))
+                headings = [cell.strip(BLANKS) for cell in next(_reader([line], delimiter))]
                 roles = [*map(role_of, headings)]
                 # Prose has blanks and colons too, so they count only between known headings.
                 if required in roles and (stated or delimiter not in " :" or all(roles)):
@@ -87,7 +87,7 @@ class TextTable:
         csv.field_size_limit(max(csv.field_size_limit(), LIMITS["characters in a line"]))
         width, end = len(self.headings), "\x00\x01"  # a quote that is never closed swallows `end`
         text = chain(islice(lines(self.file, self.name), self.line, None), [end])
-        reader = csv.reader(text, delimiter=self.delimiter, skipinitialspace=True)
+        reader = _reader(text, self.delimiter)
         with reading(self.name, "check its quotes"):
             for row in reader:
                 cells, line = [cell.strip(BLANKS) for cell in row], self.line + reader.line_num
@@ -109,9 +109,8 @@ class TextTable:
         return LfdError(f"{self.name} line {line}: {cause}; mend the row or remove the file")
 
 
-def _split(text: Iterable[str], delimiter: str) -> Iterator[list[str]]:
-    for row in csv.reader(text, delimiter=delimiter, skipinitialspace=True):
-        yield [cell.strip(BLANKS) for cell in row]
+def _reader(text: Iterable[str], delimiter: str) -> Any:
+    return csv.reader(text, delimiter=delimiter, skipinitialspace=True)
 
 
 def decimal_mark(cells: Iterable[str]) -> str:

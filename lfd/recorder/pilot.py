@@ -39,7 +39,7 @@ class Pilot:
         self._random = np.random.default_rng()
         self._plan: deque[int] = deque()
         self._states: list[tuple[int, Any]] = []
-        """A recurrent player's, each with its frame, so that a rewind takes its memory back too."""
+        """A recurrent player's states by frame, so that a rewind also restores its memory."""
 
     def begin(self, folder: Path) -> Take:
         """A new game, which keeps the frames that this player needs."""

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 JOYSTICK = {"up", "down", "left", "right", "fire"}
 REWIND_FRAMES = 3
-"""Undone in the time that one frame takes to play."""
+"""Frames that are rewound in the time that one takes to play."""
 
 
 class Session:

@@ -1,4 +1,4 @@
-"""One game being recorded. It can be wound back, and its file always replays."""
+"""One game being recorded. It can be rewound, and its file always replays."""
 
 from collections import deque
 from contextlib import suppress
@@ -75,7 +75,7 @@ class Take:
         self._replay(max(self._snapshots, default=0))
 
     def settle(self) -> None:
-        """Save a rewind, however many pulls it took, by writing its last frame again."""
+        """Save the rewinds since the last frame as one, by writing that frame again."""
         if self._rewound:
             self._rewound, self.rewinds = False, self.rewinds + 1
             self._write_last()

@@ -23,7 +23,7 @@ BUTTONS = {
 }
 STICK = {"LEFTX": ("left", "right"), "LEFTY": ("up", "down")}
 STICK_TRAVEL = 2**14
-"""Half of the way."""
+"""A stick counts as pressed beyond half of its range."""
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,10 @@ class Window:
         pygame, size = self.pygame, picture.shape[1::-1]
         window = pygame.display.get_surface() or pygame.display.set_mode(size, pygame.RESIZABLE)
         image = pygame.image.frombuffer(picture.data, size, "RGB")
-        place = image.get_rect().fit(window.get_rect())
+        area = image.get_rect().fit(window.get_rect())
         window.fill("black")
         window.blit(
-            image if place.size == size else pygame.transform.smoothscale(image, place.size), place
+            image if area.size == size else pygame.transform.smoothscale(image, area.size), area
         )
         pygame.display.flip()
         if title != self._title:

@@ -30,6 +30,7 @@ from lfd.parallel import progress_bar
 from lfd.store import splits
 from lfd.store.dataset import EVERY_FRAME, Dataset, common_rate, streamed
 
+ACTOR_CODES = {actor: code for code, actor in enumerate(ACTORS)}
 CARD = "---\ntags:\n- lfd\n---\n"
 """The start of a Hugging Face export's README.md."""
 
@@ -162,9 +163,7 @@ class Source:
                 "frames": np.add.reduceat(stored["frames"].to_numpy(), first),
                 "lives": stored["lives"].to_numpy()[last],
                 "gaze": stored[["gaze_x", "gaze_y"]].to_numpy()[first],
-                "actors": stored["actor"]
-                .map(dict(map(reversed, enumerate(ACTORS))))
-                .to_numpy()[first],
+                "actors": stored["actor"].map(ACTOR_CODES).to_numpy()[first],
             }
             pools = row["pooling"] != self.view["pooling"] and not self.lossless
             if not self.lossless:
@@ -269,8 +268,8 @@ def _huggingface(source: Source, folder: Path, target: Path) -> None:
         )
         file = folder / "data" / f"{split}-{n:05d}-of-{len(source.spans):05d}.parquet"
         pq.write_table(table, file, row_group_size=1000)
-    facts = json.dumps({"game": source.dataset.game} | source.switches | source.view)
-    (folder / "README.md").write_text(f"{CARD}\n{source.description}\n\n    {facts}\n", "utf-8")
+    view = json.dumps({"game": source.dataset.game} | source.switches | source.view)
+    (folder / "README.md").write_text(f"{CARD}\n{source.description}\n\n    {view}\n", "utf-8")
 
 
 def _write_frames(

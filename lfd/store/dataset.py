@@ -174,7 +174,7 @@ class Dataset:
         return self.steps(episode)["action"].fillna(LOST).to_numpy(np.int8)
 
     def keys(self, episode: int) -> np.ndarray:
-        """A full-set id for each emulator frame. Where one was lost, the keys before stay down."""
+        """A full-set id for each emulator frame. A lost one repeats the one before."""
         return np.repeat(held(self.actions(episode)), self.steps(episode)["frames"])
 
     def ram_write(self, episode: int) -> RamWrite | None:

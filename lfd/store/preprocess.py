@@ -1,7 +1,7 @@
 """From a dump to datasets."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -96,7 +96,7 @@ def preprocess(
 
     with ExitStack() as stack:
         if every_game and not out.exists():
-            stack.callback(lambda: out.is_dir() and not any(out.iterdir()) and out.rmdir())
+            stack.callback(_remove_if_empty, out)
         if not (every_game or claim_datasets(stack, [target], append, overwrite)):
             return info(out)
         if append and (out / MANIFEST).exists():
@@ -120,6 +120,11 @@ def preprocess(
         return info(out) | added
     datasets = {name: info(out / name) for name in games if (out / name / MANIFEST).exists()}
     return {"datasets": datasets, "skipped": work.skipped, **added}
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def claim_datasets(
@@ -204,7 +209,7 @@ class Import:
                 others = f" (and {len(causes) - 1} more)" if len(causes) > 1 else ""
                 raise _BadInput(f"{self.dump}: no usable episode: {causes[0]}{others}")
         except _BadInput:
-            results.close()
+            results.close()  # so that no worker is still writing
             for job in jobs:
                 remove(job.folder)
             raise

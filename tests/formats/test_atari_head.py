@@ -162,7 +162,7 @@ def test_an_interrupted_import_knows_an_archives_folders_again(tmp_path, monkeyp
     read, begun = atari_head.read, []
 
     def counted(trial, game):
-        begun.append(trial.pictures.name)
+        begun.append(trial.images.name)
         if len(begun) == 2:
             raise KeyboardInterrupt
         return read(trial, game)
