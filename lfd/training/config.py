@@ -215,9 +215,11 @@ def _defaults(
             defaults |= presets.WITH_MEMORY
         if dataset:
             defaults["hold_fire"] = presets.holds_fire(dataset.game)
-        if dataset and issubclass(agent.Config, SteeringConfig):
             strength = presets.steering_strength(dataset, training_spans(dataset, given))
-            defaults |= {"steering_strength": strength, "flip": sprites and strength > 0}
+            if issubclass(agent.Config, SteeringConfig):
+                defaults |= {"steering_strength": strength, "flip": sprites and strength > 0}
+            if sprites and not strength and not issubclass(agent.Config, PpoConfig):
+                defaults |= presets.RARE_REWARDS
         defaults |= {**agent.defaults, **({} if sprites else agent._on_pixels)}
     if sprites and "history" not in agent.defaults:
         defaults["history"] = DataConfig.history  # a sprite tells its own move

@@ -41,6 +41,8 @@ PIXELS = {
     "life_cost": 1.0,
 }
 """For a built-in agent that does not see sprites."""
+RARE_REWARDS = {"mirror": False, "temperature": 0.5}
+"""On sprites. Play is then a long route: it has no mirror image, and a sharp clone gets stuck."""
 WITH_MEMORY = {"members": 1, "batch_size": 16, "learning_rate": 1e-3}
 """A sample is then a whole window of steps."""
 

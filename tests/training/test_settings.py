@@ -138,3 +138,10 @@ def test_flags_for_pictures_and_for_sprites(scripted, tmp_path, cli):
     words += ["--config", tmp_path.parent / "gail.toml", "--games", 1, "--rollout-steps", 8]
     cli("train", "ppo", *words, "--game-weight", 0, "--mirror")  # valid only with the file
     assert "--mirror has no effect" in cli.stderr
+
+
+def test_rare_rewards_turn_mirrors_off(scripted, monkeypatch):
+    assert gathered("bc", scripted).training.mirror
+    monkeypatch.setattr(presets, "MAX_FRAMES_PER_REWARD", 1)
+    rare = gathered("bc", scripted)
+    assert (rare.training.mirror, rare.agent.temperature) == (False, 0.5)
