@@ -4,7 +4,9 @@ The names below and those of `lfd.data` are the public interface. Each is import
 used, so that reading data never waits for torch.
 """
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -40,38 +42,13 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+# The imports above, which only type checkers run, also say where each name is found.
 _HOMES = {
-    "Agent": "lfd.agents.base",
-    "AgentConfig": "lfd.agents.base",
-    "Ahead": "lfd.batch",
-    "Batch": "lfd.batch",
-    "Callback": "lfd.training.trainer",
-    "DataStats": "lfd.batch",
-    "HybridEnv": "lfd.envs",
-    "LfdError": "lfd.common.errors",
-    "LossOutput": "lfd.agents.base",
-    "Needs": "lfd.batch",
-    "PolicyWrapper": "lfd.envs",
-    "RecurrentPlayer": "lfd.agents.players",
-    "TrainedPolicy": "lfd.inference",
-    "Value": "lfd.agents.base",
-    "collect": "lfd.recorder.collect",
-    "compare": "lfd.results.compare",
-    "demo": "lfd.commands.demo",
-    "estimate": "lfd.results.estimate",
-    "evaluate": "lfd.results.evaluate",
-    "export": "lfd.runs.export",
-    "fetch": "lfd.formats.fetch",
-    "info": "lfd.runs.info",
-    "load": "lfd.inference",
-    "preprocess": "lfd.store.preprocess",
-    "record": "lfd.recorder.record",
-    "report": "lfd.results.report",
-    "sweep": "lfd.results.sweep",
-    "train": "lfd.training.train",
-    "verify": "lfd.runs.verify",
+    node.names[0].name: str(node.module)
+    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+    if isinstance(node, ast.ImportFrom) and node.names[0].asname
 }
-__all__ = [*_HOMES]
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

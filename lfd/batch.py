@@ -18,7 +18,7 @@ SOFT_LABELS = "soft_labels"
 
 @dataclass(frozen=True)
 class DataStats:
-    """Facts of the training set, saved in the run. Agents number actions by place in `actions`."""
+    """Facts of the training set, saved in the run. An agent's actions index `actions`."""
 
     game: str
     actions: tuple[int, ...]
@@ -31,7 +31,7 @@ class DataStats:
     return_ranges: dict[str, tuple[float, float]]
     """The lowest and highest known return of each kind."""
     return_variance: float
-    """Of the known discounted returns."""
+    """The variance of the known discounted returns."""
     frame_skip: int
     history: int
     pooling: Pooling
@@ -68,7 +68,7 @@ class Needs:
     extras: tuple[str, ...] = ()
     """`Batch.extras` gets each of these, such as `episode`, `step` or `gaze`."""
     window: int = 0
-    """`Batch.windows` gets one of so many steps."""
+    """`Batch.windows` gets a window of this many steps."""
 
 
 def mapped(function: Callable[..., Any], first: Any, *others: Any) -> Any:
@@ -87,7 +87,7 @@ def mapped(function: Callable[..., Any], first: Any, *others: Any) -> Any:
 
 
 def joined(*batches: Any) -> Any:
-    """One after the other."""
+    """Concatenate batches of one layout."""
     return mapped(lambda *parts: torch.cat(parts), *batches)
 
 
@@ -108,7 +108,7 @@ class Tensors:
 
 @dataclass(frozen=True)
 class Ahead(Tensors):
-    """k steps on, where k is n, or fewer if the game or the recording ends first."""
+    """An n-step transition. It spans k steps: n, or fewer if the game or recording ends first."""
 
     rewards: Tensor
     """[B]: the discounted sum of the k steps' rewards."""
@@ -116,7 +116,7 @@ class Ahead(Tensors):
     """[B]: γᵏ, or 0 at a terminal. A recording that merely stops is not terminal."""
     observations: Tensor
     actions: Tensor
-    """[B]; where none was recorded, the keys before stay down."""
+    """[B]; where none was recorded, the previous action is repeated."""
     past_actions: Tensor
 
 
@@ -124,7 +124,7 @@ class Ahead(Tensors):
 class Window(Tensors):
     """T steps, of which the last is the sample's own."""
 
-    pictures: Tensor
+    frames: Tensor
     """uint8 [B, history + T - 1, ...]: each once, though it is in several observations."""
     labels: Tensor
     """int64 [B, T]."""
@@ -137,16 +137,16 @@ class Window(Tensors):
 
     def observations(self) -> Tensor:
         """uint8 [B, T, history, ...]."""
-        history = self.pictures.shape[1] - self.labels.shape[1] + 1
-        return self.pictures.unfold(1, history, 1).movedim(-1, 2)
+        history = self.frames.shape[1] - self.labels.shape[1] + 1
+        return self.frames.unfold(1, history, 1).movedim(-1, 2)
 
 
 @dataclass(frozen=True)
 class Batch(Tensors):
     indices: Tensor
-    """[B]: the samples' places in their `Transitions`."""
+    """[B]: the samples' indices in their `Transitions`."""
     observations: Tensor
-    """uint8 [B, history, 84, 84], the oldest picture first. In colour it is
+    """uint8 [B, history, 84, 84], the oldest frame first. In colour it is
     [B, history, 3, 84, 84], from RAM [B, history, 128], and of sprites [B, history, 64, 10]."""
     actions: Tensor
     """int64 [B]: what was really done. Values are learnt for these."""

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from lfd.agents.players import Joystick, Player, PlaySettings, RecurrentPlayer, StandardPlayer
 from lfd.batch import Batch, DataStats, Needs, ReturnKind
-from lfd.common.errors import LfdError
+from lfd.common.errors import LfdError, log
 from lfd.common.settings import NonNegative, Range, Requires, Share, field_names
 from lfd.episode import Auxiliary
+from lfd.nets import constant
 from lfd.nets.auxiliary import AuxiliaryHeads
 from lfd.nets.bodies import Norm
 from lfd.nets.encoders import Encoder, Ensemble, PixelEncoder
@@ -30,18 +31,18 @@ class AgentConfig(PlaySettings):
 
     encoder: Annotated[EncoderName, ON_PIXELS] = "nature"
     """The network for pixels; naming one implies --observation grey. `local`, `strips`,
-    `pyramid` and `fovea` are small, for few recordings. `fovea` looks from where the avatar is."""
+    `pyramid` and `fovea` are small, for few recordings. `fovea` centres on the avatar."""
     members: Annotated[int, Range(1, 64)] = 1
     """The size of each encoder's ensemble. Every member learns from batches of its own."""
     norm: Annotated[Norm, NO_SPRITES] = "none"
-    """Normalisation inside the network for pixels or RAM."""
+    """The normalisation layers of the network for pixels or RAM."""
     frame_differences: Annotated[bool, NO_SPRITES] = False
-    """Show the newest frame and the changes that led to it, so that motion stands out."""
+    """Feed the newest frame and the differences between frames, so that motion stands out."""
     features: Annotated[int | None, Range(1, 2**14)] = None
-    """The width of each encoder's output; None is the agent's own, which is 512 in most."""
+    """The width of each encoder's output; None leaves it to the agent (mostly 512)."""
     auxiliary: tuple[Auxiliary, ...] = ()
     """Also train the encoder to predict any of: the bytes of `ram`, the steps to the next `point`
-    or lost `life`, and the demonstrator's `gaze`. The player is told none of them."""
+    or lost `life`, and the demonstrator's `gaze`. They are never inputs in play."""
     auxiliary_weight: Annotated[NonNegative, Requires(auxiliary=True)] = 0.5
     """The weight of each --auxiliary loss."""
 
@@ -62,6 +63,14 @@ class RecipeConfig(AgentConfig):
     encoder: Annotated[EncoderName, ON_PIXELS] = "strips"
     norm: Annotated[Norm, NO_SPRITES] = "batch"
     frame_differences: Annotated[bool, NO_SPRITES] = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class DropoutConfig(RecipeConfig):
+    input_dropout: Annotated[float, Range(0, 0.99), NO_SPRITES] = 0.0
+    """The share of pixels dropped in training."""
+    dropout: Annotated[float, Range(0, 0.99)] = 0.0
+    """The share of the encoder's hidden activations dropped in training."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +103,7 @@ def summed(
 
 @dataclass(frozen=True)
 class Value:
-    """A prediction of a return, which held-out episodes can judge."""
+    """A prediction of a return, which validation compares with the held-out episodes'."""
 
     mean: Tensor
     """[B]."""
@@ -103,6 +112,10 @@ class Value:
     """[N], rising, where the whole distribution is predicted."""
     probabilities: Tensor | None = None
     """[B, N]."""
+
+
+Players = Mapping[str, Player]
+Values = Mapping[str, Value]
 
 
 class Agent(nn.Module):
@@ -115,29 +128,26 @@ class Agent(nn.Module):
     """What `--preset paper` changes, to give the form of the paper or of the original code."""
     _on_pixels: ClassVar[Mapping[str, Any]] = {}
     """What a built-in agent changes where it does not see sprites."""
-    _frequencies: Tensor
-    """Of the labels, [A], which the prior correction divides by."""
     _auxiliary: AuxiliaryHeads
-    """Only there if the settings ask for some."""
+    """Exists only under --auxiliary."""
 
     def __init__(self, config: AgentConfig, stats: DataStats) -> None:
         super().__init__()
         self.config, self.stats = config, stats
+        self._returns_checked = False
         self._joystick = Joystick(stats.action_axes)
-        frequencies = torch.tensor(stats.label_frequencies)
-        self.register_buffer("_frequencies", frequencies, persistent=False)
+        self._frequencies = constant(torch.tensor(stats.label_frequencies))
 
     def loss(self, batch: Batch, progress: float) -> LossOutput:
         """`progress` runs from 0 to 1 over the budget, be it steps or minutes."""
         raise NotImplementedError
 
-    def players(self) -> Mapping[str, Player]:
+    def players(self) -> Players:
         """The first is the default."""
         raise NotImplementedError
 
     def phase(self, progress: float) -> int:
-        """Changes a few times a run. A loss that branches on nothing else has, within one phase,
-        the same operations in every step."""
+        """The stage of training. Within one phase, the loss runs the same operations each step."""
         return 0
 
     def needs(self, progress: float) -> Needs:
@@ -147,15 +157,14 @@ class Agent(nn.Module):
         """Copy targets and change phases. `step` and `progress` include the update just made."""
 
     def calibrate(self, batches: Iterable[Batch]) -> Mapping[str, float]:
-        """Set what only players read from some training batches, which have no `ahead`, and
-        give figures to log."""
+        """Fit what only the players use to training batches without `ahead`. Returns metrics."""
         return {}
 
     def parameter_groups(self) -> Sequence[tuple[Iterable[nn.Parameter], float]]:
         """Parameters, each group with its multiple of the learning rate."""
         return [(self.parameters(), 1.0)]
 
-    def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
+    def values(self, observations: Tensor, past_actions: Tensor) -> Values:
         """The agent's estimates of these states' returns. The first is the one to show."""
         return {}
 
@@ -176,25 +185,25 @@ class Agent(nn.Module):
         """
         config, stats, features = self.config, self.stats, self.config.features or features
 
-        def member() -> Encoder:
-            return PixelEncoder(
-                config.encoder,
-                stats.history,
-                features,
-                norm=config.norm,
-                differences=config.frame_differences,
-                input_dropout=input_dropout,
-                dropout=dropout,
-                observation=stats.observation,
-            )
-
         encoder: Encoder
         if model := stats.sprite_model:
             encoder = SpriteEncoder(
                 model, stats.history, features, dropout, own_motion, config.members
             )
         else:
-            members = [member() for _ in range(config.members)]
+            members = [
+                PixelEncoder(
+                    config.encoder,
+                    stats.history,
+                    features,
+                    norm=config.norm,
+                    differences=config.frame_differences,
+                    input_dropout=input_dropout,
+                    dropout=dropout,
+                    observation=stats.observation,
+                )
+                for _ in range(config.members)
+            ]
             encoder = Ensemble(members) if len(members) > 1 else members[0]
         if self.config.auxiliary and not hasattr(self, "_auxiliary"):
             self._auxiliary = AuxiliaryHeads(encoder, self.config.auxiliary)
@@ -225,7 +234,7 @@ class Agent(nn.Module):
         return StandardPlayer(play, frozenset(names))
 
     def _play_settings(self, player: str) -> frozenset[str]:
-        """Those that can change a player. A user's own agent may read any."""
+        """The play settings that affect a player. A user's own agent may read any."""
         own = self.players()[player]
         own = own.act if isinstance(own, RecurrentPlayer) else own
         built_in = type(self).__module__.startswith("lfd.agents.")
@@ -246,13 +255,25 @@ class Agent(nn.Module):
         return super().load_state_dict(state, *args, **options)
 
     def _policy_heads(self) -> list[nn.Linear]:
-        """Layers from an encoder's features to the actions' logits. A transfer takes the first,
-        and sets them all."""
+        """The layers from features to action logits. --init reads the first, and sets them all."""
         return []
 
     def _ignored(self) -> Iterator[tuple[str, str]]:
         """The shared settings that this agent has no use for, and why."""
         yield from ()
+
+    def _unknown_returns(self, batch: Batch, *kinds: ReturnKind) -> dict[str, Tensor]:
+        """Metrics of the samples that `batch.known` masks. The first call warns if it is all."""
+        for kind in () if self._returns_checked else kinds:
+            # Any other range proves that some returns are known.
+            if self.stats.return_ranges[kind] == (0, 0) and not batch.known[kind].any():
+                log.warning(
+                    "the recordings stop too soon to tell their %s returns, so the losses on "
+                    "those are 0; add games that are played to the end",
+                    kind,
+                )
+        self._returns_checked = True
+        return {f"unknown_{kind}_returns": ~batch.known[kind] for kind in kinds}
 
     def _remembered(self) -> int:
         """How many past actions the players are given."""

@@ -1,17 +1,16 @@
 """Behavioural cloning, from the screen alone or with a memory."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from torch import Tensor, nn
 
-from lfd.agents.base import NO_REWARDS, Agent, LossOutput
+from lfd.agents.base import NO_REWARDS, Agent, LossOutput, Players
 from lfd.agents.parts.memory import Recurrence, WindowConfig
-from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats, Needs
 from lfd.common.settings import Range, Requires
-from lfd.losses.policy import class_weights, cross_entropy, masked_mean
+from lfd.losses import class_weights, cross_entropy, masked_mean
 
 
 @dataclass(frozen=True)
@@ -23,9 +22,9 @@ class CloningConfig(WindowConfig):
     weight_by_expert: bool = False
     """Weigh each sample by its episode's score over the mean score."""
     memory: Literal["none", "gru"] = "none"
-    """`gru` carries a state through the game, for what the last pictures do not show."""
+    """A recurrent memory: `gru` carries what the latest frames do not show through the game."""
     burn_in: Annotated[int, Range(0, 1024), Requires(memory="gru")] = 4
-    """With --memory: steps before the --context that only warm the state up, without gradient."""
+    """The steps before the --context that only warm the memory up, without gradient."""
 
     @property
     def remembers(self) -> bool:
@@ -71,7 +70,7 @@ class Cloning(Agent):
     def _policy_heads(self) -> list[nn.Linear]:
         return [] if self.memory else [self.head]
 
-    def players(self) -> Mapping[str, Player]:
+    def players(self) -> Players:
         ways = {"beta": self.sampling, "greedy": self.greedy}
         if self.memory:
             return {name: self.memory.player(way) for name, way in ways.items()}

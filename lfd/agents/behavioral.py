@@ -1,20 +1,16 @@
 """One encoder that predicts the demonstrators' actions, returns, rewards and next features."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from lfd.agents.base import Agent, LossOutput, RecipeConfig, Value, summed
-from lfd.agents.parts.unknown_returns import UnknownReturns
-from lfd.agents.players import Player
+from lfd.agents.base import Agent, LossOutput, Players, RecipeConfig, Value, Values, summed
 from lfd.batch import Batch, DataStats, Needs
 from lfd.common.errors import LfdError
-from lfd.losses.policy import cross_entropy
-from lfd.losses.value import Distance, bcq_masked, regression
-from lfd.nets.heads import ActionIn, Outcomes, signed_codes
+from lfd.losses import Distance, bcq_masked, cross_entropy, regression
+from lfd.nets import ActionGate, ActionIn, Encoder, signed_codes
 
 IMITATION_THRESHOLD = 0.3
 
@@ -24,11 +20,11 @@ class BehavioralConfig(RecipeConfig):
     """The demonstrators' β, V and Q, helped by predicting the reward and the next features."""
 
     loss: Distance = "l1"
-    """Of V's error. Q's is always `l1`."""
+    """The loss on the errors of V. The loss on those of Q is always `l1`."""
     deterministic: bool = False
-    """Make β three numbers: fire, vertical and horizontal."""
+    """Regress the action as three numbers (fire, vertical, horizontal), not as probabilities."""
     squash: bool = False
-    """Press those numbers towards -1, 0 and 1. It saturates easily."""
+    """With --deterministic, squash the three numbers towards -1, 0 and 1. It saturates easily."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -36,7 +32,43 @@ class BehavioralConfig(RecipeConfig):
             raise LfdError("--squash applies to β's three numbers; add --deterministic")
 
 
-class Behavioral(Agent):
+class Outcomes(nn.Module):
+    """β and V read the features. Q and the reward read `joint`, which adds the action."""
+
+    def __init__(self, encoder: Encoder, joint: ActionIn | ActionGate, policy_outputs: int) -> None:
+        super().__init__()
+        self.encoder, self.joint = encoder, joint
+        self.beta = nn.Linear(encoder.features, policy_outputs)
+        self.v = nn.Linear(encoder.features, 1)
+        self.q, self.reward = nn.Linear(joint.width, 1), nn.Linear(joint.width, 1)
+
+    def forward(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, ...]:
+        """β's outputs; V, Q and the reward, each [B]; and the joint features."""
+        features = self.encoder(observations)
+        joint = self.joint(features, actions)
+        scalars = self.v(features), self.q(joint), self.reward(joint)
+        return self.beta(features), *(scalar[:, 0] for scalar in scalars), joint
+
+    def policy(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        return self.beta(self.encoder(observations))
+
+    def q_values(self, observations: Tensor, past_actions: Tensor) -> Tensor:
+        return self.q(self.joint(self.encoder(observations)))[..., 0]
+
+
+class OutcomesAgent(Agent):
+    """What `behavioral` and `behavioral-hot` share."""
+
+    model: Outcomes
+
+    def needs(self, progress: float) -> Needs:
+        return Needs(n_steps=(1,))
+
+    def values(self, observations: Tensor, past_actions: Tensor) -> Values:
+        return {"v": Value(self.model.v(self.model.encoder(observations))[:, 0])}
+
+
+class Behavioral(OutcomesAgent):
     Config = BehavioralConfig
     config: BehavioralConfig
     paper: ClassVar = {"reward": "scale", "discount": 0.995}
@@ -48,10 +80,6 @@ class Behavioral(Agent):
         outputs = self.codes.width if config.deterministic else stats.num_actions
         self.model = Outcomes(encoder, joint, outputs)
         self.next_features = nn.Linear(joint.width, encoder.features)
-        self.unknown = UnknownReturns(stats, "discounted")
-
-    def needs(self, progress: float) -> Needs:
-        return Needs(n_steps=(1,))
 
     def loss(self, batch: Batch, progress: float) -> LossOutput:
         beta, v, q, reward, joint = self.model(batch.observations, batch.actions)
@@ -70,7 +98,7 @@ class Behavioral(Agent):
         else:
             losses["beta"] = cross_entropy(beta, batch.targets)
         scores = self._nearness(beta) if self.config.deterministic else beta
-        return summed(losses, scores=scores, metrics=self.unknown.shares(batch))
+        return summed(losses, scores=scores, metrics=self._unknown_returns(batch, "discounted"))
 
     def _squashed(self, axes: Tensor) -> Tensor:
         if not self.config.squash:
@@ -80,8 +108,8 @@ class Behavioral(Agent):
     def _nearness(self, axes: Tensor) -> Tensor:
         """[B, 3] -> [B, A]. The nearest code is the rounded one, wherever that is allowed."""
         axes = self._squashed(axes)
-        keys = torch.cat([axes[:, :1].abs(), axes[:, 1:]], -1)
-        return -(keys[:, None] - self.codes()).square().sum(-1)
+        joystick = torch.cat([axes[:, :1].abs(), axes[:, 1:]], -1)
+        return -(joystick[:, None] - self.codes()).square().sum(-1)
 
     def _relative_q(self, observations: Tensor, past_actions: Tensor) -> Tensor:
         q = self.model.q_values(observations, past_actions)
@@ -92,15 +120,12 @@ class Behavioral(Agent):
         q = model.q(model.joint(features))[..., 0]
         return bcq_masked(q, model.beta(features), IMITATION_THRESHOLD)
 
-    def players(self) -> Mapping[str, Player]:
+    def players(self) -> Players:
         policy = self.model.policy
         on_q = {"q": self.greedy(self.model.q_values), "q_softmax": self.sampling(self._relative_q)}
         if self.config.deterministic:
             return {"axes": self.greedy(lambda *state: self._nearness(policy(*state))), **on_q}
         return {**on_q, "imitation": self.greedy(self._masked_q), "beta": self.sampling(policy)}
-
-    def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
-        return {"v": Value(self.model.value(observations))}
 
     def _policy_heads(self) -> list[nn.Linear]:
         return [] if self.config.deterministic else [self.model.beta]

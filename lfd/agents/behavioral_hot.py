@@ -1,38 +1,31 @@
 """`behavioral` with gated action codes, whose values also count the rest of the game's points."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
-from torch import Tensor, nn
+from torch import nn
 
-from lfd.agents.base import NO_SPRITES, Agent, LossOutput, RecipeConfig, Value, summed
-from lfd.agents.parts.unknown_returns import UnknownReturns
-from lfd.agents.players import Player
-from lfd.batch import Batch, DataStats, Needs
-from lfd.common.settings import NonNegative, Range
-from lfd.losses.policy import cross_entropy
-from lfd.losses.value import Distance, regression
-from lfd.nets.heads import ActionGate, Outcomes, hot_codes
+from lfd.agents.base import DropoutConfig, LossOutput, Players, summed
+from lfd.agents.behavioral import Outcomes, OutcomesAgent
+from lfd.batch import Batch, DataStats, ReturnKind
+from lfd.common.settings import NonNegative
+from lfd.losses import Distance, cross_entropy, regression
+from lfd.nets import ActionGate, hot_codes
 
 
 @dataclass(frozen=True)
-class BehavioralHotConfig(RecipeConfig):
+class BehavioralHotConfig(DropoutConfig):
     """The demonstrators' β, and V and Q of the discounted return plus a share of the long one."""
 
-    input_dropout: Annotated[float, Range(0, 0.99), NO_SPRITES] = 0.0
-    """The share of pixels dropped in training."""
-    dropout: Annotated[float, Range(0, 0.99)] = 0.0
-    """The share of the convolutions' outputs dropped in training."""
     loss: Distance = "l2"
-    """Of the errors of V and Q. `l1` learns medians, and `l2` means."""
+    """The loss on the errors of V and Q: `l1` learns medians, and `l2` means."""
     final_score_weight: NonNegative = 0.05
     """The weight of the points still to come in the whole game, over the mean score."""
     weight_by_expert: bool = False
-    """Weigh β's loss by each episode's score over the mean score."""
+    """Weigh the cloning loss by each episode's score over the mean score."""
 
 
-class BehavioralHot(Agent):
+class BehavioralHot(OutcomesAgent):
     Config = BehavioralHotConfig
     config: BehavioralHotConfig
     paper: ClassVar = {
@@ -48,17 +41,14 @@ class BehavioralHot(Agent):
         encoder = self.make_encoder(512, config.input_dropout, config.dropout)
         gate = ActionGate(encoder.features, hot_codes(stats.action_axes))
         self.model = Outcomes(encoder, gate, stats.num_actions)
-        # A game whose long return is known has ended, so its discounted one is known too.
-        self.unknown = UnknownReturns(stats, "final" if config.final_score_weight else "discounted")
-
-    def needs(self, progress: float) -> Needs:
-        return Needs(n_steps=(1,))
 
     def loss(self, batch: Batch, progress: float) -> LossOutput:
         config, (ahead,) = self.config, batch.ahead
         beta, v, q, reward, _ = self.model(batch.observations, batch.actions)
         targets = batch.returns["discounted"] + config.final_score_weight * batch.returns["final"]
-        known = batch.known[self.unknown.kinds[0]]
+        # A game whose long return is known has ended, so its discounted one is known too.
+        kind: ReturnKind = "final" if config.final_score_weight else "discounted"
+        known = batch.known[kind]
         losses = {
             "v": known * regression(v - targets, config.loss),
             "q": known * regression(q - targets, config.loss),
@@ -67,13 +57,10 @@ class BehavioralHot(Agent):
         }
         if config.weight_by_expert:
             losses["beta"] = losses["beta"] * batch.expert_weights
-        return summed(losses, scores=beta, metrics=self.unknown.shares(batch))
+        return summed(losses, scores=beta, metrics=self._unknown_returns(batch, kind))
 
-    def players(self) -> Mapping[str, Player]:
+    def players(self) -> Players:
         return {"beta": self.sampling(self.model.policy), "q": self.greedy(self.model.q_values)}
-
-    def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
-        return {"v": Value(self.model.value(observations))}
 
     def _policy_heads(self) -> list[nn.Linear]:
         return [self.model.beta]

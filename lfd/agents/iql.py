@@ -1,20 +1,17 @@
 """Implicit Q-learning (Kostrikov et al. 2022)."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
-from lfd.agents.base import LossOutput, Value, summed
-from lfd.agents.parts.twin_critics import TwinCritics, TwinCriticsConfig
+from lfd.agents.base import LossOutput, Value, Values, summed
+from lfd.agents.parts.bootstrapping import TwinCritics, TwinCriticsConfig
 from lfd.batch import Batch, DataStats
 from lfd.common.settings import Count, NonNegative, Share
-from lfd.losses.actor import advantage_weighted, standardised
-from lfd.losses.value import expected, expectile, take
-from lfd.nets.encoders import Encoder
-from lfd.nets.heads import network
+from lfd.losses import advantage_weighted, expected, expectile, standardised, take
+from lfd.nets import Encoder, network
 
 
 @dataclass(frozen=True)
@@ -22,11 +19,11 @@ class IqlConfig(TwinCriticsConfig):
     """Values of the demonstrators' better actions, and a policy that clones those most."""
 
     expectile: Share = 0.7
-    """Of Q, which V learns: 0.5 is the demonstrators' mean, and 1 their best."""
+    """The expectile of Q that V learns: 0.5 is the demonstrators' mean, and 1 their best."""
     advantage_scale: NonNegative = 1.5
     """How strongly the policy favours better actions; 0 is plain cloning."""
     standardize: bool = True
-    """Count advantages in their batch's root mean square, not in points."""
+    """Divide the advantages by their batch's root mean square."""
     baseline: Literal["v", "policy"] = "policy"
     """What the policy's advantages are measured from: V, or the critic's own mean under the policy.
     Both aim at the same policy, but the errors of V can be far larger than an action's effect."""
@@ -37,10 +34,7 @@ class Iql(TwinCritics):
     Config = IqlConfig
     config: IqlConfig
     paper: ClassVar = {
-        "shared_trunk": False,
-        "shared_value": False,
-        "n_step": 1,
-        "polyak": 0.005,
+        **TwinCritics.paper,
         "standardize": False,
         "baseline": "v",
         "advantage_scale": 3.0,
@@ -71,6 +65,6 @@ class Iql(TwinCritics):
         }
         return summed(losses, priorities=errors.abs().mean(-1), scores=pi, metrics={"q": q})
 
-    def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
+    def values(self, observations: Tensor, past_actions: Tensor) -> Values:
         v = Value(self.v(self.trunk(observations))[:, 0])
         return {"v": v, **super().values(observations, past_actions)}

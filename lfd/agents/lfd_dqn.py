@@ -1,35 +1,32 @@
 """One value network and its target, with a choice of heads, bootstrap rules and n schedules.
 
 The target y is n steps of real rewards, plus the discounted value that the target network gives the
-state reached; `Bootstrapping` copies that network on time. Either Q regresses on y or, by default,
-V does, and the advantage of the action taken on y - V.
+state reached. Either Q regresses on y or, by default, V does, and the advantage of the action taken
+on y - V. The default player, `steered`, is a separate clone, moved towards high advantages.
 
-The default player, `steered`, is a clone moved towards the actions of high advantage.
+Besides the fields below, it inherits `n_step=8` (parts/bootstrapping.py), `steering=True` and
+`shrinkage=0.02` (parts/steering.py), and the shared recipe: `RecipeConfig` in base.py, where each
+encoder is an ensemble of `members=5` that sees `observation=sprites`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
-from lfd.agents.base import LossOutput, Value, summed
-from lfd.agents.parts.bootstrapping import Bootstrapping, BootstrappingConfig
+from lfd.agents.base import LossOutput, Players, Value, Values, summed
+from lfd.agents.parts.bootstrapping import ORIGINAL_TARGETS, Bootstrapping, BootstrappingConfig
 from lfd.agents.parts.steering import Steered, SteeringConfig
-from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats, Needs
 from lfd.common.errors import LfdError
 from lfd.common.settings import Count, Range, Requires
-from lfd.losses.policy import cross_entropy
-from lfd.losses.value import Distance, double_q, margin_target, regression, spread, take
-from lfd.nets.encoders import Encoder
-from lfd.nets.heads import ActionIn, Dueling, signed_codes
-from lfd.nets.sprites import shared_features
-from lfd.nets.targets import Target
+from lfd.losses import Distance, cross_entropy, double_q, margin_target, regression, spread, take
+from lfd.nets import ActionIn, Dueling, Encoder, Target, shared_features, signed_codes
 
 HeadKind = Literal["q", "dueling", "va-out", "va-in"]
-LONGEST_N = 8192
+MAX_N = 8192
 
 
 @dataclass(frozen=True)
@@ -37,23 +34,23 @@ class LfdDqnConfig(SteeringConfig, BootstrappingConfig):
     """Temporal-difference learning of Q, or of the demonstrators' V and advantages."""
 
     head: HeadKind | None = None
-    """`q` and `dueling` learn Q. `va-out` and `va-in` learn V and advantages, with the action as
-    an output or an input. By default `va-out`, or `q` if a --target is given."""
+    """What the network learns: Q (`q`, `dueling`), or V and advantages with the action as an output
+    or an input (`va-out`, `va-in`). By default `va-out`, or `q` if a --target is given."""
     target: Literal["max", "double", "sarsa", "margin"] | None = None
     """What Q bootstraps from: the best action (the default), the online network's choice, the
     demonstrator's, or a mix that trusts good players more."""
     loss: Distance = "l2"
-    """The loss on the errors: `l1` learns medians, and `l2` means."""
+    """The loss on the TD errors: `l1` learns medians, and `l2` means."""
     imitation: Annotated[float | None, Range(0, 2**30)] = None
-    """The weight of a cloning loss on Q or the advantages, which holds down actions that nobody
-    tried. By default 0, since it biases them; but 1 for advantages under --no-steering."""
+    """The weight of a cloning loss on Q or the advantages, which lowers untried actions. By
+    default 0, since it biases the values; but 1 for advantages under --no-steering."""
     myopic: bool = False
     """Learn the n steps' rewards alone, without bootstrapping."""
     value_only: bool = False
     """Learn V but no advantages, which leaves `greedy` and `softmax` untrained."""
     n_schedule: Literal["constant", "linear", "halving"] = "constant"
-    """`linear` lowers n by --n-decrease in each of the --periods. `halving` starts at 8192, and
-    halves it in every two."""
+    """How --n-step changes: `linear` lowers it by --n-decrease in each of the --periods, and
+    `halving` starts at 8192 and halves it every two periods."""
     n_decrease: Annotated[int, Range(0, 2**30), Requires(n_schedule="linear")] = 1
     """How much the `linear` schedule lowers n in each period."""
     periods: Count = 10
@@ -80,7 +77,7 @@ class LfdDqnConfig(SteeringConfig, BootstrappingConfig):
 
     def n(self, progress: float) -> int:
         if self.n_schedule == "halving":
-            return max(1, int(LONGEST_N * 2 ** (-self.period(progress) / 2)))
+            return max(1, int(MAX_N * 2 ** (-self.period(progress) / 2)))
         decrease = self.n_decrease if self.n_schedule == "linear" else 0
         return max(1, self.n_step - decrease * self.period(progress))
 
@@ -117,9 +114,7 @@ class LfdDqn(Steered, Bootstrapping):
         "loss": "l1",
         "imitation": 0.0,
         "periods": 100,
-        "n_step": 15,
-        "target_period": 16384,
-        "discount": 0.995,
+        **ORIGINAL_TARGETS,
     }
 
     def __init__(self, config: LfdDqnConfig, stats: DataStats) -> None:
@@ -127,7 +122,7 @@ class LfdDqn(Steered, Bootstrapping):
         self.online = Network(self.make_encoder(own_motion=config.steering), config, stats)
         self.target = Target(self.online)
         if config.steering:
-            # Cloning shapes the critic's features too: it has far more to tell than the rewards.
+            # Cloning shapes the critic's features too: actions carry more signal than rewards.
             self.beta = nn.Linear(self.online.encoder.features, stats.num_actions)
         self.add_steering(self.online.encoder)
 
@@ -183,11 +178,11 @@ class LfdDqn(Steered, Bootstrapping):
     def action_values(self, observations: Tensor, past_actions: Tensor | None = None) -> Tensor:
         return self.online(observations)[0]
 
-    def players(self) -> Mapping[str, Player]:
+    def players(self) -> Players:
         scores = self.action_values
         return self.with_steering({"greedy": self.greedy(scores), "softmax": self.sampling(scores)})
 
-    def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
+    def values(self, observations: Tensor, past_actions: Tensor) -> Values:
         return {"q" if self.config.learns_q else "v": Value(self.online(observations)[1])}
 
     def _policy_heads(self) -> list[nn.Linear]:
@@ -195,6 +190,6 @@ class LfdDqn(Steered, Bootstrapping):
 
     def _ignored(self) -> Iterator[tuple[str, str]]:
         if self.config.n_schedule == "halving":
-            yield "n_step", f"--n-schedule halving starts at {LONGEST_N}"
+            yield "n_step", f"--n-schedule halving starts at {MAX_N}"
         if self.config.myopic and self.config.learns_q:
             yield "target target_period", "--myopic does not bootstrap"

@@ -21,19 +21,19 @@ class OnlineConfig(RecipeConfig):
     games: Annotated[int, Range(1, 1024)] = 32
     """How many games are played side by side. The cores share them."""
     human_starts: Share = 0.5
-    """The share of those games that open at a state of a training demonstration, not by no-ops."""
+    """The share of online games that start from a training demonstration, not after no-ops."""
     sticky: Share = 0.25
-    """The probability, on each frame of those games, that the last action is repeated."""
+    """The probability, on each frame of an online game, that the last action is repeated."""
 
 
 @dataclass(frozen=True)
 class ReplayConfig(OnlineConfig):
     replay_steps: Annotated[Count, ONLINE] = 1_000_000
-    """The size of the replay buffer. A step takes 0.7 kB; on pixels 7 kB, and it holds 50,000."""
+    """Steps in the replay buffer, of 0.7 kB each. On pixels they take 7 kB, and it holds 50,000."""
     steps_per_update: Annotated[Count, ONLINE] = 32
     """How many steps are played for each gradient step."""
     exploration: Annotated[Share, ONLINE] = 0.01
-    """The first probability of a random action in the agent's games. It falls to 0."""
+    """The initial probability of a random action in the agent's games. It falls to 0."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Rollout(Tensors):
     """Segments of games, end to end: N rows, most of which are steps.
 
     A segment opens with the rows that fill its first frame stack, and closes with a row for the
-    state that it reached. Those rows are no steps.
+    state that it reached. Those rows are not steps.
     """
 
     frames: Tensor
@@ -95,8 +95,8 @@ class ReplayAgent(OnlineAgent):
 
     def replay_loss(self, batch: Batch, progress: float) -> LossOutput:
         """`extras` has `is_human`; without demonstrations, also the `next_priors` of `ahead`."""
-        raise NotImplementedError
+        return self.loss(batch, progress)
 
     def after_replay(self, step: int, progress: float, frames: int) -> None:
         """As `after_update`. The agent has learnt from `frames` more frames."""
-        raise NotImplementedError
+        self.after_update(step, progress)

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from lfd.common.settings import NonNegative, Range, Share
+from lfd.nets import constant
 
 Player = Callable[[Tensor, Tensor], Tensor]
 """(observations, past actions) -> probabilities [B, choices]. The evaluator makes every draw."""
 
 STALL_PENALTY = 8
-"""What is subtracted from the logit of an action that has filled all of `stall_steps`."""
+"""What is subtracted from the logit of an action that was taken in all the last `stall_steps`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,9 +25,9 @@ class PlaySettings:
     temperature: Annotated[float, Range(1e-3)] = 1.0
     """The softmax temperature of players that sample; lower is closer to the likeliest action."""
     prior_correction: Share = 0.0
-    """Divide each action's probability by its frequency to this power, to favour rare keys."""
+    """Divide each action's probability by its frequency to this power, to favour rare actions."""
     stall_steps: Annotated[int, Range(0, 2**12)] = 0
-    """Turn away from an action that has filled this many of the last steps; 0 never does."""
+    """Penalise an action that was repeated over this many of the last steps; 0 turns it off."""
     hold_fire: bool = False
     """Add FIRE to every action that the game allows it with."""
     epsilon: Share = 0.01
@@ -90,14 +91,12 @@ class Joystick(nn.Module):
     temperature and epsilon.
     """
 
-    firing: Tensor
-    """[A, A]: where each action's probability goes when FIRE is held."""
-
     def __init__(self, axes: Sequence[tuple[int, int, int]]) -> None:
         super().__init__()
         firing = [axes.index((1, *a[1:]) if (1, *a[1:]) in axes else a) for a in axes]
         self.can_fire = any(fire for fire, _, _ in axes)
-        self.register_buffer("firing", torch.eye(len(axes))[firing], persistent=False)
+        self.firing = constant(torch.eye(len(axes))[firing])
+        """[A, A]: where each action's probability goes when FIRE is held."""
 
     def sampling(
         self, logits: Tensor, past_actions: Tensor, settings: PlaySettings, frequencies: Tensor
@@ -107,7 +106,7 @@ class Joystick(nn.Module):
         if plain and settings.prior_correction:
             logits = logits - settings.prior_correction * log_prior(frequencies)
         if plain and settings.stall_steps:
-            # A clone that stands still sees what it saw before, and so stands still for ever.
+            # A clone that stands still sees the same observation again, and can stay stuck.
             counts = one_hot(past_actions[:, -settings.stall_steps :], len(frequencies)).sum(1)
             shares = counts / settings.stall_steps
             shares = shares @ self.firing.T if settings.hold_fire else shares

@@ -4,27 +4,35 @@
 The policy is the player itself, play settings included, so it begins as strong as the clone. The
 critic shares no weight with it: it reads RAM and the frozen clone's features, so its gradients
 cannot spoil what was cloned. The player sees no RAM.
+
+Besides the fields below and `Ppo.defaults`, it inherits `games=32` and `human_starts=0.5` from
+`OnlineConfig` (online.py), and its encoder from `RecipeConfig` (base.py). `--init` brings the
+clone's own network and play settings.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import layer_norm, one_hot
 
-from lfd.agents.base import LossOutput, summed
+from lfd import losses
+from lfd.agents.base import LossOutput, Players, summed
 from lfd.agents.online import OnlineAgent, OnlineConfig, Rollout
-from lfd.agents.players import Player
 from lfd.batch import Batch, DataStats, Tensors
 from lfd.common.settings import NonNegative, Range, Requires, Share
-from lfd.losses import adversarial, on_policy
-from lfd.losses.policy import cross_entropy
-from lfd.nets.critics import Discriminator, RamCritic
-from lfd.nets.targets import Target
+from lfd.episode import RAM_BYTES
+from lfd.losses import cross_entropy
+from lfd.nets import Encoder, Target
 
 FEATURES = 128
+HIDDEN, DISCRIMINATOR_HIDDEN = 256, 128
+INPUT_NORM = 4
+"""The length of the state's and of the action's part of the discriminator's input. The gradient
+penalty holds f's slope at 1, so neither can move f by much more."""
 CHUNK = 256
 """Observations in one pass over a rollout."""
 HEAD_RATE = 3.0
@@ -39,29 +47,29 @@ class PpoConfig(OnlineConfig):
     """Improve a policy by its own play."""
 
     pretrain: bool = False
-    """Spend --steps or --minutes on cloning the demonstrations, and the --frames after them."""
+    """First clone the demonstrations for --steps or --minutes, and then play the --frames."""
     imitation_reward: Literal["none", "gail", "airl", "fairl", "wasserstein"] = "none"
-    """Also pay the agent for steps that a discriminator takes for the demonstrator's."""
+    """Also reward the agent for steps that a discriminator mistakes for the demonstrator's."""
     game_weight: NonNegative = 1.0
-    """The weight of the game's own reward; 0 leaves imitation alone."""
+    """The weight of the game's own reward; with 0, the agent only imitates."""
     kl: NonNegative = 0.05
-    """The first weight of the KL divergence from the clone that it began as. It falls to 0."""
+    """The initial weight of the KL divergence from the starting clone. It falls to 0."""
     entropy: NonNegative = 0.01
-    """The weight of the policy's entropy."""
+    """The weight of the entropy bonus."""
     imitation_weight: Annotated[NonNegative, IMITATING] = 0.1
     """The weight of the imitation reward."""
     clip: NonNegative = 0.2
-    """How far from 1 the ratio of an action's new and old probability still pays."""
+    """The ratio of an action's new and old probability is clipped to 1 ± this."""
     gae_lambda: Share = 0.9
-    """λ of the advantages: lower trusts the critic more."""
+    """The λ of generalised advantage estimation; a lower one trusts the critic more."""
     cloning: NonNegative = 0.0
-    """The first weight of cloning the demonstrations meanwhile. It falls to 0."""
+    """The initial weight of a cloning loss on the demonstrations. It falls to 0."""
     warmup: Share = 0.03
     """The share of the budget in which only the critic learns."""
     rollout_steps: Annotated[int, Range(1, 2**17)] = 2048
     """How many steps are played, over all games, before learning from them."""
     epochs: Annotated[int, Range(1, 1000)] = 2
-    """Passes over each rollout."""
+    """The number of passes over each rollout."""
     members: Annotated[int, Range(1, 64)] = 1
     temperature: Annotated[float, Range(1e-3)] = 1.0
     prior_correction: Share = 0.0
@@ -77,7 +85,7 @@ class PpoConfig(OnlineConfig):
 
 @dataclass(frozen=True)
 class Minibatch(Tensors):
-    """Steps of a rollout, with what was worked out before the first update on it."""
+    """Steps of a rollout, with the quantities computed once before the updates on it."""
 
     observations: Tensor
     past_actions: Tensor
@@ -90,6 +98,47 @@ class Minibatch(Tensors):
     clone_probabilities: Tensor
     decay: Tensor
     """1 - progress. It is a tensor, so that a CUDA graph reads it anew."""
+
+
+class RamCritic(nn.Module):
+    """(uint8 [B, 128], features [B, F]) -> V [B]. A byte may be a number or eight flags, so it
+    enters as both. `scale` is the size that the returns are expected to have."""
+
+    def __init__(self, features: int, scale: float) -> None:
+        super().__init__()
+        self.scale = scale
+        self.layers = nn.Sequential(
+            *(nn.Linear(9 * RAM_BYTES + features, HIDDEN), nn.LayerNorm(HIDDEN), nn.ReLU()),
+            *(nn.Linear(HIDDEN, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1)),
+        )
+
+    def forward(self, ram: Tensor, features: Tensor) -> Tensor:
+        bits = (ram[..., None] >> torch.arange(8, dtype=torch.uint8, device=ram.device)) & 1
+        inputs = torch.cat([ram / 128 - 1, bits.flatten(1) / 2 - 0.25, features], dim=1)
+        return self.scale * self.layers(inputs)[:, 0]
+
+
+class Discriminator(nn.Module):
+    """f(s, a) on a clone's features. Only cloning trains those, so they hold what decides the
+    action, and f cannot fit them to irrelevant cues, such as the score's digits."""
+
+    def __init__(self, encoder: Encoder, actions: int) -> None:
+        super().__init__()
+        self.encoder, self.actions = encoder, actions
+        self.cloning_head = nn.Linear(encoder.features, actions)
+        self.head = nn.Sequential(
+            nn.Linear(encoder.features + actions, DISCRIMINATOR_HIDDEN),
+            nn.ReLU(),
+            nn.Linear(DISCRIMINATOR_HIDDEN, 1),
+        )
+
+    def inputs(self, features: Tensor, actions: Tensor) -> Tensor:
+        """[B, features + A], without gradient."""
+        states = layer_norm(features.detach(), features.shape[1:]) / features.shape[1] ** 0.5
+        return INPUT_NORM * torch.cat([states, one_hot(actions, self.actions)], dim=1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.head(inputs)[:, 0]
 
 
 class Ppo(OnlineAgent):
@@ -133,7 +182,7 @@ class Ppo(OnlineAgent):
     def logits(self, observations: Tensor, past_actions: Tensor) -> Tensor:
         return self.head(self.encoder(observations))
 
-    def players(self) -> Mapping[str, Player]:
+    def players(self) -> Players:
         return {"pi": self.sampling(self.logits), "greedy": self.greedy(self.logits)}
 
     def loss(self, batch: Batch, progress: float) -> LossOutput:
@@ -157,7 +206,7 @@ class Ppo(OnlineAgent):
         values = self.critic(rollout.ram, features)
         rewards = config.game_weight * rollout.rewards
         rewards = rewards + self._imitation_rewards(observations, rollout.actions)
-        advantages = on_policy.generalized_advantages(
+        advantages = losses.generalized_advantages(
             rewards, rollout.discounts, values, rollout.is_step, config.gae_lambda
         )
         # The floor keeps a rollout without rewards from blowing the critic's noise up.
@@ -183,23 +232,23 @@ class Ppo(OnlineAgent):
         """`human` is a batch of demonstrations, if it `reads_demonstrations`."""
         self.eval()  # no dropout, jitter or new batch statistics: it learns as it played
         errors = self.critic(batch.ram, batch.clone_features) - batch.value_targets
-        config, losses = self.config, {"value": errors.square() / 2}
+        config, terms = self.config, {"value": errors.square() / 2}
         metrics = {"value": batch.value_targets}
         if self.discriminator and human:
-            losses |= self._discriminator_losses(self.discriminator, batch, human)
+            terms |= self._discriminator_losses(self.discriminator, batch, human)
         if self.phase(progress):
             policy = self.players()["pi"](batch.observations, batch.past_actions)
-            ratios = on_policy.probability_ratios(policy, batch.actions, batch.old_probabilities)
-            entropy = on_policy.entropy_of(policy)
-            from_clone = on_policy.kl_divergence(batch.clone_probabilities, policy)
-            losses["policy"] = on_policy.clipped_surrogate(ratios, batch.advantages, config.clip)
-            losses["entropy"] = -config.entropy * entropy
-            losses["kl"] = config.kl * batch.decay * from_clone
+            ratios = losses.probability_ratios(policy, batch.actions, batch.old_probabilities)
+            entropy = losses.entropy_of(policy)
+            from_clone = losses.kl_divergence(batch.clone_probabilities, policy)
+            terms["policy"] = losses.clipped_surrogate(ratios, batch.advantages, config.clip)
+            terms["entropy"] = -config.entropy * entropy
+            terms["kl"] = config.kl * batch.decay * from_clone
             if config.cloning and human:
-                losses["cloning"] = config.cloning * batch.decay * self.loss(human, 0).per_sample
+                terms["cloning"] = config.cloning * batch.decay * self.loss(human, 0).per_sample
             clipped = (ratios - 1).abs() > config.clip
             metrics |= {"entropy": entropy, "kl_from_clone": from_clone, "clipped": clipped}
-        return summed(losses, metrics=metrics)
+        return summed(terms, metrics=metrics)
 
     def phase(self, progress: float) -> int:
         """0 while the critic learns alone."""
@@ -232,8 +281,8 @@ class Ppo(OnlineAgent):
             fake = judge.inputs(judge.encoder(batch.observations), batch.actions)
         blends = torch.lerp(real, fake, torch.rand_like(real[:, :1])).requires_grad_()
         return {
-            "discriminator": adversarial.discriminator_loss(judge(real), judge(fake), form),
-            "penalty": adversarial.gradient_penalty(judge(blends), blends),
+            "discriminator": losses.discriminator_loss(judge(real), judge(fake), form),
+            "penalty": losses.gradient_penalty(judge(blends), blends),
             "features": cross_entropy(judge.cloning_head(features), human.labels),
         }
 
@@ -241,7 +290,7 @@ class Ppo(OnlineAgent):
         if not (judge := self.discriminator):
             return 0.0
         logits = judge(judge.inputs(_in_chunks(judge.encoder, observations), actions))
-        rewards = adversarial.imitation_reward(logits, self.config.imitation_reward)
+        rewards = losses.imitation_reward(logits, self.config.imitation_reward)
         return self.config.imitation_weight * rewards
 
     def _policy_heads(self) -> list[nn.Linear]:

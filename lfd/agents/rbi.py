@@ -1,6 +1,5 @@
 """Rerouted behaviour improvement (Sarafian, Tamar and Kraus 2020)."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, ClassVar, Literal
@@ -8,42 +7,35 @@ from typing import Annotated, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from lfd.agents.base import NO_SPRITES, Agent, LossOutput, RecipeConfig, Value, summed
-from lfd.agents.parts.unknown_returns import UnknownReturns
-from lfd.agents.players import Player
+from lfd.agents.base import Agent, DropoutConfig, LossOutput, Players, Value, Values, summed
 from lfd.batch import Batch, DataStats
 from lfd.common.settings import Range, Share
-from lfd.losses.policy import cross_entropy
-from lfd.losses.value import expected, take
-from lfd.nets.heads import Dueling, last_layer, trunk_and_heads
+from lfd.losses import cross_entropy, expected, take
+from lfd.nets import Dueling, last_layer, trunk_and_heads
 
 FEATURES = 1024
 
 
 @dataclass(frozen=True)
-class RbiConfig(RecipeConfig):
+class RbiConfig(DropoutConfig):
     """Learn the demonstrators' β and Q^β, and play a policy that shifts β towards higher Q."""
 
-    input_dropout: Annotated[float, Range(0, 0.99), NO_SPRITES] = 0.0
-    """The share of pixels dropped in training."""
-    dropout: Annotated[float, Range(0, 0.99)] = 0.0
-    """The share of the convolutions' outputs dropped in training."""
     c_min: Share = 0.1
-    """Each action keeps at least this multiple of its chance under β."""
+    """Each action keeps at least this multiple of its probability under the clone."""
     c_max: Annotated[float, Range(1)] = 4.0
-    """Each action gets at most this multiple of its chance under β."""
+    """Each action gets at most this multiple of its probability under the clone."""
     sharpen: Literal["before", "after"] = "after"
-    """When the temperature and the other play settings apply. `before` the rerouting, they leave
-    the better actions of a sharp β no chance to multiply."""
+    """Whether the temperature and other play settings apply before or after the rerouting. Before,
+    they leave a sharp clone's better actions too little probability to multiply."""
     shared_trunk: bool = True
-    """Make β and Q^β heads on one encoder. It is twice as fast."""
+    """Make the clone and its Q heads on one encoder. It is twice as fast."""
 
 
 def reroute(beta: Tensor, q: Tensor, c_min: float, c_max: float) -> Tensor:
     """The policy of highest mean Q between c_min · β and c_max · β. All are [B, A]."""
-    room, places = (c_max - c_min) * beta, torch.arange(q.shape[-1], device=q.device)
+    room, indices = (c_max - c_min) * beta, torch.arange(q.shape[-1], device=q.device)
     own, others = q[:, :, None], q[:, None]
-    served_first = (others > own) | ((others == own) & (places < places[:, None]))
+    served_first = (others > own) | ((others == own) & (indices < indices[:, None]))
     left = 1 - c_min - (served_first * room[:, None]).sum(-1)
     return c_min * beta + left.clamp(min=0).minimum(room)
 
@@ -65,7 +57,6 @@ class Rbi(Agent):
         encoder = partial(self.make_encoder, FEATURES, config.input_dropout, config.dropout)
         self.trunk, head = trunk_and_heads(encoder, config.shared_trunk)
         self.beta, self.q_b = head(stats.num_actions), head(stats.num_actions, Dueling)
-        self.unknown = UnknownReturns(stats, "discounted")
 
     def heads(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         """β's logits, and Q^β."""
@@ -79,7 +70,9 @@ class Rbi(Agent):
             "beta": cross_entropy(beta, batch.targets),
             "q_b": batch.known["discounted"] * (q - batch.returns["discounted"]).square(),
         }
-        return summed(losses, scores=beta, metrics=self.unknown.shares(batch) | {"q": q})
+        return summed(
+            losses, scores=beta, metrics=self._unknown_returns(batch, "discounted") | {"q": q}
+        )
 
     def logits(self, observations: Tensor, past_actions: Tensor) -> Tensor:
         return self.beta(self.trunk(observations))
@@ -95,14 +88,14 @@ class Rbi(Agent):
             return reroute(self.sampling(lambda *_: beta)(*state), q, *bounds)
         return self.sampling(lambda *_: reroute(beta.softmax(-1), q, *bounds).log())(*state)
 
-    def players(self) -> Mapping[str, Player]:
+    def players(self) -> Players:
         return {
             "reroute": self.sampling(self.logits).through(self.rerouted),
             "beta": self.sampling(self.logits),
             "q_b": self.greedy(self.q),
         }
 
-    def values(self, observations: Tensor, past_actions: Tensor) -> Mapping[str, Value]:
+    def values(self, observations: Tensor, past_actions: Tensor) -> Values:
         return {"q_b": Value(expected(*self.heads(observations)))}
 
     def _policy_heads(self) -> list[nn.Linear]:

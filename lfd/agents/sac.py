@@ -8,17 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from lfd.agents.base import LossOutput, summed
-from lfd.agents.parts.twin_critics import TwinCritics, TwinCriticsConfig
+from lfd.agents.parts.bootstrapping import IMPROVING, WARMUP, TwinCritics, TwinCriticsConfig
 from lfd.batch import Batch, DataStats, Needs
 from lfd.common.settings import NonNegative, Share
-from lfd.losses.actor import entropy
-from lfd.losses.value import soft_value, take
-from lfd.nets.encoders import Encoder
-from lfd.nets.heads import network
-from lfd.nets.targets import Frozen
+from lfd.losses import entropy, soft_value, take
+from lfd.nets import Encoder, Frozen, network
 
 RANDOM_OUTPUTS = 32
-WARMUP, LEARNING = range(2)
 
 
 @dataclass(frozen=True)
@@ -26,27 +22,24 @@ class SacConfig(TwinCriticsConfig):
     """A soft actor and critics, penalised for actions that the data do not show."""
 
     warmup: Share = 0.1
-    """The share of the budget in which only the penalty's predictor trains."""
+    """The share of the budget in which only the novelty penalty's predictor trains."""
     penalty: NonNegative = 1.0
-    """The weight of the penalty, which is in standard deviations of the training data's."""
+    """The weight of the novelty penalty, which is scaled by its deviation on the training data."""
     entropy_share: Share = 0.3
-    """The policy's entropy is steered to this share of a uniform policy's."""
+    """The policy's entropy is tuned towards this share of a uniform policy's."""
     scale_to_returns: bool = True
-    """Count α and the penalty in standard deviations of the returns, not in points."""
+    """Scale the entropy weight and the novelty penalty by the returns' standard deviation."""
 
 
 class Rnd(nn.Module):
     """Random network distillation (Burda et al. 2019): a predictor's error, for every action."""
 
-    count: Tensor
-    moments: Tensor
-
     def __init__(self, random: Encoder, predictor: Encoder, actions: int) -> None:
         super().__init__()
         self.random = Frozen(network(random, actions * RANDOM_OUTPUTS))
         self.predictor = network(predictor, actions * RANDOM_OUTPUTS)
-        self.register_buffer("count", torch.tensor(0))
-        self.register_buffer("moments", torch.zeros(2))
+        self.count: Tensor = nn.Buffer(torch.tensor(0))
+        self.moments: Tensor = nn.Buffer(torch.zeros(2))
 
     def forward(self, observations: Tensor) -> Tensor:
         errors = self.predictor(observations) - self.random(observations)
@@ -65,14 +58,7 @@ class Rnd(nn.Module):
 class Sac(TwinCritics):
     Config = SacConfig
     config: SacConfig
-    paper: ClassVar = {
-        "shared_trunk": False,
-        "shared_value": False,
-        "n_step": 1,
-        "polyak": 0.005,
-        "scale_to_returns": False,
-        "learning_rate": 0.0003,
-    }
+    paper: ClassVar = TwinCritics.paper | {"scale_to_returns": False, "learning_rate": 0.0003}
 
     def __init__(self, config: SacConfig, stats: DataStats) -> None:
         super().__init__(config, stats)
@@ -81,7 +67,7 @@ class Sac(TwinCritics):
         self.unit = (stats.return_variance**0.5 or 1) if config.scale_to_returns else 1
 
     def phase(self, progress: float) -> int:
-        return WARMUP if progress < self.config.warmup else LEARNING
+        return WARMUP if progress < self.config.warmup else IMPROVING
 
     def needs(self, progress: float) -> Needs:
         return Needs() if self.phase(progress) == WARMUP else super().needs(progress)
@@ -96,10 +82,10 @@ class Sac(TwinCritics):
         inputs = self.trunk(batch.observations)
         pi, q = self.pi(inputs), self.critics(inputs)
         with torch.no_grad():
-            penalties, later_penalties = self._penalties(batch)
-            later_q = self.target(ahead.observations).amin(-1) - later_penalties
-            later = soft_value(self.pi(self.trunk(ahead.observations)), later_q, alpha)
-            targets = ahead.rewards + ahead.discounts * later
+            penalties, next_penalties = self._penalties(batch)
+            next_q = self.target(ahead.observations).amin(-1) - next_penalties
+            next_value = soft_value(self.pi(self.trunk(ahead.observations)), next_q, alpha)
+            targets = ahead.rewards + ahead.discounts * next_value
         taken, entropies = take(q, batch.actions), entropy(pi.detach())
         errors = taken - targets[:, None]
         wanted_entropy = self.config.entropy_share * log(self.stats.num_actions)
@@ -114,8 +100,8 @@ class Sac(TwinCritics):
 
     def _penalties(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """For every action, now and n steps on."""
-        now, later = self.novelty(batch.observations), self.novelty(batch.ahead[0].observations)
+        now, then = self.novelty(batch.observations), self.novelty(batch.ahead[0].observations)
         if self.training:
             self.novelty.observe(take(now, batch.actions))
         scale = self.unit * self.config.penalty / self.novelty.deviation()
-        return scale * now, scale * later
+        return scale * now, scale * then

@@ -10,12 +10,11 @@ from lfd.agents.base import Agent, AgentConfig
 from lfd.agents.parts.steering import Steering
 from lfd.agents.players import log_prior
 from lfd.common.settings import field_names
-from lfd.nets.encoders import Encoder
-from lfd.nets.targets import Frozen, Target
+from lfd.nets import Encoder, Frozen, Target
 
 
 def inherited(source: Agent, kind: type[Agent]) -> dict[str, Any]:
-    """The settings under which a `kind` takes the most of `source`, and plays as it does."""
+    """The settings under which a `kind` can copy the most weights of `source`, and plays alike."""
     settings = asdict(source.config) | {"auxiliary": ()}  # they are a way to train, not to play
     if type(source) is kind:
         return settings
@@ -30,7 +29,7 @@ def transfer(source: Agent, target: Agent) -> list[str]:
 
     Every encoder starts as the source's first. In the same game, every policy head starts as the
     source's clone; and an agent of the same class also takes whatever has the same name and shape.
-    Where the source steers a clone, that one plays, and so is the one to take.
+    Where the source steers a clone, that clone is the one copied.
     """
     same_game = source.stats.game == target.stats.game
     encoders, clones = _encoders(source), source._policy_heads()
@@ -60,7 +59,7 @@ def transfer(source: Agent, target: Agent) -> list[str]:
     for module in target.modules():
         if isinstance(module, Target):
             module.update()
-    if tuning := getattr(target, "tuning", None):  # otherwise it begins as the critic, later
+    if tuning := getattr(target, "tuning", None):  # by default, `go_online` copies the critic
         copied |= {*tuning.parameters()}
         if same_game and type(source) is type(target) and hasattr(source, "tuning"):
             _copy(source.get_submodule("tuning"), tuning)

@@ -1,6 +1,6 @@
-"""What the shards do not hold and can be made again, kept in files that may be deleted.
+"""A cache of what can be computed from the shards. Its files may be deleted at any time.
 
-A file of arrays serves one shard, and is laid out as that shard's pictures are.
+A file of arrays serves one shard, and is laid out as that shard's frames are.
 """
 
 import io
@@ -31,7 +31,7 @@ CACHE = "cache"
 
 
 def cached(dataset: Dataset, shard: int, name: str, make: Callable[[], bytes]) -> Path:
-    """The file of this name for a shard, made now if there is no whole one.
+    """The file of this name for a shard, made now if there is no intact one.
 
     It lies in the dataset or, if that is read-only, in the user's cache.
     """
@@ -67,8 +67,10 @@ def cached_arrays(
     return cached(dataset, shard, name, make)
 
 
-def pictures_file(dataset: Dataset, observation: Observation, pooling: Pooling, shard: int) -> Path:
-    """Single pictures, or rows of RAM. The pooling `max` is taken of them as they are read."""
+def observations_file(
+    dataset: Dataset, observation: Observation, pooling: Pooling, shard: int
+) -> Path:
+    """A shard's single frames, or rows of RAM. The pooling `max` is applied when they are read."""
     pooling = pooling if pooling == "max-raw" else "none"
     if (observation, pooling) == ("grey", "none"):
         return dataset.frames_file(shard)
@@ -84,17 +86,17 @@ def pictures_file(dataset: Dataset, observation: Observation, pooling: Pooling, 
 
 def replayed(dataset: Dataset, episode: int, observation: Observation) -> Iterator[np.ndarray]:
     """The raw frames of an episode, or none if it does not replay. The rewards and the last
-    picture must be the stored ones."""
+    frame must be the stored ones."""
     if not dataset.episodes.at[episode, "replayable"]:
         return
     switches = {"mode": dataset.mode, "difficulty": dataset.difficulty}
     emulator = Emulator(dataset.game, dataset.ram_write(episode), **switches)
-    keys, rewards = dataset.keys(episode).tolist(), dataset.steps(episode)["reward"].tolist()
-    (last,) = dataset.screens(episode, slice(len(keys), None))
+    actions, rewards = dataset.keys(episode).tolist(), dataset.steps(episode)["reward"].tolist()
+    (last,) = dataset.screens(episode, slice(len(actions), None))
     yield read(emulator, observation)
-    for frame, (key, reward) in enumerate(zip(keys, rewards, strict=True), start=1):
-        earned = emulator.act(key)
-        if earned != reward or (frame == len(keys) and (shrink(emulator.grey()) != last).any()):
+    for frame, (action, reward) in enumerate(zip(actions, rewards, strict=True), start=1):
+        earned = emulator.act(action)
+        if earned != reward or (frame == len(actions) and (shrink(emulator.grey()) != last).any()):
             name, advice = f"{dataset.path} episode {episode}", "preprocess it again"
             raise diverged(name, f"it differs at frame {frame}", advice)
         yield read(emulator, observation)
@@ -133,7 +135,7 @@ def _writable(folder: Path) -> bool:
 
 
 def _drop_stale(dataset: Dataset) -> None:
-    """Files of shards that an --overwrite has replaced."""
+    """Delete the files of shards that an --overwrite has replaced."""
     keys = {shard_key(dataset, shard) for shard in range(len(dataset.manifest["shards"]))}
     for path in (dataset.path / CACHE).glob(f"*-{'[0-9a-f]' * 16}-{'[0-9a-f]' * 16}*"):
         if path.name.split("-")[-2] not in keys:

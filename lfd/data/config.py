@@ -32,46 +32,46 @@ class DataConfig:
     """How stored steps become samples."""
 
     frame_skip: Annotated[int | None, Range(1, 64)] = None
-    """Emulator frames to an agent's step: 4, unless the dataset fixes another."""
+    """The emulator frames in an agent's step: 4, unless the dataset fixes another."""
     pooling: Pooling | None = None
     """Take the maximum of two adjacent frames: `max`, unless the dataset fixes another. `max-raw`
     does so before resizing, as Gymnasium's AtariPreprocessing does."""
     history: Annotated[int, Range(1, 64)] = 1
-    """Pictures in an observation, a step apart."""
+    """The number of frames in an observation's frame stack, one step apart."""
     action_delay: Annotated[int, Range(0, 2**30)] = 0
-    """Pair each picture with the action this many frames later, for policies and values alike."""
+    """Pair each frame with the action this many frames later, for policies and values alike."""
     aligned_steps: bool = True
-    """Where keys change only between steps, as an agent's do, begin samples only there, and take
-    each step's action from its last frame, which sticky actions seldom reach."""
+    """Where actions change only between steps, as an agent's do, begin samples only there, and take
+    each step's action from its last frame, which sticky actions seldom override."""
     label: str = "raw"
-    """What policies clone: `raw`; `delayed:N`, the keys N frames later; `next:N` or `last:N`, the
-    nearest key within N frames when none is down. Commas chain them."""
+    """What policies clone: `raw`; `delayed:N`, the action N frames later; `next:N` or `last:N`, in
+    place of NOOP, the next or last other action within N frames. Commas chain them."""
     label_window: Annotated[int, Range(0, MAX_WINDOW_FRAMES)] = 0
-    """Policies clone the mean of the labels over so many frames, the nearer counting more: a key's
-    exact frame is mostly noise. With 0, it is the median length of a key press in training."""
+    """Policies clone the mean of the labels over this many frames, the nearer counting more, since
+    exact timing is mostly noise. With 0, it is the median length of a key press in training."""
     success_weight: Annotated[float, Range(1e-3, 1e3)] = 5.0
-    """In cloning, a step that leads to points before any loss counts so many times."""
+    """In cloning, a step that leads to points before any loss counts this many times."""
     discount: Share = 0.98
-    """γ, for each step."""
+    """The discount factor γ of each step."""
     reward: Literal["clip", "scale", "log", "relative", "raw"] = "relative"
-    """A step's reward: clipped to ±1; over the mean score; sign(r) ln(1 + |r|); that, over its mean
-    size in training; or as it is."""
+    """How rewards are transformed: `clip` to ±1; `scale` divides by the mean score; `log` is
+    sign(r) ln(1 + |r|); `relative` divides that by its mean size in training; `raw` keeps them."""
     life_terminal: bool = False
     """End returns where a life is lost."""
     life_cost: Annotated[float, Range(-1e9, 1e9)] = 3.0
-    """Taken off the reward of each step that loses a life, in episodes that record lives."""
+    """The penalty on each step that loses a life, in episodes that record lives."""
     terminal_bonus: Annotated[float, Range(-1e9, 1e9)] = 0.0
-    """Added to the reward of each terminal step."""
+    """The bonus that is added to the reward of each terminal step."""
     fold: Annotated[str, Requires(held_out=None)] = "1/8"
     """K/N holds out every Nth episode, from the Kth; `none` trains on all."""
     held_out: tuple[int, ...] | None = None
     """Hold out the episodes of these numbers, which count from 0, in place of a fold."""
     top_percent: Annotated[float, Range(1e-6, 100)] = 100.0
-    """Train on this share of the episodes, the best by score."""
+    """Train on this percentage of the episodes, the best by score."""
     include_agent_steps: bool = False
     """Also learn from the steps that an agent played in a shared recording."""
     cache_mb: Annotated[int, Range(0, 2**30)] = 256
-    """Memory for decompressed observations."""
+    """The megabytes of memory for decompressed observations."""
     observation: Observation = "sprites"
     """What the agent sees. `sprites` and `color` need full screens, and `ram`, the console's 128
     bytes, needs a replay. Scores from RAM are marked, and shown apart."""
@@ -80,7 +80,7 @@ class DataConfig:
         parse_fold(self.fold)
         parse_rule(self.label)
         if self.observation == "ram" and self.pooling not in (None, "none"):
-            raise LfdError("--observation ram has no pictures to pool; leave out --pooling")
+            raise LfdError("--observation ram has no frames to pool; leave out --pooling")
 
     @classmethod
     def plain(cls, settings: Mapping[str, Any]) -> "DataConfig":
@@ -92,30 +92,30 @@ class DataConfig:
         """The training and the held-out spans."""
         return split(episodes, self.fold, self.held_out)
 
-    def rate(self, episodes: pd.DataFrame, place: object) -> Rate:
+    def rate(self, episodes: pd.DataFrame, path: object) -> Rate:
         """The frame skip and pooling. Episodes stored at a coarser rate leave no choice."""
         if self.observation == "sprites" and self.pooling == "max-raw":
-            raise LfdError("--pooling max-raw is for pictures; leave out --observation sprites")
+            raise LfdError("--pooling max-raw is for frames; leave out --observation sprites")
         if self.observation == "ram" and (lacking := int((~episodes["replayable"]).sum())):
             raise LfdError(
-                f"{place}: --observation {self.observation} is made by replay, and {lacking} of "
+                f"{path}: --observation {self.observation} is made by replay, and {lacking} of "
                 f"its {len(episodes)} episodes do not replay exactly; use grey, or recordings "
                 "that replay"
             )
         if self.observation != "grey" and (lacking := int((~has_screens(episodes)).sum())):
             raise LfdError(
-                f"{place}: --observation {self.observation} needs full screens, and {lacking} of "
+                f"{path}: --observation {self.observation} needs full screens, and {lacking} of "
                 f"its {len(episodes)} episodes neither store them nor replay; use grey, or "
                 "preprocess a dump that has them"
             )
         if (stored := common_rate(episodes)) is None:
             raise LfdError(
-                f"{place}: its episodes differ in frame skip or pooling, so no one agent can see "
+                f"{path}: its episodes differ in frame skip or pooling, so no one agent can see "
                 "them alike; preprocess them into separate datasets"
             )
         if stored == EVERY_FRAME and self.pooling == "max-raw" and not episodes["replayable"].all():
             raise LfdError(
-                f"{place}: max-raw needs a replay, and not every episode replays; use max"
+                f"{path}: max-raw needs a replay, and not every episode replays; use max"
             )
         skip = stored[0] if stored[0] > 1 else self.frame_skip or 4
         pooling = stored[1] if stored != EVERY_FRAME else self.pooling or "max"
@@ -123,7 +123,7 @@ class DataConfig:
         for name, fixed in {"frame_skip": skip, "pooling": pooling}.items():
             if getattr(self, name) not in (None, fixed):
                 raise LfdError(
-                    f"{place}: its pictures were stored with {flag(name)} {fixed}, "
+                    f"{path}: its frames were stored with {flag(name)} {fixed}, "
                     f"not {getattr(self, name)}; leave the flag out"
                 )
         return skip, pooling

@@ -12,13 +12,13 @@ from torch import Tensor
 
 from lfd.atari.emulator import Emulator
 from lfd.common.errors import LfdError, unknown
-from lfd.data.cache import pictures_file
+from lfd.data.cache import observations_file
 from lfd.data.frames import Frames
 from lfd.data.table import StepTable
 from lfd.episode import GAZE_SIDE, LABEL_SHAPES, RAM_BYTES, UNKNOWN
 
 SURVEYED_FRAMES = 100_000
-"""How many, at most, are read to find the values that each byte takes."""
+"""The most frames that are read to find the values that each byte takes."""
 RAM_CACHE_MB = 128
 
 
@@ -45,16 +45,20 @@ def life_labels(table: StepTable, rows: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(table.stored("lives")[rows, None]), UNKNOWN, waits)
 
 
+def gaze(table: StepTable, rows: np.ndarray) -> np.ndarray:
+    """float32 [B, 2]: x and y in pixels of the raw screen, NaN where unknown."""
+    return np.stack([table.stored("gaze_x")[rows], table.stored("gaze_y")[rows]], axis=1)
+
+
 def gaze_labels(table: StepTable, rows: np.ndarray) -> np.ndarray:
     """The cell that the player looked at, row by row. A gaze off the screen is unknown."""
-    pixels = np.stack([table.stored("gaze_y")[rows], table.stored("gaze_x")[rows]], axis=1)
-    cells = np.floor(pixels * GAZE_SIDE / table.derived(_screen_shape))
+    cells = np.floor(gaze(table, rows)[:, ::-1] * GAZE_SIDE / table.derived(_screen_shape))
     on_screen = ((cells >= 0) & (cells < GAZE_SIDE)).all(axis=1)
     return np.where(on_screen, cells @ (GAZE_SIDE, 1), UNKNOWN).astype(np.int64)[:, None]
 
 
 def _waits(table: StepTable, rows: np.ndarray, events: np.ndarray) -> np.ndarray:
-    """Class k is up to 2ᵏ steps, and the last is more, or never. A cut may hide the answer."""
+    """Class k is up to 2ᵏ steps, and the last is more, or never. It is unknown past a cut."""
     segments, last_class = table.segments_of(rows), LABEL_SHAPES["point"][1] - 1
     end = segments["last"] + 1
     following = np.minimum(np.append(events, end.max())[np.searchsorted(events, rows)], end)
@@ -87,7 +91,7 @@ def _ram_and_bins(table: StepTable) -> tuple[Frames, np.ndarray]:
             f"{dataset.path}: --auxiliary ram is made by replay, and no training episode replays "
             "exactly; leave it out, or use recordings that replay"
         )
-    files = partial(pictures_file, dataset, "ram", "none")
+    files = partial(observations_file, dataset, "ram", "none")
     frames = Frames(dataset, replayable, RAM_CACHE_MB, "ram", files)
     # An odd stride, or it would miss values of the bytes that count frames.
     stride = sum(span.stop - span.start for span in spans) // SURVEYED_FRAMES + 1 | 1
@@ -103,30 +107,10 @@ def _bytes(frames: Frames, numbers: np.ndarray) -> np.ndarray:
     return frames.stacks(numbers[:, None, None])[:, 0].numpy()
 
 
-def episode(table: StepTable, rows: np.ndarray) -> np.ndarray:
-    """int64 [B]: the episode's number in the dataset."""
-    return table.segments_of(rows)["episode"]
-
-
-def step(table: StepTable, rows: np.ndarray) -> np.ndarray:
-    """int64 [B]: the stored step's number in its episode."""
-    return rows - table.segments_of(rows)["origin"]
-
-
-def score(table: StepTable, rows: np.ndarray) -> np.ndarray:
-    """float32 [B]: the episode's whole score, in points."""
-    return table.segments_of(rows)["score"].astype(np.float32)
-
-
-def gaze(table: StepTable, rows: np.ndarray) -> np.ndarray:
-    """float32 [B, 2]: x and y in pixels of the raw screen, NaN where unknown."""
-    return np.stack([table.stored("gaze_x")[rows], table.stored("gaze_y")[rows]], axis=1)
-
-
 EXTRAS: dict[str, Callable[[StepTable, np.ndarray], np.ndarray]] = {
-    "episode": episode,
-    "step": step,
-    "score": score,
+    "episode": lambda table, rows: table.segments_of(rows)["episode"],
+    "step": lambda table, rows: rows - table.segments_of(rows)["origin"],
+    "score": lambda table, rows: table.segments_of(rows)["score"].astype(np.float32),
     "gaze": gaze,
     "ram_labels": ram_labels,
     "point_labels": point_labels,

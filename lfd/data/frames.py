@@ -1,4 +1,4 @@
-"""Random access to stored pictures, through a cache of bounded size."""
+"""Random access to stored frames, through a cache of bounded size."""
 
 import math
 import os
@@ -21,11 +21,11 @@ _thread = threading.local()
 
 
 class Frames:
-    """Numbers the pictures of some episodes, and reads them by number.
+    """Numbers the frames of some episodes, and reads them by number.
 
     HDF5 is asked once where the chunks lie; after that they are read and decompressed directly.
     The cache keeps the first chunks that fit, which under random access is as good as any rule.
-    `files` gives each shard's.
+    `files` gives each shard's file.
     """
 
     def __init__(
@@ -39,19 +39,19 @@ class Frames:
         self.cache_mb = cache_mb
         self._chunk_shape = CHUNK_SCREENS, *SHAPES[observation]
         self.first: dict[int, int] = {}
-        """The number of each episode's first picture."""
+        """The number of each episode's first frame."""
         self._paths = []
-        places: list[np.ndarray] = []
+        locations: list[np.ndarray] = []
         for shard, rows in dataset.episodes.loc[episodes].groupby("shard"):
             self._paths.append(files(shard).resolve())
             found: list[Any] = []
-            chunks_before = sum(map(len, places))
+            chunks_before = sum(map(len, locations))
             with h5py.File(self._paths[-1], locking=False) as file:
                 for episode in rows.index:
                     self.first[episode] = (chunks_before + len(found)) * CHUNK_SCREENS
                     file[str(episode)].id.chunk_iter(found.append)
-            places.append(np.array([(len(places), c.byte_offset, c.size) for c in found]))
-        self._places = np.concatenate([np.empty((0, 3), np.int64), *places])
+            locations.append(np.array([(len(locations), c.byte_offset, c.size) for c in found]))
+        self._locations = np.concatenate([np.empty((0, 3), np.int64), *locations])
         self._reader: _Reader | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -59,11 +59,11 @@ class Frames:
 
     def on(self, device: torch.device) -> Tensor | None:
         """All the frames on a GPU, if they fit in a third of the memory left to this process."""
-        shape = len(self._places), *self._chunk_shape
+        shape = len(self._locations), *self._chunk_shape
         free, total = torch.cuda.mem_get_info(device)
         if 3 * math.prod(shape) > min(free, total * torch.cuda.get_per_process_memory_fraction()):
             return None
-        reader = _Reader(self._paths, self._places, self._chunk_shape, cache_mb=0)
+        reader = _Reader(self._paths, self._locations, self._chunk_shape, cache_mb=0)
         chunks = torch.empty(shape, dtype=torch.uint8, device=device)
         for first in range(0, len(chunks), 256):
             some = [reader.chunk(number) for number in range(len(chunks))[first : first + 256]]
@@ -72,13 +72,13 @@ class Frames:
 
     def stacks(self, numbers: np.ndarray) -> Tensor:
         """int [B, history, 1 or 2] -> uint8 [B, history, ...], pooling the last axis."""
-        pictures = self._read(np.moveaxis(numbers, -1, 0).ravel())
-        pictures = pictures.reshape(numbers.shape[-1], *numbers.shape[:-1], *pictures.shape[1:])
-        return torch.from_numpy(np.maximum(*pictures) if len(pictures) == 2 else pictures[0])
+        frames = self._read(np.moveaxis(numbers, -1, 0).ravel())
+        frames = frames.reshape(numbers.shape[-1], *numbers.shape[:-1], *frames.shape[1:])
+        return torch.from_numpy(np.maximum(*frames) if len(frames) == 2 else frames[0])
 
     def _read(self, numbers: np.ndarray) -> np.ndarray:
         if self._reader is None or self._reader.process != os.getpid():
-            self._reader = _Reader(self._paths, self._places, self._chunk_shape, self.cache_mb)
+            self._reader = _Reader(self._paths, self._locations, self._chunk_shape, self.cache_mb)
         return self._reader.read(numbers)
 
 
@@ -86,15 +86,15 @@ class _Reader:
     """One process's open files and cache, which its threads may share."""
 
     def __init__(
-        self, paths: list[Any], places: np.ndarray, shape: tuple[int, ...], cache_mb: float
+        self, paths: list[Any], locations: np.ndarray, shape: tuple[int, ...], cache_mb: float
     ) -> None:
         self.process = os.getpid()
-        self.paths, self.places, self.shape = paths, places, shape
+        self.paths, self.locations, self.shape = paths, locations, shape
         self.files: dict[int, BinaryIO] = {}
         self.lock = threading.Lock()
-        slots = min(len(places), int(cache_mb * 2**20 // math.prod(shape)))
+        slots = min(len(locations), int(cache_mb * 2**20 // math.prod(shape)))
         self.cache = np.empty((slots, *shape), np.uint8)  # pages count only once touched
-        self.cached = np.zeros(len(places), bool)
+        self.cached = np.zeros(len(locations), bool)
 
     def __del__(self) -> None:
         for file in self.files.values():
@@ -107,17 +107,17 @@ class _Reader:
             self.cache[chunk], self.cached[chunk] = self.chunk(chunk), True
         if hit.all():
             return self.cache.reshape(-1, *self.shape[1:]).take(numbers, axis=0)
-        pictures = np.empty((len(numbers), *self.shape[1:]), np.uint8)
+        frames = np.empty((len(numbers), *self.shape[1:]), np.uint8)
         order, held = np.argsort(chunks), -1
-        for place, chunk, offset in np.stack([order, chunks[order], offsets[order]], 1).tolist():
+        for index, chunk, offset in np.stack([order, chunks[order], offsets[order]], 1).tolist():
             if chunk != held:
                 pixels = self.cache[chunk] if chunk < len(self.cache) else self.chunk(chunk)
                 held = chunk
-            pictures[place] = pixels[offset]
-        return pictures
+            frames[index] = pixels[offset]
+        return frames
 
     def chunk(self, number: int) -> np.ndarray:
-        shard, start, size = self.places[number].tolist()
+        shard, start, size = self.locations[number].tolist()
         with self.lock:
             if shard not in self.files:
                 if len(self.files) == OPEN_FILES:

@@ -1,4 +1,4 @@
-"""The mean of a figure that is measured along recordings."""
+"""The mean of a metric that is measured along recordings, with its interval."""
 
 import math
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from lfd.common.errors import LfdError
 
-STRETCHES = 20
+BATCHES = 20
 
 
 class Interval(NamedTuple):
@@ -28,7 +28,7 @@ class Interval(NamedTuple):
 def serial_mean(values: ArrayLike) -> Interval:
     """The mean of values [N] in the order of play, and its 95% interval.
 
-    Neighbours are alike, so this is Student's interval over the means of 20 consecutive stretches
+    Neighbours are alike, so this is Student's interval over the means of 20 consecutive batches
     (the method of batch means). Up to 20 values count as independent.
     """
     numbers = np.asarray(values).astype(float)
@@ -37,6 +37,6 @@ def serial_mean(values: ArrayLike) -> Interval:
             f"values has the shape {list(numbers.shape)}, and {(~np.isfinite(numbers)).sum()} "
             "that are not finite; an interval needs a row of two or more finite numbers"
         )
-    means = [some.mean() for some in np.array_split(numbers, min(STRETCHES, len(numbers)))]
+    means = [some.mean() for some in np.array_split(numbers, min(BATCHES, len(numbers)))]
     margin = stdtrit(len(means) - 1, 0.975) * np.std(means, ddof=1) / math.sqrt(len(means))
     return Interval(*(float(numbers.mean() + side * margin) for side in (0, -1, 1)))

@@ -1,6 +1,7 @@
-"""Endless streams of index batches, for `DataLoader(batch_sampler=...)`."""
+"""Endless streams of index batches, for `DataLoader(batch_sampler=...)`, and their weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,17 @@ from numpy.typing import ArrayLike
 
 from lfd.common.errors import LfdError
 from lfd.common.settings import check_value, checked
+from lfd.data.transitions import Transitions
+from lfd.formats.columns import WeightTable
 
 WIDTH = 16
 TOP = 4096
 """The most nodes on the top level, which is searched directly."""
 JUST_UNDER = 1 - 2**-50
+BALANCE = 0.03
+"""Added to an action's frequency, so that the rarest do not swamp the rest."""
+FAILURE = 0.2
+"""The weight of a step after which a life or points are lost before any are won."""
 
 
 class SumTree:
@@ -150,13 +157,13 @@ class PrioritizedBatchSampler(BatchSampler):
 
     def update(self, indices: ArrayLike, priorities: ArrayLike) -> None:
         """Set priorities, such as |TD error| + 1e-6. One of 0 is never drawn again."""
-        places, values = _array(indices), _checked("priority", priorities)
-        if places.shape != values.shape:
-            raise LfdError(f"got {places.size} indices but {values.size} priorities; match them")
-        if not len(places):
+        items, values = _array(indices), _checked("priority", priorities)
+        if items.shape != values.shape:
+            raise LfdError(f"got {items.size} indices but {values.size} priorities; match them")
+        if not len(items):
             return
-        self._tree.set(places % self._size if places.min() < 0 else places, self._mass(values))
-        self._unset[places] = False
+        self._tree.set(items % self._size if items.min() < 0 else items, self._mass(values))
+        self._unset[items] = False
         if values.max() > self._starting_priority:  # by doubling, the tree is seldom built again
             self._starting_priority = 2 * float(values.max())
             mass = self._mass(np.array(self._starting_priority))
@@ -168,12 +175,11 @@ class PrioritizedBatchSampler(BatchSampler):
         mass = self._tree.leaves[_array(indices)]
         if not (least := mass.min()):
             least = mass.min(where=mass > 0, initial=1e300)
-        return torch.from_numpy(
-            ((least / np.maximum(mass, least)) ** self._beta).astype(np.float32)
-        )
+        weights = (least / np.maximum(mass, least)) ** self._beta
+        return torch.from_numpy(weights.astype(np.float32))
 
     def anneal(self, progress: float) -> None:
-        """Raise beta linearly from its first value, at 0, to 1, at 1."""
+        """Raise beta linearly from its initial value, at 0, to 1, at 1."""
         self._beta = self._first_beta + (1 - self._first_beta) * min(progress, 1.0)
 
     def state_dict(self) -> dict[str, Any]:
@@ -203,6 +209,48 @@ def _checked(kind: str, values: ArrayLike) -> np.ndarray:
     if array.ndim != 1:
         raise LfdError(f"got {kind} values of shape {array.shape}; give one number for each item")
     if not (good := (array >= 0) & (array < np.inf)).all():
-        place = good.argmin()
-        raise LfdError(f"{kind} {place} is {array[place]}; use finite numbers, 0 or more")
+        index = good.argmin()
+        raise LfdError(f"{kind} {index} is {array[index]}; use finite numbers, 0 or more")
     return array
+
+
+def sample_weights(transitions: Transitions, by: Sequence[str]) -> np.ndarray:
+    """For `--weigh-by`: the product of the named weights, for each sample."""
+    weights = np.ones(len(transitions))
+    for name in by:
+        if name == "actions":
+            labels = transitions.column("label")
+            weights /= (np.bincount(labels) / len(labels) + BALANCE)[labels]
+        elif name == "score":
+            weights *= _positive(transitions.column("score"))
+        elif name == "return":
+            weights *= _positive(transitions.column("return"))
+        elif name == "success":
+            weights *= np.where(transitions.column("success"), 1, FAILURE)
+        elif name == "early":
+            steps = transitions.column("step")
+            weights /= steps + steps.mean() / 4 + 1
+        elif name == "recency":
+            weights *= transitions.column("episode") + 1
+        else:
+            weights *= _users_column(transitions, name)
+    return weights
+
+
+def _positive(values: np.ndarray) -> np.ndarray:
+    """Positive values as they are; others shifted until the lowest is 1% of their range."""
+    if values.min() > 0:
+        return values
+    return values - values.min() + (np.ptp(values) / 100 or 1)
+
+
+def _users_column(transitions: Transitions, name: str) -> np.ndarray:
+    """`FILE:COLUMN` of a table keyed by `episode`, or by `episode` and `step`."""
+    file, _, column = (name, "", "weight") if Path(name).is_file() else name.rpartition(":")
+    if not Path(file).is_file():
+        raise LfdError(
+            f"--weigh-by is {name!r}; use actions, score, return, success, early, recency, or "
+            "FILE:COLUMN of a CSV or Parquet table that exists"
+        )
+    table = WeightTable(Path(file), column, transitions._table.dataset.episodes["steps"].to_numpy())
+    return table.weights(transitions.column("episode"), transitions.column("step"))

@@ -24,7 +24,7 @@ from lfd.store.dataset import Dataset, streamed
 VERSION = 6
 """Raise it with any change to what is fitted, or the caches would keep the old."""
 CLIPS, CLIP_FRAMES, MAX_DEATHS = 120, 100, 48
-"""What the fit reads, however large the data is."""
+"""Bounds on what the fit reads, however large the data is."""
 
 
 class DatasetSprites:
@@ -45,7 +45,8 @@ class DatasetSprites:
         episodes = self.dataset.episodes
         spans = splits.best(episodes, self.config.split(episodes)[0], self.config.top_percent)
         shards = sorted({int(episodes.at[span.episode, "shard"]) for span in spans})
-        name = self._name("model", [*map(astuple, spans)], [*map(self._key, shards)])
+        keys = [shard_key(self.dataset, shard) for shard in shards]
+        name = self._name("model", [*map(astuple, spans)], keys)
         file = cached(self.dataset, shards[0], name, partial(self._fit, spans))
         return SpriteModel.read(json.loads(file.read_bytes()))
 
@@ -62,9 +63,6 @@ class DatasetSprites:
             arrays = partial(replayed, self.dataset, observation="sprites")
             self._replays[shard] = cached_arrays(self.dataset, shard, "screens", arrays)
         return streamed(self._replays[shard], str(episode), rows)
-
-    def _key(self, shard: int) -> str:
-        return shard_key(self.dataset, shard)
 
     def _name(self, kind: str, *facts: object) -> str:
         return f"{kind}_{json_checksum([VERSION, self.frame_skip, self.flicker, *facts])[:16]}"
@@ -86,9 +84,9 @@ class DatasetSprites:
             row_frames = self._row_frames(span.episode)
             # A few rows at least, since a move is measured between two.
             rows = slice(max(span.start, stop - max(8, frames // row_frames)), stop)
-            keys = held(self.dataset.actions(span.episode))[rows]
+            actions = held(self.dataset.actions(span.episode))[rows]
             screens = partial(self.screens, span.episode, rows)
-            return Clip(screens, keys, row_frames, self.frame_skip // row_frames)
+            return Clip(screens, actions, row_frames, self.frame_skip // row_frames)
 
         ends = np.cumsum([span.stop - span.start for span in spans])
         count = min(CLIPS, -(-ends[-1] // CLIP_FRAMES))

@@ -1,4 +1,4 @@
-"""Everything about the steps but their pictures, in flat arrays of about 25 bytes a row."""
+"""Everything about the steps but their frames, in flat arrays of about 25 bytes a row."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from lfd.atari.actions import fold_table, held
+from lfd.atari.emulator import allowed_actions
 from lfd.common.errors import LfdError
 from lfd.data.config import DataConfig
-from lfd.data.labels import chosen, decisions, delayed, latest, relabel
-from lfd.data.returns import discounted, step_rewards, transformed
+from lfd.data.labels import chosen, decisions, delayed, latest, press_frames, relabel
 from lfd.episode import LOST
 from lfd.store.dataset import Dataset
 from lfd.store.splits import Span
@@ -24,8 +24,8 @@ SEGMENT = np.dtype(
         ("score", np.float64),
     ]
 )
-"""Rows up to `end`, through which returns flow. Of its span, `first` and `last` are the outer
-rows, `origin` is where the episode's step 0 would lie, and `finished` says that the game ends."""
+"""A run of rows, up to `end`, over which returns add up. `first` and `last` are its span's outer
+rows, `origin` is the row of its episode's step 0, and `finished` says that the span ends a game."""
 
 
 class StepTable:
@@ -33,24 +33,24 @@ class StepTable:
         self,
         dataset: Dataset,
         spans: Sequence[Span],
+        training_spans: Sequence[Span],
         config: DataConfig,
-        allowed: Sequence[int],
-        frame_skip: int,
-        score_scale: float,
-        reward_scale: float,
         life_lag: int,
     ) -> None:
-        """A lost life counts `life_lag` frames before the game takes it."""
-        self.reward_scale, self.life_lag = reward_scale, life_lag
-        self.config, self.frame_skip, self.score_scale = config, frame_skip, score_scale
-        self.dataset, self.spans = dataset, spans
+        """The rows of `spans`, on the scales of `training_spans`. A lost life counts `life_lag`
+        frames before the game takes it."""
+        self.dataset, self.spans, self.config, self.life_lag = dataset, spans, config, life_lag
+        self.frame_skip, self.pooling = config.rate(dataset.episodes, dataset.path)
+        self.scores = dataset.episodes["score"][[span.episode for span in training_spans]]
+        self.score_scale = self.reward_scale = max(1.0, abs(float(self.scores.mean())))
+        if config.reward == "relative":
+            self.reward_scale = _mean_log_reward(dataset, training_spans)
+        self.window_frames = config.label_window or press_frames(dataset, training_spans)
         size = sum(span.stop - span.start for span in spans)
         self.actions = np.zeros(size, np.int8)
         self.success = np.zeros(size, bool)
-        """Points are won before a life or points are lost."""
-        self._labels: dict[tuple[str, ...], np.ndarray] = {}
-        self._stored: dict[str, np.ndarray] = {}
-        self._derived: dict[Callable, Any] = {}
+        """Whether points are won next, before a life or points are lost."""
+        self._derived: dict[tuple, Any] = {}
         self.returns: dict[str, np.ndarray] = {
             # Doubles, since an n-step reward is the difference of two of these.
             "discounted": np.zeros(size, np.float64),
@@ -58,7 +58,7 @@ class StepTable:
             "final": np.zeros(size, np.float32),
         }
         self.usable = np.zeros(size, bool)
-        self._fold = fold_table(allowed)
+        self._fold = fold_table(allowed_actions(dataset.game))
         only_agents = (dataset.episodes["agent_frames"] == dataset.episodes["frames"]).all()
         self._agent_steps = config.include_agent_steps or bool(only_agents)
         episodes = dataset.episodes.to_dict("records")
@@ -74,31 +74,37 @@ class StepTable:
             first += span.stop - span.start
         self.segments = np.array(segments, SEGMENT)
         self._ends = self.segments["end"].copy()
-        self.rows: np.ndarray = np.flatnonzero(self.usable).astype(
-            np.int32 if size < 2**31 else np.int64
-        )
+        self.rows = np.flatnonzero(self.usable).astype("int32" if size < 2**31 else "int64")
         """The rows that are samples."""
 
     def segments_of(self, rows: np.ndarray) -> np.ndarray:
         return self.segments[np.searchsorted(self._ends, rows, side="right")]
 
-    def labels_by(self, rules: tuple[str, ...]) -> np.ndarray:
-        """[rows, rules], worked out when first asked for."""
-        if rules not in self._labels:
-            labels = self._labels[rules] = np.zeros((len(self.actions), len(rules)), np.int8)
-            for first, last, stride in set(self.segments[["first", "last", "stride"]].tolist()):
-                here, row_frames = slice(first, last + 1), self.frame_skip // stride
-                for column, rule in enumerate(rules):
-                    labels[here, column] = relabel(self.actions[here], rule, row_frames)
-        return self._labels[rules]
+    def derived(self, make: Callable[..., Made], *arguments: Any) -> Made:
+        """`make(self, *arguments)`, computed on first use and then kept."""
+        if (key := (make, *arguments)) not in self._derived:
+            self._derived[key] = make(self, *arguments)
+        return self._derived[key]
 
-    def soft_labels(self, rows: np.ndarray, window_frames: int, actions: int) -> np.ndarray:
+    def stored(self, column: str) -> np.ndarray:
+        """A column of the dataset's steps, as float32 [rows]."""
+        return self.derived(StepTable._read, column)
+
+    def labels_by(self, rules: tuple[str, ...]) -> np.ndarray:
+        """[rows, rules]."""
+        return self.derived(StepTable._relabelled, rules)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.labels_by((self.config.label,))[:, 0]
+
+    def soft_labels(self, rows: np.ndarray, actions: int) -> np.ndarray:
         """[rows, actions]: the labels' shares over the window, times each step's weight."""
         segments = self.segments_of(rows)
         config, row_frames = self.config, self.frame_skip // segments["stride"][:, None]
-        frames = np.arange(window_frames)
+        frames = np.arange(self.window_frames)
         window = np.minimum(rows[:, None] + frames // row_frames, segments["last"][:, None])
-        cells = self.labels_by((config.label,))[window, 0] + actions * np.arange(len(rows))[:, None]
+        cells = self.labels[window] + actions * np.arange(len(rows))[:, None]
         weights = np.where(self.success[rows], config.success_weight, 1) / self._mean_weight
         shares = (frames[::-1] + 1) / (frames + 1).sum() * weights[:, None]
         return np.bincount(cells.ravel(), shares.ravel(), len(rows) * actions).reshape(-1, actions)
@@ -108,44 +114,45 @@ class StepTable:
         successes = np.count_nonzero(self.success & self.usable) / max(1, len(self.rows))
         return 1 + (self.config.success_weight - 1) * successes
 
-    def stored(self, column: str) -> np.ndarray:
-        """A column of the dataset's steps as float32 [rows], read when first asked for."""
-        if column not in self._stored:
-            episodes = self.dataset.episodes.index
-            if all(self.dataset.steps(episode)[column].isna().all() for episode in episodes):
-                raise LfdError(
-                    f"{self.dataset.path}: does not record {column}, which the agent needs; "
-                    "use a dataset that does"
-                )
-            parts = [self.dataset.steps(s.episode)[column][s.start : s.stop] for s in self.spans]
-            self._stored[column] = np.concatenate(parts, dtype=np.float32)
-        return self._stored[column]
+    def _relabelled(self, rules: tuple[str, ...]) -> np.ndarray:
+        labels = np.zeros((len(self.actions), len(rules)), np.int8)
+        for first, last, stride in set(self.segments[["first", "last", "stride"]].tolist()):
+            here, row_frames = slice(first, last + 1), self.frame_skip // stride
+            for column, rule in enumerate(rules):
+                labels[here, column] = relabel(self.actions[here], rule, row_frames)
+        return labels
 
-    def derived(self, make: Callable[["StepTable"], Made]) -> Made:
-        """`make(self)`, worked out when first asked for."""
-        if make not in self._derived:
-            self._derived[make] = make(self)
-        return self._derived[make]
+    def _read(self, column: str) -> np.ndarray:
+        dataset = self.dataset
+        if all(dataset.steps(episode)[column].isna().all() for episode in dataset.episodes.index):
+            raise LfdError(
+                f"{dataset.path}: does not record {column}, which the agent needs; "
+                "use a dataset that does"
+            )
+        parts = [dataset.steps(s.episode)[column][s.start : s.stop] for s in self.spans]
+        return np.concatenate(parts, dtype=np.float32)
 
     def _fill(self, first: int, span: Span, episode: dict, steps: pd.DataFrame) -> list[tuple]:
         config, row_frames = self.config, episode["frame_skip"]
         stride, stop = self.frame_skip // row_frames, span.stop
         finished = episode["terminated"] and stop == episode["steps"]
         if stop == episode["steps"] and not finished and not episode["final_screen"]:
-            stop -= 1  # there is no picture to bootstrap from
+            stop -= 1  # there is no frame to bootstrap from
         if stop == span.start:
             return []
         life_lost = (steps["lives"].diff() < 0).to_numpy()[span.start : stop]
         steps = steps.iloc[span.start : stop]
         here = slice(first, first + len(steps))
 
-        keys = steps["action"].fillna(LOST).to_numpy(np.int8)
-        chooses = decisions(keys, stride) if config.aligned_steps else np.ones(len(keys), bool)
-        keys = delayed(chosen(keys, chooses), round(config.action_delay / row_frames))
+        actions = steps["action"].fillna(LOST).to_numpy(np.int8)
+        decides = (
+            decisions(actions, stride) if config.aligned_steps else np.ones(len(actions), bool)
+        )
+        actions = delayed(chosen(actions, decides), round(config.action_delay / row_frames))
         # A collected game is there to be learnt from, whoever else played in the dataset.
         by_agent = (steps["actor"] == "agent").to_numpy() & (episode["source"] != "collect")
-        self.usable[here] = chooses & (keys != LOST) & (self._agent_steps | ~by_agent)
-        self.actions[here] = self._fold[held(keys)]
+        self.usable[here] = decides & (actions != LOST) & (self._agent_steps | ~by_agent)
+        self.actions[here] = self._fold[held(actions)]
 
         rewards = steps["reward"].to_numpy(np.float64)
         self.returns["final"][here] = rewards[::-1].cumsum()[::-1] / self.score_scale
@@ -175,3 +182,34 @@ class StepTable:
         shaped[-stride:] += config.terminal_bonus * terminal
         self.returns["discounted"][here] = discounted(shaped, stride, config.discount)
         self.returns["short"][here] = discounted(raw / self.score_scale, stride, config.discount)
+
+
+def step_rewards(rewards: np.ndarray, stride: int) -> np.ndarray:
+    """For each row, the raw reward of the step that starts there."""
+    total = np.append(0, rewards.cumsum(dtype=np.float64))
+    return total[np.minimum(np.arange(len(rewards)) + stride, len(rewards))] - total[:-1]
+
+
+def transformed(rewards: np.ndarray, kind: str, scale: float) -> np.ndarray:
+    """The rewards of `DataConfig.reward`. `scale` is `DataStats.reward_scale`."""
+    if kind == "clip":
+        return rewards.clip(-1, 1)
+    if kind in ("log", "relative"):
+        rewards = np.sign(rewards) * np.log1p(np.abs(rewards))
+    return rewards / (scale if kind in ("scale", "relative") else 1)
+
+
+def _mean_log_reward(dataset: Dataset, spans: Sequence[Span]) -> float:
+    """The mean of ln(1 + |r|) over the rewards that are not 0."""
+    episodes = (dataset.steps(s.episode)["reward"].to_numpy()[s.start : s.stop] for s in spans)
+    paid = np.concatenate([rewards[rewards != 0] for rewards in episodes], dtype=np.float64)
+    return float(np.log1p(np.abs(paid)).mean()) if len(paid) else 1.0
+
+
+def discounted(rewards: np.ndarray, stride: int, discount: float) -> np.ndarray:
+    """G[t] = rewards[t] + discount * G[t + stride], in log(rows) passes that double the reach."""
+    returns = rewards.astype(np.float64)
+    while stride < len(returns) and discount > 0:
+        returns[:-stride] += discount * returns[stride:]
+        stride, discount = 2 * stride, discount**2
+    return returns

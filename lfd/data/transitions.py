@@ -1,6 +1,6 @@
 """A dataset's steps as a torch Dataset that gathers whole batches."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -15,12 +15,10 @@ from lfd.atari.emulator import allowed_actions
 from lfd.batch import SOFT_LABELS, Ahead, Batch, DataStats, Needs, Window, joined
 from lfd.common.errors import unknown
 from lfd.common.settings import check_names, check_value, checked
-from lfd.data.cache import pictures_file
+from lfd.data.cache import observations_file
 from lfd.data.config import DataConfig
 from lfd.data.extras import gather_extras
 from lfd.data.frames import Frames
-from lfd.data.labels import press_frames
-from lfd.data.returns import reward_scale
 from lfd.data.sprites import DatasetSprites
 from lfd.data.table import StepTable
 from lfd.sprites.model import SpriteModel
@@ -55,36 +53,27 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         self._config = config = DataConfig.plain(settings)
         self._needs = Needs(n_steps=(n_step,) if n_step else ())
         self._dataset, episodes = source, source.episodes
-        self._frame_skip, self._pooling = config.rate(episodes, source.path)
+        _, pooling = config.rate(episodes, source.path)
         self.actions = allowed_actions(source.game)
         """The full-set id of each action number in a batch."""
 
         spans = splits.part(episodes, split, config.fold, config.held_out)
-        learnt = config.split(episodes)[0] if split == "validation" else spans
-        learnt = splits.best(episodes, learnt, config.top_percent)
-        spans = spans if split == "validation" else learnt
-        self._scores = episodes["score"][[span.episode for span in learnt]]
-        self._mean_score = float(self._scores.mean())
-        rewards = (source.steps(s.episode)["reward"].to_numpy()[s.start : s.stop] for s in learnt)
-        scales = (
-            max(1.0, abs(self._mean_score)),
-            reward_scale(config.reward, self._mean_score, rewards),
-        )
+        training = config.split(episodes)[0] if split == "validation" else spans
+        training = splits.best(episodes, training, config.top_percent)
+        spans = spans if split == "validation" else training
         self._sprite_model: SpriteModel | None = None
         files: Callable[[int], Path] = source.frames_file
         if config.observation == "sprites":
             sprites = DatasetSprites(source, config, sprite_model)
             self._sprite_model, files = sprites.model, sprites.file
         elif (episodes["pooling"] == "none").all():
-            files = partial(pictures_file, source, config.observation, self._pooling)
+            files = partial(observations_file, source, config.observation, pooling)
         lag = self._sprite_model.life_lag if self._sprite_model else 0
-        self._table = StepTable(source, spans, config, self.actions, self._frame_skip, *scales, lag)
-        keys = (_keys(source, span) for span in learnt)
-        self._window_frames = config.label_window or press_frames(keys)
+        self._table = StepTable(source, spans, training, config, lag)
         numbers = [span.episode for span in spans]
         self._frames = Frames(source, numbers, config.cache_mb, config.observation, files)
         self._stacks: Callable[[np.ndarray], Tensor] = self._frames.stacks
-        self._first_picture = np.array([self._frames.first.get(e, 0) for e in episodes.index])
+        self._first_frame = np.array([self._frames.first.get(e, 0) for e in episodes.index])
 
     def __len__(self) -> int:
         return len(self._table.rows)
@@ -103,15 +92,13 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         segments = table.segments_of(rows)
         future = rows[:, None] + np.arange(needs.future_actions) * segments["stride"][:, None]
         extras = gather_extras(needs.extras, table, rows)
-        if self._window_frames > 1 or self._config.success_weight != 1:
-            extras[SOFT_LABELS] = _floats(
-                table.soft_labels(rows, self._window_frames, len(self.actions))
-            )
+        if table.window_frames > 1 or self._config.success_weight != 1:
+            extras[SOFT_LABELS] = _floats(table.soft_labels(rows, len(self.actions)))
         return Batch(
             indices=_longs(indices),
             observations=self._observations(rows, segments),
             actions=_longs(table.actions[rows]),
-            labels=_longs(table.labels_by((self._config.label,))[rows, 0]),
+            labels=_longs(table.labels[rows]),
             returns={kind: _floats(values[rows]) for kind, values in table.returns.items()},
             known={k: torch.tensor(known) for k, known in self._known(rows, segments).items()},
             expert_weights=_floats(np.maximum(segments["score"] / table.score_scale, 0)),
@@ -130,7 +117,7 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         table = self._table
         by_row: dict[str, np.ndarray] = {
             "action": table.actions,
-            "label": table.labels_by((self._config.label,))[:, 0],
+            "label": table.labels,
             "return": table.returns["discounted"],
             "success": table.success,
         }
@@ -160,15 +147,15 @@ class Transitions(torch.utils.data.Dataset[Batch]):
 
     def stats(self) -> DataStats:
         """What an agent is built from."""
-        ranges = dict.fromkeys(self._table.returns, (np.inf, -np.inf))
-        moments = np.zeros(3)
-        for kind, values in self._known_returns():
-            ranges[kind] = (
-                values.min(initial=ranges[kind][0]),
-                values.max(initial=ranges[kind][1]),
-            )
-            if kind == "discounted":
-                moments += len(values), values.sum(), np.square(values).sum()
+        table, moments = self._table, np.zeros(3)
+        ranges = dict.fromkeys(table.returns, (np.inf, -np.inf))
+        for start in range(0, len(self), 2**16):  # in pieces, to keep memory flat
+            rows = table.rows[start : start + 2**16]
+            for kind, known in self._known(rows, table.segments_of(rows)).items():
+                values, (low, high) = table.returns[kind][rows[known]], ranges[kind]
+                ranges[kind] = values.min(initial=low), values.max(initial=high)
+                if kind == "discounted":
+                    moments += len(values), values.sum(), np.square(values).sum()
         _, mean, mean_square = moments / max(1, moments[0])
 
         def shares(column: np.ndarray) -> tuple[float, ...]:
@@ -180,20 +167,20 @@ class Transitions(torch.utils.data.Dataset[Batch]):
             action_axes=tuple(AXES[action] for action in self.actions),
             action_frequencies=shares(self.column("action")),
             label_frequencies=shares(self.column("label")),
-            mean_score=self._mean_score,
+            mean_score=float(table.scores.mean()),
             return_ranges={
                 kind: (float(low), float(high)) if low <= high else (0.0, 0.0)
                 for kind, (low, high) in ranges.items()
             },
             return_variance=max(0.0, float(mean_square - mean**2)),
-            frame_skip=self._frame_skip,
+            frame_skip=table.frame_skip,
             history=self._config.history,
-            pooling=self._pooling,
+            pooling=table.pooling,
             mode=self._dataset.mode,
             difficulty=self._dataset.difficulty,
             observation=self._config.observation,
-            score_range=(float(self._scores.min()), float(self._scores.max())),
-            reward_scale=self._table.reward_scale,
+            score_range=(float(table.scores.min()), float(table.scores.max())),
+            reward_scale=table.reward_scale,
             sprite_model=self._sprite_model,
         )
 
@@ -204,12 +191,6 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         chunks = np.array_split(np.arange(len(self)), len(self) // 2**16 + 1)
         return joined(*(numbered.gather(chunk, needs).to(device) for chunk in chunks))
 
-    def _known_returns(self) -> Iterator[tuple[str, np.ndarray]]:
-        for start in range(0, len(self), 2**16):  # in pieces, to keep memory flat
-            rows = self._table.rows[start : start + 2**16]
-            for kind, known in self._known(rows, self._table.segments_of(rows)).items():
-                yield kind, self._table.returns[kind][rows[known]]
-
     def _known(self, rows: np.ndarray, segments: np.ndarray) -> dict[str, np.ndarray]:
         # After 3 / (1 - γ) steps, what a cut recording hides weighs less than 5%.
         steps_left = (segments["end"] - rows) / segments["stride"]
@@ -219,9 +200,9 @@ class Transitions(torch.utils.data.Dataset[Batch]):
     def _observations(self, rows: np.ndarray, segments: np.ndarray, earlier: int = 0) -> Tensor:
         back = np.arange(self._config.history + earlier)[::-1] * segments["stride"][:, None]
         steps = ((rows - segments["origin"])[:, None] - back)[..., None]
-        if self._pooling == "max" and not self._sprite_model and not segments["pooled"].all():
+        if self._table.pooling == "max" and not (self._sprite_model or segments["pooled"].all()):
             steps = steps - np.array([0, 1]) * ~segments["pooled"][:, None, None]
-        first = self._first_picture[segments["episode"]]
+        first = self._first_frame[segments["episode"]]
         return self._stacks(first[:, None, None] + np.maximum(steps, 0))
 
     def _past_actions(self, rows: np.ndarray, segments: np.ndarray, count: int) -> Tensor:
@@ -234,19 +215,16 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         steps = rows[:, None] - np.arange(length)[::-1] * segments["stride"][:, None]
         inside, steps = steps >= first, np.maximum(steps, first)
         return Window(
-            pictures=self._observations(rows, segments, earlier=length - 1),
-            labels=_longs(table.labels_by((self._config.label,))[steps, 0]),
+            frames=self._observations(rows, segments, earlier=length - 1),
+            labels=_longs(table.labels[steps]),
             last_actions=self._past_actions(rows, segments, length),
             inside=torch.from_numpy(inside),
             usable=torch.from_numpy(inside & table.usable[steps]),
         )
 
     def _ahead(self, rows: np.ndarray, segments: np.ndarray, n: int, needs: Needs) -> Ahead:
-        returns, end, stride = (
-            self._table.returns["discounted"],
-            segments["end"],
-            segments["stride"],
-        )
+        returns = self._table.returns["discounted"]
+        end, stride = segments["end"], segments["stride"]
         steps = np.minimum(n, -((rows - end) // stride))
         later = np.minimum(rows + steps * stride, end)
         stored = np.minimum(later, segments["last"])
@@ -264,12 +242,6 @@ class Transitions(torch.utils.data.Dataset[Batch]):
 def collate(batch: Any) -> Batch:
     """The `collate_fn` for `Transitions`, which has already gathered the whole batch."""
     return batch
-
-
-def _keys(dataset: Dataset, span: splits.Span) -> np.ndarray:
-    """For each of its frames."""
-    frames = dataset.episodes.at[span.episode, "frame_skip"]
-    return dataset.keys(span.episode)[span.start * frames : span.stop * frames]
 
 
 def _longs(values: np.ndarray) -> Tensor:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from lfd.episode import GAZE_SIDE, LABEL_SHAPES, UNKNOWN
-from lfd.losses.policy import masked_mean
+from lfd.losses import masked_mean
 from lfd.nets.encoders import Encoder
+from lfd.nets.targets import constant
 
 GAZE_SIGMA = 1.0
 """In cells. People see a region, so a gaze's target is a Gaussian around it."""
@@ -20,17 +21,13 @@ class LabelHead(nn.Linear):
     It predicts how the labels depart from their frequencies so far, so it starts as that baseline.
     """
 
-    counts: Tensor
-    spread: Tensor
-    """[classes, classes]: each label's target."""
-
     def __init__(self, features: int, name: str) -> None:
         columns, classes = LABEL_SHAPES[name]
         super().__init__(features, columns * classes, bias=False)
         nn.init.zeros_(self.weight)
-        self.register_buffer("counts", torch.full((columns, classes), 1 / classes))
-        spread = _gaussians() if name == "gaze" else torch.eye(classes)
-        self.register_buffer("spread", spread, persistent=False)
+        self.counts: Tensor = nn.Buffer(torch.full((columns, classes), 1 / classes))
+        self.spread = constant(_gaussians() if name == "gaze" else torch.eye(classes))
+        """[classes, classes]: each label's target."""
 
     def forward(self, features: Tensor) -> Tensor:
         departures = super().forward(features).unflatten(1, self.counts.shape)
@@ -72,7 +69,7 @@ class AuxiliaryHeads(nn.ModuleDict):
 
     @contextmanager
     def listening(self, observations: Tensor) -> Iterator[list[Tensor]]:
-        """Collects the features that the encoder gives for these very observations meanwhile."""
+        """Within the block, collects the encoder's outputs for this tensor of observations."""
         heard: list[Tensor] = []
 
         def note(_: nn.Module, inputs: tuple[Tensor], features: Tensor) -> None:
@@ -87,7 +84,7 @@ class AuxiliaryHeads(nn.ModuleDict):
         return self._encoder[0](observations)
 
     def gaze_maps(self, observations: Tensor) -> Tensor:
-        """[B, GAZE_SIDE, GAZE_SIDE]: the chance that the demonstrator would look at each cell."""
+        """[B, GAZE_SIDE, GAZE_SIDE]: the probability that the demonstrator looks at each cell."""
         return self["gaze"](self.features(observations)).exp().view(-1, GAZE_SIDE, GAZE_SIDE)
 
 

@@ -73,7 +73,7 @@ class _Sideways(nn.Conv2d):
 
 
 class _Local(nn.Module):
-    """Small convolutions and a global maximum: what it learns in one place holds in every other."""
+    """Small convolutions and a global maximum: what it learns holds at every position."""
 
     def __init__(self, channels: int, norm: Norm, outputs: int = 96) -> None:
         super().__init__()
@@ -119,7 +119,7 @@ class _Strips(_Local):
         x = self.stem(x)
         x = self.maps(x + self.position.to(x.dtype))
         rows, columns = _pooled(x, 1, 11).permute(0, 3, 2, 1), _pooled(x, 11, 1).movedim(-1, 1)
-        # Every other place: a plain kernel there equals one of stride and dilation 2, but faster.
+        # Every other position: a plain kernel then acts as stride and dilation 2, but faster.
         sparse = x.movedim(1, -1)[:, ::2, ::2].contiguous().movedim(-1, 1)
         views = self.patterns(x), self.coarse(sparse), self.rows(rows), self.columns(columns)
         return self.norm(torch.cat([_peaks(view) for view in views], dim=1))[..., None, None]
@@ -148,7 +148,7 @@ class _Pyramid(nn.Module):
 
 class _Views(nn.ModuleList):
     """Convolutions for each view of a fovea [B, channels, views, 12, 12]. No global maximum
-    follows, since a place in a view tells where something lies from the avatar."""
+    follows, since a position in a view is an offset from the avatar."""
 
     def __init__(self, channels: int, norm: Norm) -> None:
         super().__init__(

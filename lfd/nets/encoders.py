@@ -1,4 +1,4 @@
-"""From observations to a vector of features: the contract, ensembles, pictures and RAM."""
+"""From observations to a vector of features: the contract, ensembles, frames and RAM."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -11,7 +11,7 @@ from lfd.nets.bodies import BODIES, Norm, activation
 from lfd.nets.fovea import CELL, Fovea
 
 MOTION_GAIN = 8
-"""Few pixels change between pictures, so unamplified they would count for little."""
+"""Few pixels change between frames, so unamplified they would count for little."""
 RAM_HIDDEN = 256
 
 
@@ -38,7 +38,7 @@ class Encoder(nn.Module):
         raise NotImplementedError
 
     def first_member(self) -> "Encoder":
-        """A copy that is no ensemble."""
+        """A copy of one member, or of the whole if it is not an ensemble."""
         return deepcopy(self)
 
     def matrices(self) -> list[Tensor]:
@@ -74,7 +74,7 @@ class Ensemble(Encoder):
 
 
 class PixelEncoder(Encoder):
-    """For pictures. RAM takes a dense layer, whatever `kind`."""
+    """For frames, or with a dense layer in place of the body `kind`, for RAM."""
 
     fovea: Fovea | None
 
@@ -121,22 +121,22 @@ class PixelEncoder(Encoder):
             x = self._with_differences(self._seen(observations, precision), MOTION_GAIN).div_(255)
         return self.body(self.input_dropout(x.flatten(-2)).movedim(-1, 1)).movedim(1, -1).flatten(1)
 
-    def _seen(self, pictures: Tensor, precision: torch.dtype) -> Tensor:
+    def _seen(self, frames: Tensor, precision: torch.dtype) -> Tensor:
         """[B, H, W, history, the pixels of a patch], or with a fovea [B, views, H, W, ...]."""
         if self.fovea is None:
-            return _patches(pictures, self.patch).to(precision)
-        planes = pictures.flatten(1, -3).to(precision)
-        views = self.fovea(planes, locator_input(pictures, precision))
+            return _patches(frames, self.patch).to(precision)
+        planes = frames.flatten(1, -3).to(precision)
+        views = self.fovea(planes, locator_input(frames, precision))
         views = views.unflatten(4, (-1, self.patch)).unflatten(2, (-1, self.patch))
         patches = views.permute(0, 1, 2, 5, 4, 3, 6).flatten(4)
-        return patches.unflatten(4, (pictures.shape[1], -1))
+        return patches.unflatten(4, (frames.shape[1], -1))
 
     def _with_differences(self, x: Tensor, gain: int) -> Tensor:
         return _differences(x, gain) if self.differences else x
 
 
-def locator_input(pictures: Tensor, precision: torch.dtype) -> Tensor:
-    patches = _differences(_patches(pictures, CELL).to(precision), gain=4)
+def locator_input(frames: Tensor, precision: torch.dtype) -> Tensor:
+    patches = _differences(_patches(frames, CELL).to(precision), gain=4)
     return patches.div_(255).flatten(3).movedim(-1, 1)
 
 
@@ -149,23 +149,23 @@ def _differences(x: Tensor, gain: int) -> Tensor:
 def _numbers_and_bits(ram: Tensor) -> Tensor:
     """[B, history, 128] -> [B, history, 9 * 128]: a byte may be a number, or eight flags."""
     numbers = ram.float()
-    bits = [(numbers / 2**place).floor() % 2 / 2 - 0.25 for place in range(8)]
+    bits = [(numbers / 2**bit).floor() % 2 / 2 - 0.25 for bit in range(8)]
     return torch.cat([numbers / 128 - 1, *bits], dim=-1)
 
 
-def _patches(pictures: Tensor, patch: int) -> Tensor:
+def _patches(frames: Tensor, patch: int) -> Tensor:
     """Grey or colour stacks -> [B, H, W, history, the pixels of a patch]."""
-    patches = _space_to_depth(pictures.flatten(1, -3), patch)
-    return patches.flatten(3).unflatten(3, (pictures.shape[1], -1))
+    patches = _space_to_depth(frames.flatten(1, -3), patch)
+    return patches.flatten(3).unflatten(3, (frames.shape[1], -1))
 
 
-def _space_to_depth(pictures: Tensor, patch: int) -> Tensor:
+def _space_to_depth(frames: Tensor, patch: int) -> Tensor:
     """Fold square patches into channels: a strided first convolution becomes a fast plain one."""
-    history, side = pictures.shape[1], pictures.shape[-1] // patch
+    history, side = frames.shape[1], frames.shape[-1] // patch
     # Moving four pixels as one integer is ten times faster, but ONNX cannot express it.
     if in_fours := patch % 4 == 0 and not torch.compiler.is_exporting():
-        pictures = pictures.contiguous().view(torch.int32)
+        frames = frames.contiguous().view(torch.int32)
     # Two copies, each of long runs, are three times faster than one of short ones.
-    bands = pictures.unflatten(2, (side, patch)).transpose(1, 2).flatten(2, 3)
+    bands = frames.unflatten(2, (side, patch)).transpose(1, 2).flatten(2, 3)
     patches = bands.unflatten(3, (side, -1)).transpose(2, 3).flatten(3).contiguous()
     return (patches.view(torch.uint8) if in_fours else patches).unflatten(3, (history, -1))

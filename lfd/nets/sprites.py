@@ -36,13 +36,13 @@ SCALES = (7.0, 28.0, 150.0)
 """In half pixels. Each length is squashed at all three, so that near and far both show. The error
 function does that three times as fast as tanh."""
 GRID = (15, 19)
-"""Points across and down, between which the avatar's place is interpolated."""
+"""Points across and down, between which the avatar's position is interpolated."""
 SHAPE_FEATURES, AVATAR_FEATURES = 40, sum(GRID) + 4
 JITTER, PLACE_DROPOUT = 2, 0.3
 """In training: the most half pixels by which the avatar is moved, and the share of samples in which
-its place is hidden."""
+its position is hidden."""
 COLOR_DROPOUT = 0.1
-"""The chance that training shows a colour as unknown, since later levels bring new ones."""
+"""The probability that training shows a colour as unknown, since later levels bring new ones."""
 
 
 _shared: ContextVar[dict | None] = ContextVar("shared", default=None)
@@ -206,7 +206,7 @@ class SpriteEncoder(Encoder):
         ]
 
     def _of_avatar(self, middle: Tensor, signs: Tensor, moves: Tensor) -> Tensor:
-        """From [2, B] each: its place on the screen, whether that is mirrored, and its move."""
+        """From [2, B] each: its position on the screen, whether that is mirrored, and its move."""
         places = []
         for axis, (extent, points) in enumerate(
             zip((SCREEN_WIDTH, USUAL_HEIGHT), GRID, strict=True)

@@ -1,10 +1,15 @@
-"""Networks that no gradient trains."""
+"""Networks and tensors that no gradient trains."""
 
 from copy import deepcopy
 from typing import Any, Self
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+
+def constant(tensor: Tensor) -> Tensor:
+    """As a module's attribute, it follows the module's device, but is not saved."""
+    return nn.Buffer(tensor, persistent=False)
 
 
 class Frozen(nn.Module):
@@ -22,7 +27,7 @@ class Frozen(nn.Module):
 
 
 class Target(Frozen):
-    """A copy of a network, which moves only when told to. Unless it `plays`, it serves a loss."""
+    """A copy of a network that only `update` changes. If it `plays`, its ensembles average."""
 
     def __init__(self, online: nn.Module, plays: bool = False) -> None:
         super().__init__(deepcopy(online))

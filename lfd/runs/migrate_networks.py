@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from lfd.agents.base import Agent
 from lfd.batch import Batch
-from lfd.losses.actor import advantage_weighted, standardised
-from lfd.losses.policy import cross_entropy
+from lfd.losses import advantage_weighted, cross_entropy, standardised
 from lfd.nets.encoders import Encoder
 from lfd.runs.migrate import AUTO_HEADS
 

@@ -18,7 +18,7 @@ from lfd.batch import joined
 from lfd.common.errors import log
 from lfd.common.threads import torch_threads
 from lfd.data.config import DataConfig
-from lfd.data.returns import transformed
+from lfd.data.table import transformed
 from lfd.nets.encoders import set_precision
 from lfd.parallel import Remote
 from lfd.play.game import Game

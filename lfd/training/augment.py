@@ -49,8 +49,8 @@ def shifted(batch: Batch, pixels: int) -> Batch:
     ahead = tuple(replace(a, observations=_shift(a.observations, pixels)) for a in batch.ahead)
     if batch.windows:  # all of a window moves as one
         (window,), history = batch.windows, batch.observations.shape[1]
-        window = replace(window, pictures=_shift(window.pictures, pixels))
-        latest = window.pictures[:, -history:]
+        window = replace(window, frames=_shift(window.frames, pixels))
+        latest = window.frames[:, -history:]
         return replace(batch, observations=latest, ahead=ahead, windows=(window,))
     return replace(batch, observations=_shift(batch.observations, pixels), ahead=ahead)
 

@@ -19,8 +19,8 @@ from lfd.atari.actions import AXES
 from lfd.atari.emulator_pool import borrowed
 from lfd.batch import Batch, Needs, joined
 from lfd.common.errors import LfdError
+from lfd.data.samplers import sample_weights
 from lfd.data.transitions import Transitions
-from lfd.data.weights import sample_weights
 from lfd.play.game import Game
 from lfd.play.protocol import Protocol
 from lfd.play.starts import Start

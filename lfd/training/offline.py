@@ -19,9 +19,9 @@ from lfd.data.samplers import (
     PrioritizedBatchSampler,
     UniformBatchSampler,
     WeightedBatchSampler,
+    sample_weights,
 )
 from lfd.data.transitions import Transitions
-from lfd.data.weights import sample_weights
 from lfd.training.config import LOG_STEPS, PREFETCH, TrainConfig
 from lfd.training.learner import Update, all_needs
 from lfd.training.machine import can_replay, find_device, uploaded

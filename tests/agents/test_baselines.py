@@ -8,7 +8,7 @@ from pytest import approx
 from scipy.optimize import linprog
 from torch import nn
 
-from lfd.agents.parts.twin_critics import Twins
+from lfd.agents.parts.bootstrapping import Twins
 from lfd.agents.rbi import reroute
 from lfd.common.errors import LfdError
 from tests.agents import tabular

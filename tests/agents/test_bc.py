@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import lfd
-from lfd.losses.policy import class_weights
+from lfd.losses import class_weights
 from lfd.runs.run import Run
 from tests.helpers import PLAIN, dataset, episode
 

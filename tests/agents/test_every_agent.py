@@ -1,5 +1,6 @@
 """What holds for each agent in the table, and for a user's own."""
 
+import inspect
 import os
 import re
 import signal
@@ -13,6 +14,7 @@ import lfd
 from lfd.agents import AGENTS, agent_class
 from lfd.batch import Window
 from lfd.runs.run import Run
+from lfd.training.config import Settings
 from tests.agents.made_up import HEADLINE, OFFLINE, make, sample
 
 QUICK = {"encoder": "tiny", "batch_size": 4, "steps": 12, "tensorboard": False}
@@ -116,3 +118,11 @@ def test_a_larger_budget_does_not_return_to_the_warm_up(scripted, tmp_path):
     agent = Run(tmp_path).agent()
     assert agent.phase(0.0) == agent.phase(1.0)
     assert "pi_loss" in Run(tmp_path).metrics()[-2]
+
+
+@pytest.mark.parametrize("name", [*HEADLINE, "ppo"])
+def test_the_inherited_defaults_that_a_docstring_quotes_are_the_real_ones(name):
+    kind = agent_class(name)
+    quoted = dict(re.findall(r"`(\w+)=([\w.]+)`", inspect.getmodule(kind).__doc__))
+    defaults = Settings.gather(kind).flat()
+    assert quoted and quoted == {setting: str(defaults[setting]) for setting in quoted}

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import lfd
+from lfd.agents.parts.memory import unroll
 from lfd.data import Transitions
-from lfd.losses.policy import cross_entropy
-from lfd.nets.memory import unroll
+from lfd.losses import cross_entropy
 from lfd.runs.onnx import export_onnx
 from lfd.training.augment import shifted
 from tests.helpers import PLAIN, dataset, episode
@@ -71,10 +71,10 @@ def test_a_window_holds_the_steps_before_and_moves_as_one(cues):
     (window,) = batch.windows
     assert window.inside.tolist() == window.usable.tolist() == [[False, False, True, True, True]]
     assert torch.equal(window.observations()[0, 2:], steps.observations)
-    window.pictures[:, :, 40, 40] = 7
+    window.frames[:, :, 40, 40] = 7
     moved = shifted(batch, 4)
     assert torch.equal(moved.windows[0].observations()[:, -1], moved.observations)
-    assert ((moved.windows[0].pictures == 7).sum(1) == 8).sum() == 1
+    assert ((moved.windows[0].frames == 7).sum(1) == 8).sum() == 1
 
 
 @pytest.mark.parametrize(

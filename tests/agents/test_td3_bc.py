@@ -4,8 +4,7 @@ import pytest
 import torch
 from pytest import approx
 
-from lfd.losses.actor import normalised_q, smoothed
-from lfd.losses.value import expected
+from lfd.losses import expected, normalised_q, smoothed
 from tests.agents import tabular
 from tests.agents.made_up import NOW, fix, logs, original, sample, terms
 

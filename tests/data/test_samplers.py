@@ -7,8 +7,7 @@ from torch.utils.data import DataLoader
 
 from lfd import LfdError
 from lfd.data import PrioritizedBatchSampler, Transitions, WeightedBatchSampler, collate
-from lfd.data.samplers import SumTree, UniformBatchSampler
-from lfd.data.weights import sample_weights
+from lfd.data.samplers import SumTree, UniformBatchSampler, sample_weights
 from tests.helpers import dataset, episode
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lfd.data import Transitions
-from lfd.data.weights import sample_weights
+from lfd.data.samplers import sample_weights
 from tests.helpers import dataset, episode
 
 

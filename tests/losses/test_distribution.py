@@ -3,7 +3,7 @@ import pytest
 import torch
 from pytest import approx
 
-from lfd.losses.distribution import bins, convolve, even_atoms, mean, project, quantile
+from lfd.losses import bins, convolve, even_atoms, mean, project, quantile
 
 
 @pytest.mark.parametrize(

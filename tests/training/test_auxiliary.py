@@ -9,7 +9,7 @@ import lfd
 from lfd.atari.emulator import Emulator
 from lfd.data import Transitions
 from lfd.episode import Screens
-from lfd.losses.policy import masked_mean
+from lfd.losses import masked_mean
 from lfd.play.policies import AgentPolicy
 from lfd.play.view import Moment
 from lfd.results import panel

@@ -45,7 +45,7 @@ def test_the_locator_learns_where_the_paddle_is_and_then_stands_still(scripted, 
         (game.observation, place) for game in moments(scripted, [0], 37) if (place := paddle(game))
     ]
     pictures, places = (torch.from_numpy(np.array(x)) for x in zip(*seen, strict=True))
-    errors = (online.places(locator_input(pictures, torch.float32)) - places).norm(dim=1)
+    errors = (online.positions(locator_input(pictures, torch.float32)) - places).norm(dim=1)
     assert errors.median() < 3 < (places - places.mean(0)).norm(dim=1).median()
     assert copies
     for copy in copies:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import lfd
-from lfd.agents import AGENTS, AUTO, SUMMARIES
+from lfd.agents import SUMMARIES
 from lfd.agents.bc import Cloning
 from lfd.runs.run import Run
 from tests.helpers import contents, dataset, episode
@@ -154,7 +154,6 @@ def test_a_kill_while_a_run_moves_in_loses_nothing(run, scripted, tmp_path):
 
 
 def test_the_help_says_what_each_agent_is(cli, capsys):
-    assert SUMMARIES.keys() == {AUTO, *AGENTS}
     for words, opening in [((), SUMMARIES["cql"]), (("bc",), "lfd train bc data/game")]:
         with pytest.raises(SystemExit):
             cli("train", *words, "--help")

@@ -13,25 +13,23 @@ from torch.nn.functional import smooth_l1_loss
 
 from lfd.agents.base import LossOutput, summed
 from lfd.batch import Batch
-from lfd.losses.value import spread, take
-from lfd.nets.encoders import Encoder
-from lfd.nets.heads import Dueling, network
-from lfd.nets.targets import Target
+from lfd.losses import spread, take
+from lfd.nets import Dueling, Encoder, Target, network
 
 N_STEP, TAU, POLYAK = 6, 0.05, 0.02
 LEARNING_RATE_SHARE = 0.4
 HUBER_WIDTH, SHRINKAGE = 3.0, 1e-3
 PRIOR_FLOOR = 1e-5
-"""It lets Q overrule the prior."""
+"""Added to the prior, so that Q can raise an action that the prior rules out."""
 LAST_PRIOR_WEIGHT, PRIOR_FRAMES = 0.4, 4_000_000
-"""w falls to this over so many frames."""
+"""The prior's weight w falls to this value over this many frames."""
 TRUST_FRAMES = 200_000
-"""Q's say rises over so many frames, so that a short run does not play by noise."""
+"""Q's weight rises over this many frames, so that a short run does not play by noise."""
 
 
 class FineTuning(nn.Module):
     frames: Tensor
-    """How many Q has learnt from."""
+    """The number of frames that Q has learnt from."""
 
     def __init__(self, critic: Encoder, actions: int) -> None:
         super().__init__()

@@ -12,17 +12,17 @@ from lfd.agents.base import RecipeConfig
 from lfd.agents.players import Player, RecurrentPlayer
 from lfd.batch import Batch, Needs
 from lfd.common.settings import Range, Requires
-from lfd.nets.encoders import Encoder
-from lfd.nets.memory import unroll
+from lfd.nets import Encoder
+
+MAX_STATE_WIDTH = 256
 
 
 @dataclass(frozen=True)
 class WindowConfig(RecipeConfig):
     context: Annotated[int, Range(2, 1024), Requires(memory="gru")] = 16
-    """For an agent with a memory: the steps that it learns from in each sample. Each costs as much
-    as a sample without memory."""
+    """The steps in each sample of an agent with a memory. Each costs as much as a plain sample."""
     last_action: Annotated[bool, Requires(memory="gru")] = False
-    """For an agent with a memory: also tell it its last action. Clones then tend to repeat it."""
+    """Also give an agent with a memory its last action. Clones then tend to repeat it."""
 
     @property
     def remembers(self) -> bool:
@@ -63,14 +63,24 @@ class Tokens(nn.Module):
         return self.encoder(stacks.flatten(0, 1)).unflatten(0, stacks.shape[:2])
 
 
-MOST_WIDTH = 256
+def unroll(
+    cell: Callable[[Tensor, Tensor], Tensor], inputs: Tensor, begins: Tensor, state: Tensor
+) -> Tensor:
+    """hₜ = cell(xₜ, hₜ₋₁), where a game that begins at t starts from zero.
+
+    Shapes: inputs [B, T, F], begins [B, T] bool, state [B, H] -> [B, T, H].
+    """
+    states = []
+    for x, new in zip(inputs.unbind(1), begins.unbind(1), strict=True):
+        states.append(state := cell(x, state * ~new[:, None]))
+    return torch.stack(states, dim=1)
 
 
 class Recurrence(nn.Module):
     def __init__(self, encoder: Encoder, actions: int, last_action: bool) -> None:
         super().__init__()
         self.tokens = Tokens(encoder, actions, last_action)
-        self.cell = nn.GRUCell(encoder.features, min(encoder.features, MOST_WIDTH))
+        self.cell = nn.GRUCell(encoder.features, min(encoder.features, MAX_STATE_WIDTH))
         self.head = nn.Linear(self.cell.hidden_size, actions)
 
     def forward(self, batch: Batch, burn_in: int) -> Tensor:

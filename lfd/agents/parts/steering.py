@@ -12,26 +12,24 @@ from typing import Annotated
 import torch
 from torch import Tensor, nn
 
-from lfd.agents.base import Agent, LossOutput
+from lfd.agents.base import Agent, LossOutput, Players
 from lfd.agents.online import ReplayAgent, ReplayConfig
 from lfd.agents.parts.fine_tuning import LEARNING_RATE_SHARE, N_STEP, FineTuning
-from lfd.agents.players import Player
 from lfd.batch import Batch
 from lfd.common.errors import LfdError
 from lfd.common.settings import NonNegative, Requires
-from lfd.losses.policy import cross_entropy
-from lfd.nets.encoders import Encoder
-from lfd.nets.sprites import shared_features
+from lfd.losses import cross_entropy
+from lfd.nets import Encoder, constant, shared_features
 
 
 @dataclass(frozen=True)
 class SteeringConfig(ReplayConfig):
     steering: bool = True
-    """Train a clone too, and let the default player steer it by the agent's values."""
+    """Also train a clone. The default player adds the agent's advantages to its logits."""
     frozen_clone: Annotated[bool, Requires(steering=True, init=True)] = True
     """Under --init, steer that run's clone as it is, not one that trains further."""
     shrinkage: NonNegative = 0.02
-    """The weight of the squared advantages, which keeps those of untried actions near 0."""
+    """The weight of a penalty on squared advantages, which keeps untried actions' near 0."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,18 +40,14 @@ class SteeringConfig(ReplayConfig):
 class Steering(nn.Module):
     """The clone has a network of its own, since unlike a critic it must not see the avatar move."""
 
-    frequencies: Tensor
-    gain: Tensor
-    """1 over the usual size of an advantage; 0 until `calibrate`."""
-
     def __init__(self, agent: Agent) -> None:
         super().__init__()
         self.encoder = agent.make_encoder()
         self.head = nn.Linear(self.encoder.features, agent.stats.num_actions)
         self.frozen = False
-        frequencies = torch.tensor(agent.stats.action_frequencies)
-        self.register_buffer("frequencies", frequencies, persistent=False)
-        self.register_buffer("gain", torch.zeros(()))
+        self.frequencies = constant(torch.tensor(agent.stats.action_frequencies))
+        self.gain = nn.Buffer(torch.zeros(()))
+        """1 over the usual size of an advantage; 0 until `calibrate`."""
 
     def beta(self, observations: Tensor, past_actions: Tensor | None = None) -> Tensor:
         """The clone's logits."""
@@ -93,7 +87,7 @@ class Steered(ReplayAgent):
     config: SteeringConfig
     steering: Steering | None
     tuning: FineTuning
-    """Only there with --frames."""
+    """Exists only under --frames."""
     episodic_life = True
 
     def add_steering(self, critic: Encoder) -> None:
@@ -107,7 +101,7 @@ class Steered(ReplayAgent):
         """Q or advantages, [B, A]."""
         raise NotImplementedError
 
-    def with_steering(self, players: Mapping[str, Player]) -> Mapping[str, Player]:
+    def with_steering(self, players: Players) -> Players:
         """`steered` goes first, and `beta` becomes the clone that it steers."""
         if not self.steering:
             return players
@@ -124,7 +118,7 @@ class Steered(ReplayAgent):
 
     def calibrate(self, batches: Iterable[Batch]) -> Mapping[str, float]:
         if not self.steering or (self.config.frames and self.tuning.frames):
-            return {}  # online, the prior stands still
+            return {}  # the prior stays fixed during fine-tuning
         return self.steering.calibrate(self.action_values(each.observations) for each in batches)
 
     def parameter_groups(self) -> list[tuple[Iterable[nn.Parameter], float]]:

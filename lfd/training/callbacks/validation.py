@@ -13,7 +13,7 @@ from torch import Tensor
 from lfd.agents.base import Agent, Value
 from lfd.batch import Batch, Needs
 from lfd.data.transitions import Transitions
-from lfd.losses.distribution import bins
+from lfd.losses import bins
 from lfd.training.callbacks.logs import Averages
 from lfd.training.learner import all_needs, total_loss
 from lfd.training.trainer import Callback, Trainer

@@ -1,1 +1,0 @@
-"""Pure functions that give one number for each sample. The loop weights and averages them."""
