@@ -124,6 +124,8 @@ class Source:
         )
         if rate == EVERY_FRAME and not lossless:
             rate = skip or 4, "max"  # as `train` and `evaluate` show frames by default
+        if not lossless:
+            self.spans = [part for span in self.spans for part in self._demonstrated(span)]
         if not self.spans:
             raise LfdError(f"{dataset.path}: its {split} split is empty; check --fold")
         if rate is None or (skip and (lossless or skip != rate[0])):
@@ -174,6 +176,14 @@ class Source:
             self.steps += len(steps)
             known = {name: column for name, column in columns.items() if pd.notna(column).any()}
             yield steps, self._frames(span, stride, pools), facts, known
+
+    def _demonstrated(self, span: splits.Span) -> list[splits.Span]:
+        """Of a correction, only what the person played, as in `train`."""
+        if not self.dataset.episodes.at[span.episode, "correction"]:
+            return [span]
+        by_person = self.dataset.steps(span.episode)["actor"].ne("agent").to_numpy()
+        edges = np.flatnonzero(np.diff(by_person, prepend=False, append=False)).reshape(-1, 2)
+        return [splits.Span(span.episode, start, stop) for start, stop in edges.tolist()]
 
     def _frames(self, span: splits.Span, stride: int, pools: bool) -> Iterator[np.ndarray]:
         file = self.dataset.frames_file(self.dataset.episodes.at[span.episode, "shard"])

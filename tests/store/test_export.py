@@ -170,3 +170,13 @@ def test_hugging_face_opens_an_export(tmp_path):
     assert (rows["episode"], rows["action"], rows["reward"]) == ([0, 0, 1], [2, 2, 0], [4, 4, 8])
     assert (rows["terminated"], rows["truncated"]) == ([0, 1, 0], [0, 0, 1])
     assert [np.array(image)[0, 0] for image in rows["image"]] == [0, 4, 0]
+
+
+def test_a_default_export_teaches_only_the_persons_part_of_a_correction(tmp_path):
+    actors = np.array(["agent"] * 4 + ["human"] * 8 + ["agent"] * 4)
+    data = dataset(tmp_path / "data", episode([0] * 16, [3] * 4 + [4] * 8 + [3] * 4, actors=actors))
+    lfd.export(data, to="d3rlpy", out=tmp_path / "play.h5")
+    with h5py.File(tmp_path / "play.h5") as file:
+        assert file["actions_0"][:, 0].tolist() == [3, 3]  # LEFT, in Pong's own numbers
+        assert file["observations_0"][:, 0, 0, 0].tolist() == [4, 8]
+        assert (file["num_episodes"][()], file["terminated_0"][()]) == (1, False)
