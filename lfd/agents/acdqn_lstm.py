@@ -6,19 +6,14 @@ to b. The last option, 4A, keeps it throughout.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor, nn
 
 from lfd import losses
 from lfd.agents.base import LossOutput, Value, Values, summed
-from lfd.agents.parts.bootstrapping import (
-    IMPROVING,
-    ORIGINAL_TARGETS,
-    WarmupActorCritic,
-    WarmupConfig,
-)
+from lfd.agents.parts.bootstrapping import IMPROVING, WarmupActorCritic, WarmupConfig
 from lfd.batch import Ahead, Batch, DataStats, Needs
 from lfd.common.errors import LfdError
 from lfd.common.settings import Range
@@ -36,10 +31,10 @@ class AcdqnLstmConfig(WarmupConfig):
     horizon: Annotated[int, Range(QUARTERS, 1024)] = 8
     """The steps that an option spans, and past actions that the LSTM reads; a multiple of 4."""
     target: Literal["max", "double"] = "max"
-    """What Q^π bootstraps from: the target's best option, or the online network's choice."""
+    """What the critic bootstraps from: the target's best option, or the online network's choice."""
     actor: Literal["original", "weighted"] = "weighted"
-    """How π learns: `weighted` is advantage-weighted cloning. `original` is a truncated policy
-    gradient with no baseline, so negative returns push it away from the data."""
+    """How the actor learns: `weighted` is advantage-weighted cloning. `original` is a truncated
+    policy gradient with no baseline, so negative returns push it away from the data."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -99,7 +94,6 @@ class Network(nn.Module):
 class AcdqnLstm(WarmupActorCritic):
     Config = AcdqnLstmConfig
     config: AcdqnLstmConfig
-    paper: ClassVar = {"actor": "original", **ORIGINAL_TARGETS}
 
     def __init__(self, config: AcdqnLstmConfig, stats: DataStats) -> None:
         super().__init__(config, stats)

@@ -36,14 +36,14 @@ class BehavioralDistConfig(SteeringConfig, DropoutConfig):
     """Distributions of short and long returns, and four policies that seek high ones."""
 
     atoms: Annotated[int, Range(2, 1024)] = 51
-    """How many evenly spaced returns a distribution lies on."""
+    """The number of evenly spaced returns that a distribution lies on."""
     n_step: Annotated[int, Range(0, 2**30)] = 8
     """The short return bootstraps from V after this many steps; with 0, it is the whole return."""
     quantile: Share = 0.75
-    """The quantile of Q that `pi_s_tau` and `pi_l_tau` seek."""
+    """The quantile of Q that the players `pi_s_tau` and `pi_l_tau` seek."""
     actor: Literal["original", "weighted"] = "weighted"
-    """`weighted` clones the actions taken, by their standardised advantages. `original` is a
-    truncated policy gradient on the labels."""
+    """How an improved policy learns: `weighted` is cloning, weighted by standardised advantages.
+    `original` is a truncated policy gradient on the labels."""
     shared_value: bool = True
     """Learn the short Q as V, tilted up or down by one number for each action."""
     wasserstein: bool = False
@@ -104,20 +104,17 @@ class BehavioralDist(Steered):
             "s": "discounted" if config.steering or config.n_step else "short",
             "l": "final",
         }
-        tilts = {"s": actions * config.shared_value, "l": 0}
-        self.horizons = {
-            name: Horizon(
-                width, losses.even_atoms(*stats.return_ranges[kind], config.atoms), tilts[name]
-            )
+        atoms = {
+            name: losses.even_atoms(*stats.return_ranges[kind], config.atoms)
             for name, kind in self.kinds.items()
         }
+        short = Horizon(width, atoms["s"], tilts=actions * config.shared_value)
+        self.horizons = {"s": short, "l": Horizon(width, atoms["l"])}
         self.distributions = nn.ModuleDict(self.horizons)  # which registers them
         self.policies = nn.ModuleDict({"beta": nn.Linear(width, actions)})
         for name in POLICIES:
-            hidden = nn.Linear(width, POLICY_HIDDEN)
-            self.policies[name] = nn.Sequential(
-                hidden, nn.ReLU(), nn.Linear(POLICY_HIDDEN, actions)
-            )
+            layers = nn.Linear(width, POLICY_HIDDEN), nn.ReLU(), nn.Linear(POLICY_HIDDEN, actions)
+            self.policies[name] = nn.Sequential(*layers)
         self.add_steering(self.encoder)
 
     def phase(self, progress: float) -> int:
@@ -162,10 +159,8 @@ class BehavioralDist(Steered):
             terms["beta"] = terms["beta"] * losses.class_weights(self._frequencies, batch.labels)
         distance = losses.wasserstein if self.config.wasserstein else cross_entropy
         for name, kind in self.kinds.items():
-            known, targets = (
-                batch.known[kind],
-                losses.bins(batch.returns[kind], self.horizons[name].atoms),
-            )
+            known = batch.known[kind]
+            targets = losses.bins(batch.returns[kind], self.horizons[name].atoms)
             if name == "s" and self.config.n_step:
                 known, targets = torch.ones_like(known), self._bootstrapped(batch)
             terms[f"v_{name}"] = known * distance(v[name], targets)
@@ -204,9 +199,8 @@ class BehavioralDist(Steered):
                     advantages = losses.standardised(known * (gains - means[name]))
                     terms[policy] = losses.advantage_weighted(logits, batch.actions, advantages)
                 else:
-                    terms[policy] = losses.policy_gradient(
-                        logits, beta, batch.labels, known * gains
-                    )
+                    gains = known * gains
+                    terms[policy] = losses.policy_gradient(logits, beta, batch.labels, gains)
         return terms
 
     def action_values(self, observations: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn.functional import one_hot
 
 from lfd import losses
 from lfd.agents.base import DropoutConfig, LossOutput, Value, Values, summed
-from lfd.agents.parts.bootstrapping import ORIGINAL_TARGETS, WARMUP, WarmupActorCritic, WarmupConfig
+from lfd.agents.parts.bootstrapping import WARMUP, WarmupActorCritic, WarmupConfig
 from lfd.batch import Batch, DataStats
 from lfd.common.settings import Count, NonNegative, Range
 from lfd.losses import cross_entropy, expected, mean, project, take
@@ -25,13 +25,13 @@ class BehavioralEmbeddedConfig(WarmupConfig, DropoutConfig):
     """The demonstrators' β, V and distributions of Q, then an actor and critic of that shape."""
 
     atoms: Annotated[int, Range(2, 1024)] = 51
-    """How many evenly spaced returns a distribution lies on."""
+    """The number of evenly spaced returns that a distribution lies on."""
     actor: Literal["original", "weighted"] = "weighted"
-    """`weighted` clones the actions taken, by their standardised advantages. `original` is a
-    truncated policy gradient on the labels."""
+    """How an improved policy learns: `weighted` is cloning, weighted by standardised advantages.
+    `original` is a truncated policy gradient on the labels."""
     imitation: NonNegative = 0.0
-    """The weight of a cloning loss on π. Without it, a critic that reads low drives π to the
-    actions that nobody took."""
+    """The weight of a cloning loss on the actor. Without it, a critic that underestimates
+    drives the actor to actions that nobody took."""
     class_weights: bool = False
     """In cloning, weigh the rare positions of each joystick axis up, by at most 10."""
     n_step: Count = 5
@@ -103,11 +103,10 @@ class BehavioralEmbedded(WarmupActorCritic):
     Config = BehavioralEmbeddedConfig
     config: BehavioralEmbeddedConfig
     paper: ClassVar = {
-        "actor": "original",
+        **WarmupActorCritic.paper,
         "class_weights": True,
         "input_dropout": 0.2,
         "dropout": 0.1,
-        **ORIGINAL_TARGETS,
     }
 
     def __init__(self, config: BehavioralEmbeddedConfig, stats: DataStats) -> None:

@@ -19,7 +19,7 @@ class C51Config(BootstrappingConfig):
     """Q-learning of each action's whole distribution of returns."""
 
     atoms: Annotated[int, Range(2, 1024)] = 51
-    """How many evenly spaced returns a distribution lies on."""
+    """The number of evenly spaced returns that a distribution lies on."""
     lowest_atom: Annotated[float, Range(-1e9, 1e9)] = -10.0
     """The lowest return of a distribution; lower ones are clipped to it."""
     highest_atom: float = 10.0

@@ -19,12 +19,7 @@ from torch import Tensor, nn
 
 from lfd import losses
 from lfd.agents.base import DropoutConfig, LossOutput, Players, Value, Values, summed
-from lfd.agents.parts.bootstrapping import (
-    IMPROVING,
-    ORIGINAL_TARGETS,
-    WarmupActorCritic,
-    WarmupConfig,
-)
+from lfd.agents.parts.bootstrapping import IMPROVING, WarmupActorCritic, WarmupConfig
 from lfd.agents.parts.steering import Steered, SteeringConfig
 from lfd.batch import Batch, DataStats
 from lfd.common.settings import Count, NonNegative, Share
@@ -41,16 +36,17 @@ class DetachedConfig(SteeringConfig, WarmupConfig, DropoutConfig):
     """Five networks: the demonstrators' β, V^β and Q^β, and an improved π with its Q^π."""
 
     warmup: Share = 0.0
+    """The share of the budget in which only the demonstrators' policy and values train."""
     actor: Literal["original", "weighted"] = "weighted"
-    """`weighted` clones the actions taken, by their standardised advantages. `original` is a
-    truncated policy gradient on the labels."""
+    """How an improved policy learns: `weighted` is cloning, weighted by standardised advantages.
+    `original` is a truncated policy gradient on the labels."""
     imitation: NonNegative = 0.0
-    """The weight of a cloning loss on π. Without it, a critic that reads low drives π to the
-    actions that nobody took."""
+    """The weight of a cloning loss on the actor. Without it, a critic that underestimates
+    drives the actor to actions that nobody took."""
     shared_trunk: bool = True
     """Make all five networks heads on one encoder. It is much faster."""
     td_trunk: bool = True
-    """Train the shared encoder by β and Q^π, not by V^β and Q^β, whose returns it memorises."""
+    """Train the shared encoder by TD errors, not by recorded returns, which it would memorise."""
     shared_value: bool = True
     """Learn each Q as a value of the state, plus a small part for each action."""
     periods: Count = 10
@@ -84,15 +80,14 @@ class Detached(Steered, WarmupActorCritic):
     Config = DetachedConfig
     config: DetachedConfig
     paper: ClassVar = {
+        **WarmupActorCritic.paper,
         "steering": False,
         "shrinkage": 0.0,
-        "actor": "original",
         "shared_trunk": False,
         "td_trunk": False,
         "shared_value": False,
         "warmup": 0.25,
         "periods": 100,
-        **ORIGINAL_TARGETS,
     }
 
     def __init__(self, config: DetachedConfig, stats: DataStats) -> None:

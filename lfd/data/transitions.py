@@ -226,16 +226,16 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         returns = self._table.returns["discounted"]
         end, stride = segments["end"], segments["stride"]
         steps = np.minimum(n, -((rows - end) // stride))
-        later = np.minimum(rows + steps * stride, end)
-        stored = np.minimum(later, segments["last"])
+        reached = np.minimum(rows + steps * stride, end)
+        stored = np.minimum(reached, segments["last"])
         discounts = float(self._config.discount) ** steps
-        rewards = returns[rows] - discounts * returns[stored] * (later < end)
+        rewards = returns[rows] - discounts * returns[stored] * (reached < end)
         return Ahead(
             rewards=_floats(rewards.round(10)),
-            discounts=_floats(discounts * ~((later == end) & segments["terminal"])),
-            observations=self._observations(later, segments),
+            discounts=_floats(discounts * ~((reached == end) & segments["terminal"])),
+            observations=self._observations(reached, segments),
             actions=_longs(self._table.actions[stored]),
-            past_actions=self._past_actions(later, segments, needs.past_actions),
+            past_actions=self._past_actions(reached, segments, needs.past_actions),
         )
 
 

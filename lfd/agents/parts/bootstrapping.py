@@ -99,6 +99,7 @@ class WarmupActorCritic(Bootstrapping):
     """Learns the demonstrators' β and Q^β. After the warm-up, π and Q^π start as their copies."""
 
     config: WarmupConfig
+    paper: ClassVar[dict[str, Any]] = {"actor": "original", **ORIGINAL_TARGETS}
 
     def copy_behavior(self) -> None:
         """π ← β and Q^π ← Q^β."""
