@@ -39,7 +39,7 @@ class DataConfig:
     history: Annotated[int, Range(1, 64)] = 1
     """The number of frames in an observation's frame stack, one step apart."""
     action_delay: Annotated[int, Range(0, 2**30)] = 0
-    """Pair each observation with the action this many frames later, for policies and values alike."""
+    """Pair each observation with the action this many frames later, in every loss."""
     aligned_steps: bool = True
     """Where actions change only between steps, as an agent's do, begin samples only there, and take
     each step's action from its last frame, which sticky actions seldom override."""

@@ -67,7 +67,7 @@ def pretend_cuda(monkeypatch):
             yield
 
     def all_frames(frames, _):
-        numbers = np.arange(len(frames._places) * CHUNK_SCREENS)
+        numbers = np.arange(len(frames._locations) * CHUNK_SCREENS)
         return frames.stacks(numbers[:, None, None])[:, 0]
 
     cuda = MagicMock(CUDAGraph=Tape, graph=recording, stream=lambda _: nullcontext())
