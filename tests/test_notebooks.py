@@ -7,7 +7,7 @@ from nbclient import NotebookClient
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 BRIEFLY = """
 STEPS, TRAINING = 2, {"steps": 2, "members": 1, "batch_size": 8, "tensorboard": False}
-PROTOCOL = {"episodes": 1, "max_frames": 20, "workers": 1}
+PROTOCOL = {"episodes": 2, "max_frames": 20, "workers": 1}
 """
 SHORT_CLIPS = "import lfd.results.report_run as section; section.CLIP_FRAMES = 20\n"
 

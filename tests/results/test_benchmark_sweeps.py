@@ -7,6 +7,7 @@ import tomli_w
 
 import lfd
 from lfd.agents import agent_class
+from lfd.results.sweep import read_sweep
 from lfd.store.dataset import Dataset
 from lfd.training.config import Settings
 from lfd.training.presets import PAPER
@@ -38,6 +39,14 @@ def test_the_rbi_experiment_has_none_of_the_recipe(scripted):
     assert departures("dqfd", tables["dqfd"], scripted) <= papers | {"priority_epsilon"}
 
 
+def test_the_rbi_experiment_counts_the_openings(scripted, tmp_path):
+    sweep = load("rbi-2020.toml", scripted)
+    sweep["evaluate"].pop("prefix_frames", None)  # the scripted games are short
+    (tmp_path / "sweep.toml").write_text(tomli_w.dumps(sweep))
+    ((protocol, _),) = read_sweep(tmp_path / "sweep.toml", tmp_path)[0].evaluations
+    assert (protocol.starts, protocol.include_prefix) == ("open-loop", True)
+
+
 def test_the_rbi_experiment_runs_on_the_grand_challenge_sample(samples, tmp_path):
     dataset = tmp_path / "ms_pacman"
     lfd.preprocess(samples / "agc/generated-v2.tar.gz", game="ms_pacman", out=dataset, workers=1)
@@ -49,13 +58,11 @@ def test_the_rbi_experiment_runs_on_the_grand_challenge_sample(samples, tmp_path
             "features": 16,
             "tensorboard": False,
         }
-    sweep["evaluate"] |= {"episodes": 1, "max_frames": 20}
+    # The sample's one game is trained on, so it gives no start.
+    sweep["evaluate"] |= {"episodes": 1, "max_frames": 20, "starts": "noop"}
+    sweep["evaluate"] = {k: x for k, x in sweep["evaluate"].items() if "prefix" not in k}
     (tmp_path / "sweep.toml").write_text(tomli_w.dumps(sweep))
     lfd.sweep(tmp_path / "sweep.toml", out=tmp_path / "runs", workers=1)
     result = lfd.compare(tmp_path / "runs")
-    assert (result["protocol"]["starts"], result["protocol"]["include_prefix"]) == (
-        "open-loop",
-        True,
-    )
     players = {(row["agent"], row["player"]) for row in result["rows"]}
     assert players >= {("rbi", "beta"), ("rbi", "reroute"), ("dqfd", "greedy")}
