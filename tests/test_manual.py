@@ -23,6 +23,8 @@ from lfd.agents import AGENTS
 from lfd.commands import COMMANDS
 from lfd.results import report_run
 from lfd.results.sweep import read_sweep
+from lfd.runs.config import write_config
+from lfd.runs.run import Run
 from tests.formats.made_up import shades, write_d3rlpy
 
 ROOT = Path(__file__).parents[1]
@@ -109,10 +111,13 @@ def supply(scripted_dump, scripted, run, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
 
     def supply(name):
-        if Path(name).exists():
+        if Path(name := name.partition(":")[0]).exists():
             return
         if name.startswith("runs/"):
-            lfd.evaluate(shutil.copytree(run, name))
+            copy = Run(shutil.copytree(run, name))
+            seed = {"seed": len(list(Path("runs").iterdir()))}  # or it would count as a copy
+            write_config(copy.path, copy.config | {"settings": copy.settings | seed})
+            lfd.evaluate(name)
         elif name.startswith("data/"):
             shutil.copytree(scripted, name)
         elif name == "DUMP":
