@@ -135,7 +135,7 @@ def hugging_face(dump: Path, suffix: str, writer: Callable[..., object]) -> Seed
 
 
 def minari(dump: Path) -> Seeds:
-    wrappers = [("AtariPreprocessing", {"frame_skip": 2, "terminal_on_life_loss": True}), ("A", {})]
+    wrappers = [("AtariPreprocessing", {"frame_skip": 2, "terminal_on_life_loss": True})]
     hdf5 = made_up.write_minari_hdf5(dump / "a", wrappers, [PICTURE] * 4, mode=4) / "data"
     steps = {"observations": [made_up.png(PICTURE)] * 2, "actions": [1, 0], "rewards": [1, 0]}
     table = pa.table(steps | {"terminations": [True, False]})
