@@ -200,7 +200,7 @@ def test_flags_in_running_text_exist(cli, capsys):
     assert any(asked.values())
     for key, flags in asked.items():
         with pytest.raises(SystemExit):
-            cli(*key, "--help")
+            cli(*key, "--help-all")
         assert flags <= set(re.findall(r"--[\w-]+", capsys.readouterr().out)), key
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import lfd
 from lfd.commands.flags import parse
 from lfd.commands.train import show_run
+from lfd.common.errors import import_extra
 from lfd.common.text import number, score_name, table
 from lfd.episode import switches_of
 from lfd.parallel import as_they_end
@@ -99,6 +100,7 @@ def run_export(argv: list[str]) -> dict[str, Any]:
     options = parse("export", lfd.export, argv, hidden=["agent"])
     if options["to"] != "onnx":
         return _export(options)
+    import_extra("onnxscript", "onnx")
     # torch's tracer can crash its process when memory runs out.
     ((_, result),) = as_they_end(_export, [options], workers=1)
     if isinstance(result, lfd.LfdError):

@@ -150,7 +150,7 @@ class StepTable:
         )
         actions = delayed(chosen(actions, decides), round(config.action_delay / row_frames))
         # A collected game is there to be learnt from, whoever else played in the dataset.
-        by_agent = (steps["actor"] == "agent").to_numpy() & (episode["source"] != "collect")
+        by_agent = (steps["actor"] == "agent").to_numpy() & (not episode["collected"])
         self.usable[here] = decides & (actions != LOST) & (self._agent_steps | ~by_agent)
         self.actions[here] = self._fold[held(actions)]
 

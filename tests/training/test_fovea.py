@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
 import torch
-from lfd.training.moments import Moments
 
 import lfd
 from lfd.atari.emulator import Emulator
 from lfd.data import Transitions
 from lfd.nets.encoders import locator_input
 from lfd.nets.fovea import Fovea, Locator
+from lfd.play.game import Game
+from lfd.play.protocol import Protocol
+from lfd.play.starts import Start
 from lfd.play.view import View
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
@@ -31,19 +33,19 @@ def briefly(monkeypatch):
     monkeypatch.setattr("lfd.training.fovea.MAX_STEPS", 4)
 
 
-def moments(data, episodes, count):
-    replays = Moments(
-        View.of(Transitions(data, "all").stats()), Dataset(data), np.random.default_rng(0)
-    )
-    return (game for _, game in replays.along(episodes, count))
+def moments(data):
+    """Of the first recording, every third step."""
+    game = Game(View.of(Transitions(data).stats()), Protocol(sticky=0), Start(seed=0))
+    for step, keys in enumerate(Dataset(data).keys(0).reshape(-1, 4)):
+        game.step(keys.tolist())
+        if step % 3 == 0:
+            yield game
 
 
 def test_the_locator_learns_where_the_paddle_is_and_then_stands_still(scripted, tmp_path):
     assert lfd.train("cql", scripted, out=tmp_path, **QUICK)["online_frames"] == 0
     online, *copies = locators(tmp_path)
-    seen = [
-        (game.observation, place) for game in moments(scripted, [0], 37) if (place := paddle(game))
-    ]
+    seen = [(game.observation, place) for game in moments(scripted) if (place := paddle(game))]
     pictures, places = (torch.from_numpy(np.array(x)) for x in zip(*seen, strict=True))
     errors = (online.positions(locator_input(pictures, torch.float32)) - places).norm(dim=1)
     assert errors.median() < 3 < (places - places.mean(0)).norm(dim=1).median()
@@ -107,8 +109,3 @@ def test_onnx_looks_where_the_run_does(scripted, tmp_path, observation, briefly)
     (theirs,) = onnxruntime.InferenceSession(model).run(None, {"observations": pictures.numpy()})
     ours = Run(run).agent().players()["beta"](pictures, torch.zeros(3, 0, dtype=torch.int64))
     assert theirs == pytest.approx(ours.numpy(), abs=1e-5)
-
-
-def test_moments_keep_no_beat_that_a_blinking_thing_could_share(scripted):
-    # These are 48 frames apart on average.
-    assert {game.frames % 16 for game in moments(scripted, [0, 1], 17)} == {0, 4, 8, 12}
