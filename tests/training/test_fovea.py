@@ -74,7 +74,7 @@ def test_it_is_refused_without_full_screens(tmp_path, cli):
 
 def test_views_are_crops_and_means_around_the_avatar():
     fovea = Fovea(channels=16).eval()
-    fovea.locator.network.places = lambda _: torch.tensor([[30.0, 70]])
+    fovea.locator.network.positions = lambda _: torch.tensor([[30.0, 70]])
     picture = torch.rand(84, 84, generator=torch.Generator().manual_seed(0))
     near, wider, _ = fovea(picture[None, None], None)[0, :, :, 0]
     assert torch.allclose(near, picture[18:42, 58:82], atol=1e-5)
