@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from lfd.results.sweep import sweep as sweep
     from lfd.runs.export import export as export
     from lfd.runs.info import info as info
-    from lfd.runs.verify import verify as verify
+    from lfd.runs.info import verify as verify
     from lfd.store.preprocess import preprocess as preprocess
     from lfd.training.train import train as train
     from lfd.training.trainer import Callback as Callback

@@ -51,13 +51,13 @@ FACTS: dict[str, type] = {
     ),
     **dict.fromkeys(("pooling", "subject", "chain", "player_ledger"), str),
     **dict.fromkeys(("final_screen", "replayable", "verified", "continued"), bool),
-    **dict.fromkeys(("clipped_rewards", "episodic_life"), bool),
+    **dict.fromkeys(("clipped_rewards", "unknown_rewards", "episodic_life"), bool),
 }
-"""The fields of an Episode that a dataset and an export keep just as they are."""
+"""The fields of an Episode that a dataset and an export store unchanged, and their types."""
 
 
 def switches_of(record: Mapping[str, Any]) -> dict[str, int]:
-    """The mode and difficulty of a manifest, an episode's row or a result, but for defaults."""
+    """The mode and difficulty of a manifest, an episode's row or a result, unless default."""
     return {name: record[name] for name in SWITCHES if record.get(name) is not None}
 
 
@@ -95,6 +95,8 @@ class Screens:
     grey: Chunks
     full: Chunks | None = None
     """The screens, in ALE's palette values, that the grey frames were shrunk from."""
+    came_resized: bool = False
+    """The source's frames had the stored size already."""
 
     @classmethod
     def pack(cls, frames: Iterable[np.ndarray]) -> "Screens":
@@ -146,14 +148,16 @@ class Episode:
     frame_skip: int = 1
     pooling: Pooling = "none"
     final_screen: bool = True
-    """False where the source lacks the last picture, and the one before stands in."""
+    """False where the source lacks the last frame, and the one before stands in."""
     replayable: bool = False
-    verified: bool = True
-    """False where a replay made it, and the source held nothing to check that replay against."""
+    verified: bool | None = True
+    """False if the source held nothing to check its replay against; None if only zero rewards."""
     ram_write: RamWrite | None = None
     continued: bool = False
     """Play began in a saved game, so the actions mean nothing from a reset."""
     clipped_rewards: bool = False
+    unknown_rewards: bool = False
+    """The source has none, and zeros stand in."""
     subject: str | None = None
     chain: str | None = None
     """Shared by episodes that continue one another or open alike, which a split keeps together."""

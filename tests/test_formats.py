@@ -58,6 +58,6 @@ def test_a_newer_evaluation(run, cli):
 @pytest.mark.parametrize(("to", "name"), [("minari", "breakout-v0"), ("d3rlpy", "breakout.h5")])
 def test_a_newer_export(to, name, scripted, tmp_path, cli, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("lfd.runs.export.EXPORT_VERSION", 99)
+        patch.setattr("lfd.store.exports.EXPORT_VERSION", 99)
         lfd.export(scripted, to=to, out=tmp_path / name)
     assert UPGRADE in cli.fails("preprocess", tmp_path / name, "--out", tmp_path / "data")

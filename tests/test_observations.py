@@ -26,7 +26,9 @@ def data(once):
         for seed in range(2):
             actions = np.random.default_rng(seed).choice([0, 1, 3, 4], 30).repeat(4)
             (dump := out.with_name("walk-dump")).mkdir(exist_ok=True)
-            (dump / f"{seed}.csv").write_text("\n".join(map(str, ["action", *actions])))
+            (dump / f"{seed}.csv").write_text(
+                "action,reward\n" + "".join(f"{a},0\n" for a in actions)
+            )
         lfd.preprocess(dump, game="breakout", action_set="full", out=out, workers=1)
 
     return once("breakout-walk", walk)

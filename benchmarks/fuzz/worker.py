@@ -20,7 +20,7 @@ with atheris.instrument_imports(include=["lfd", "tomllib"]):
     from benchmarks.fuzz.targets import READERS, TARGETS, as_stored, import_dump, put
     from lfd.atari.emulator import Emulator
     from lfd.common.errors import LfdError
-    from lfd.formats import checks, demos, table
+    from lfd.formats import checks, demos, play_replay
 
 
 def spare_what_is_no_parsing() -> None:
@@ -33,7 +33,7 @@ def spare_what_is_no_parsing() -> None:
         emulator.ram_write = ram_write
         return emulator
 
-    lfd.atari.replay.Emulator = demos.Emulator = table.Emulator = quick_emulator
+    lfd.atari.replay.Emulator = demos.Emulator = play_replay.Emulator = quick_emulator
     checks.ReplayCheck._alternatives = lambda self: islice(near(self), 1)
     os.fsync = lambda _: None
 

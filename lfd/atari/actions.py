@@ -27,9 +27,9 @@ def held(actions: np.ndarray) -> np.ndarray:
 
 
 def fold_table(allowed: Sequence[int]) -> np.ndarray:
-    """For each of the 18 actions, the position in `allowed` of the nearest in meaning.
+    """For each of the 18 actions, the index in `allowed` of the most similar one.
 
-    Folding only lets go of keys, as few as it can, and of FIRE before a direction.
+    Folding only releases buttons: as few as possible, and FIRE rather than a direction.
     `allowed` must hold NOOP.
     """
 

@@ -1,4 +1,4 @@
-"""ALE, made deterministic: one frame an action, and no sticky keys of its own."""
+"""ALE, made deterministic: one frame an action, and no sticky actions of its own."""
 
 import sys
 from contextlib import redirect_stdout

@@ -16,10 +16,10 @@ from lfd.atari.emulator import Emulator
 
 SPACING_FRAMES, MAX_TRIES = 16, 3
 MAX_STATES = 2**15
-"""That `fast_forward` keeps in each process, of 4 kB each."""
+"""How many states, of 4 kB each, `fast_forward` keeps in a process."""
 _states: dict[bytes, tuple[bytes, int, float]] = {}
-"""By the digest of all that led to a frame: the compressed state of SPACING_FRAMES before, and the
-frame's own checksum and score."""
+"""A digest of the actions up to a frame -> the compressed state SPACING_FRAMES earlier, and the
+checksum and score at that frame."""
 
 
 class _Ale(ALEInterface):
@@ -78,7 +78,7 @@ class ReusableEmulator(Emulator):
         self.ale.still = None if screens is None else (self.ale.getEpisodeFrameNumber(), screens)
 
     def fast_forward(self, actions: np.ndarray) -> float:
-        """Be exactly where these actions lead from a reset, under `ram_write`. Gives the score.
+        """Reach the state that these actions lead to from a reset, and give the score.
 
         States are saved on the way, so the next call reaches any of these frames at once.
         """

@@ -95,8 +95,8 @@ def replayed_if_exact(
 ) -> Episode:
     """The episode as replayable, if its actions give its very frames and rewards.
 
-    `rewards` stands in for the episode's own where some are unknown. Pictures that ALE `averaged`
-    over two frames give way to single ones.
+    `rewards` stands in for the episode's own where some are unknown. If ALE `averaged` each frame
+    with the one before, the result has plain frames instead.
     """
     if episode.frame_skip > 1 or episode.pooling != "none" or episode.continued:
         return episode

@@ -1,11 +1,12 @@
-"""The one screen pipeline, for stored frames and for play."""
+"""The one pipeline from the console to a player's frames, in training and in play."""
 
 from collections.abc import Callable
+from typing import Any
 
 import cv2
 import numpy as np
 
-from lfd.episode import SCREEN_SHAPE, Pooling
+from lfd.episode import SCREEN_SHAPE, Observation, Pooling
 
 cv2.setNumThreads(0)  # the frames are tiny, so threads would only cost
 
@@ -53,3 +54,24 @@ def pool(
     if pooling == "max":
         return np.maximum(shrink(before), shrink(after))
     return shrink(np.maximum(before, after) if pooling == "max-raw" else after)
+
+
+def read(emulator: Any, kind: Observation) -> np.ndarray:
+    """The raw frame of an Emulator or an AtariEnv. For sprites, it is in palette values."""
+    ale = emulator.ale
+    if kind == "sprites":
+        return ale.getScreen()
+    if kind == "grey":
+        return ale.getScreenGrayscale()
+    return ale.getScreenRGB() if kind == "color" else ale.getRAM()
+
+
+def prepare(
+    before: np.ndarray | None, after: np.ndarray, kind: Observation, pooling: Pooling
+) -> np.ndarray:
+    """uint8 SHAPES[kind], from a step's last raw frame and, if there is one, the frame before."""
+    if kind == "ram":
+        return after
+    if before is None:
+        before, pooling = after, "none"
+    return pool(before, after, pooling, shrink_color if kind == "color" else shrink)

@@ -63,23 +63,24 @@ def run_info(argv: list[str]) -> dict[str, Any]:
 def show_info(info: dict[str, Any]) -> str:
     if "agent" in info:
         return show_run(info)
-    scores, unverified = info["scores"], info["replayable"] - info["verified"]
+    scores, size, unverified = info["scores"], info["bytes"], info["replayable"] - info["verified"]
     spread = (
         f"mean {number(sum(scores) / len(scores))}, {number(min(scores))} to {number(max(scores))}"
     )
+    if unknown := info["unknown_rewards"]:
+        spread = f"unknown, since {unknown:,} of the episodes have no rewards"
     rows = [
         ("dataset", info["path"]),
         ("game", info["game"]),
         *((name, str(value)) for name, value in switches_of(info).items()),
         ("episodes", f"{info['episodes']:,}, of which {info['verified']:,} replay exactly"),
-        *[("unverified", f"{unverified:,} made by replay, with nothing to check it")][:unverified],
+        *[("unverified", f"{unverified:,} made by replay, with nothing to confirm it")][
+            :unverified
+        ],
         ("full screens", f"in {info['full_screens']:,} of the episodes, stored or by replay"),
         ("steps", f"{info['steps']:,}, covering {info['frames']:,} frames"),
         (score_name(info), spread),
-        (
-            "size",
-            f"{info['bytes'] / 1e6:,.1f} MB, {info['bytes'] / info['steps']:,.0f} bytes a step",
-        ),
+        ("size", f"{size / 1e6:,.1f} MB, {size / info['steps']:,.0f} bytes a step"),
         *(("source", ": ".join(filter(None, (s["format"], s["credit"])))) for s in info["sources"]),
         *(("skipped", entry["name"]) for entry in info["skipped"]),
         ("fingerprint", info["fingerprint"][:16]),
@@ -99,20 +100,16 @@ def show_verify(result: dict[str, Any]) -> str:
 def run_export(argv: list[str]) -> dict[str, Any]:
     options = parse("export", lfd.export, argv, hidden=["agent"])
     if options["to"] != "onnx":
-        return _export(options)
+        return lfd.export(**options)
     import_extra("onnxscript", "onnx")
     # torch's tracer can crash its process when memory runs out.
-    ((_, result),) = as_they_end(_export, [options], workers=1)
+    ((_, result),) = as_they_end(lambda given: lfd.export(**given), [options], workers=1)
     if isinstance(result, lfd.LfdError):
         raise lfd.LfdError(
             f"{options['path']}: the export's process died, perhaps for lack of memory; "
             "free some, and run the command again"
         )
     return result
-
-
-def _export(options: dict[str, Any]) -> dict[str, Any]:
-    return lfd.export(**options)
 
 
 def show_export(result: dict[str, Any]) -> str:

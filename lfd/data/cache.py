@@ -18,10 +18,9 @@ import pooch
 import zstandard
 
 from lfd.atari.emulator import Emulator
-from lfd.atari.observations import prepare, read
 from lfd.atari.palette import to_rgb
 from lfd.atari.replay import diverged
-from lfd.atari.screen import shrink
+from lfd.atari.screen import prepare, read, shrink
 from lfd.common.files import atomic, file_checksum, json_checksum
 from lfd.episode import CHUNK_SCREENS, Observation, Pooling
 from lfd.parallel import progress_bar

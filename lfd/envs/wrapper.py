@@ -9,7 +9,7 @@ import numpy as np
 from ale_py.env import AtariEnv
 
 from lfd.atari.actions import ACTION_NAMES
-from lfd.atari.observations import read
+from lfd.atari.screen import read
 from lfd.common.errors import LfdError
 from lfd.common.settings import field_names
 from lfd.play.view import Screen, View

@@ -39,9 +39,8 @@ def opened(
         if found:
             used = {file.name for part in found[1] for file in part.files}
             tables = [] if format or found[0] == "table" else table.candidates(dump)
-            if left := [
-                f for f in (*archives, *tables) if f.name not in used and f.suffix != ".txt"
-            ]:
+            left = [f for f in (*archives, *tables) if f.name not in used and f.suffix != ".txt"]
+            if left:
                 log.warning("%s: not read, as %s recordings lie beside it", left[0], found[0])
         elif archives:
             cleanup.enter_context(claim(scratch, "", "archive"))

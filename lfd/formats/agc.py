@@ -13,12 +13,7 @@ from lfd.atari.games import find_game
 from lfd.atari.palette import colour_codes
 from lfd.common.errors import LfdError, log
 from lfd.episode import Episode
-from lfd.formats.base import (
-    Part,
-    SourceOptions,
-    check_limit,
-    full_actions,
-)
+from lfd.formats.base import Part, SourceOptions, check_limit, full_actions
 from lfd.formats.checks import unwrapped
 from lfd.formats.files import below, first_game, name_in
 from lfd.formats.frames import images_in, pack, read_image

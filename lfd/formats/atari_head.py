@@ -1,31 +1,23 @@
-"""Atari-HEAD: for each trial a `.txt` with a row a frame, and a `.tar.bz2` of its pictures."""
+"""Atari-HEAD: for each trial a `.txt` with a row for each frame, and a `.tar.bz2` of PNGs."""
 
 import math
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
-import zstandard
 
-from lfd.atari import palette
 from lfd.atari.replay import replayed_if_exact
-from lfd.atari.screen import shrink
 from lfd.common.errors import LfdError, log, reading
-from lfd.episode import LOST, SCREEN_SHAPE, Episode
-from lfd.formats.base import (
-    LIMITS,
-    Part,
-    Pending,
-    SourceOptions,
-    check_limit,
-)
+from lfd.episode import LOST, Episode
+from lfd.formats.base import LIMITS, Part, Pending, SourceOptions, check_limit
 from lfd.formats.checks import COUNTERS
 from lfd.formats.files import HIDDEN, below, first_game, members, name_in, natural
-from lfd.formats.frames import decode, images_in, pack, read_image
+from lfd.formats.frames import decode, images_in, pack
 from lfd.formats.text import TextTable, begins_with, squashed
 
 CREDIT = (
@@ -36,7 +28,7 @@ STEM = re.compile(r"(\d+)_([A-Za-z]+)_\d+_[A-Za-z]{3}(-\d+){4}")
 HEADER = "frame_id,episode_id,score,duration(ms),unclipped_reward,action,gaze_positions"
 INDEX = "meta_data.csv"
 MAX_MISSING = 0.01
-"""The share of a trial's pictures that may be absent; the one before stands in for each."""
+"""The share of a trial's frames that may be absent; the one before stands in for each."""
 
 
 class Entry(NamedTuple):
@@ -56,12 +48,12 @@ class Trial(NamedTuple):
     chain: str
     continued: bool
     averaged: bool
-    """ALE blended each picture with the one before."""
+    """ALE blended each frame with the one before."""
 
 
 def find(path: Path, options: SourceOptions) -> Iterator[Part]:
     files = below(path, "*.txt", "*.tar.bz2")
-    if path.is_dir() and STEM.fullmatch(path.name) and not files:  # a trial's unpacked pictures
+    if path.is_dir() and STEM.fullmatch(path.name) and not files:  # a trial's unpacked PNGs
         files = [path]
     stems = {f.with_name(f.name.removesuffix(".txt").removesuffix(".tar.bz2")) for f in files}
     indexed = cache(read_index)
@@ -178,13 +170,17 @@ def read(trial: Trial, game: str) -> Iterator[Pending]:
         if not file.exists():
             raise LfdError(f"{trial.name}: incomplete, {file.name} is missing; put it beside")
     rows = Rows(trial.rows, trial.name)
-    frames = _compressed_frames(trial, rows.frames)
+    images = _image_files(trial, rows.frames)
 
     def episode(name: str, steps: slice) -> Episode:
+        pairs = zip(images[steps], rows.frames[steps], strict=True)
+        frames = (decode(png, f"{name} picture {frame}.png")[..., :3] for png, frame in pairs)
+        screens = pack(frames, name, final=False)
         stored = Episode(
             name,
             game,
-            pack(map(_unpacked, frames[steps]), name, final=False),
+            # ALE rounds a blend to the palette, so its colours would pass for a single frame's.
+            replace(screens, full=None) if trial.averaged else screens,
             np.nan_to_num(rows.actions[steps], nan=LOST).astype(np.int8),
             np.nan_to_num(rows.rewards[steps]),
             terminated=steps.stop < len(rows.frames),  # the clock cuts a trial's last game
@@ -204,14 +200,12 @@ def read(trial: Trial, game: str) -> Iterator[Pending]:
         yield f"{trial.name}#{number}", episode, slice(*edges)
 
 
-def _compressed_frames(trial: Trial, frames: list[str]) -> list[bytes]:
-    """Each frame's picture, kept compressed: the archive comes in no useful order."""
-    wanted, found, compressor = set(frames), {}, zstandard.ZstdCompressor(level=1)
-    for frame, image in _decoded(trial):
-        # ALE rounds a blend to the palette, so the colours cannot tell that it is no single frame.
-        values = None if trial.averaged else palette.from_rgb(image)
-        kept = shrink(image[..., :3]) if values is None else values
-        found[frame] = bytes(memoryview(compressor.compress(kept.data)))
+def _image_files(trial: Trial, frames: list[str]) -> list[bytes]:
+    """Each frame's PNG. All are held in memory, since the archive comes in no useful order."""
+    wanted, found, size = set(frames), {}, 0
+    for frame, content in _contents(trial):
+        found[frame] = content.read(LIMITS["bytes in an image"] + 1)
+        check_limit(trial.name, "bytes", size := size + len(found[frame]))
     if len(spare := found.keys() - wanted) > max(1, MAX_MISSING * len(frames)):
         raise LfdError(f"{trial.name}: is cut, as {len(spare)} pictures have no row; restore it")
     if missing := [frame for frame in frames if frame not in found]:
@@ -223,19 +217,12 @@ def _compressed_frames(trial: Trial, frames: list[str]) -> list[bytes]:
     return [latest := found.get(frame, latest) for frame in frames]
 
 
-def _unpacked(compressed: bytes) -> np.ndarray:
-    """Its size tells a grey frame from a full screen."""
-    pixels = np.frombuffer(zstandard.decompress(compressed), np.uint8)
-    is_grey = pixels.size == math.prod(SCREEN_SHAPE)
-    return pixels.reshape(SCREEN_SHAPE) if is_grey else palette.to_rgb(pixels.reshape(-1, 160))
-
-
-def _decoded(trial: Trial) -> Iterator[tuple[str, np.ndarray]]:
+def _contents(trial: Trial) -> Iterator[tuple[str, IO[bytes]]]:
     if trial.images.is_dir():
         for file in images_in(trial.images):
-            yield file.stem, read_image(file, trial.name)
+            with file.open("rb") as content:
+                yield file.stem, content
         return
-    for path, content in members(trial.images, trial.images.name):
+    for path, member in members(trial.images, trial.images.name):
         if path.suffix == ".png" and not path.name.startswith(HIDDEN):
-            name = f"{trial.name} picture {path.name}"
-            yield path.stem, decode(content.read(LIMITS["bytes in an image"] + 1), name)
+            yield path.stem, member

@@ -14,8 +14,8 @@ from lfd.episode import Episode, Pooling
 
 ActionSet = Literal["full", "minimal"]
 Pending = tuple[str, Callable[..., Episode], *tuple[Any, ...]]
-"""An episode's name, a function that makes it, and its arguments after the name. It lets a file
-go on to its next episode after a fault, and skip those that an interrupted import finished."""
+"""An episode's name, a function that makes it, and its arguments after the name. Deferring the call
+lets an import skip an episode that is damaged, or that it finished before an interruption."""
 
 LIMITS = {
     "characters in a line": 2**24,  # Atari-HEAD adds 14,000 for each second of a pause

@@ -8,7 +8,7 @@ from itertools import islice, product
 
 import numpy as np
 
-from lfd.atari.actions import ACTION_NAMES, held
+from lfd.atari.actions import ACTION_NAMES, NOOP, held
 from lfd.atari.emulator import Emulator, minimal_actions
 from lfd.atari.replay import replayed_if_exact
 from lfd.atari.screen import pool, shrink
@@ -22,6 +22,7 @@ NAMED = 100
 COUNTERS = (10**6, 10**5, 10**4, 10**3)
 """Where games' score counters roll over."""
 POOLINGS: tuple[Pooling, ...] = ("none", "max-raw", "max")
+WRAPPER_FLAGS = "--frame-skip 4 --pooling max-raw --clipped-rewards --episodic-life"
 SHIFTS = {
     (0, 0, 0): "",
     (0, 0, 1): " if each picture is the one after its row's action (move the pictures down a row)",
@@ -60,6 +61,21 @@ atexit.register(console.cache_clear)  # or ale-py may complain of a leak
 @cache
 def _opening(game: str, mode: int | None, difficulty: int | None) -> np.ndarray:
     return shrink(console(game).start(mode, difficulty))
+
+
+def _is_resized_by_area(game: str, first: np.ndarray) -> bool:
+    """Whether a game's first frame has the blended edges that the usual Atari wrappers give it."""
+    emulator = console(game).emulator
+    screens = [console(game).start()]
+    for _ in range(30):  # their no-op starts, during which some games change colour
+        emulator.act(NOOP)
+    for screen in map(shrink, [*screens, emulator.grey()]):
+        edges = np.abs(np.diff(screen.astype(int), axis=0)) > 8
+        blended = edges[:-1] & edges[1:]
+        alike = np.abs(first.astype(int) - screen)[1:-1][blended] <= 1
+        if alike.sum() > 0.6 * alike.size:  # eight games gave over 0.8, and under 0.3 if bilinear
+            return True
+    return False
 
 
 def full_ids(game: str, numbers: np.ndarray, options: SourceOptions) -> np.ndarray | None:
@@ -147,15 +163,23 @@ class ReplayCheck:
                 return None
         return replace(options, pooling=poolings[0], clipped_rewards=clippings[0])
 
-    def refuse_misreading(self, name: str) -> None:
-        """Raise if the frames show that the file means something else than was stated."""
+    def refuse_misreading(self, name: str, given: SourceOptions) -> None:
+        """Raise if a replay, or the first frame, shows that the file needs other flags."""
         if advice := self.advice():
             raise LfdError(f"{name}: does not replay as it was read, but {advice}")
-        first, game = next(iter(self.screens or ())), console(self.game)
+        if not self.screens:
+            return
+        first, game = next(iter(self.screens)), console(self.game)
         is_right = np.array_equal(first, _opening(self.game, None, None))
         if np.array_equal(first, game.first_in_bgr) and not is_right:
             cause = "its pictures have red and blue swapped, as when OpenCV saves an RGB screen"
             raise LfdError(f"{name}: {cause}; swap them back")
+        may_be_pooled = self.screens.came_resized and not given.pooling
+        if may_be_pooled and _is_resized_by_area(self.game, first) and not self.matches():
+            raise LfdError(
+                f"{name}: its pictures look like those of the usual Atari wrappers; give those of "
+                f"{WRAPPER_FLAGS} that apply, and --pooling none if they were not pooled"
+            )
 
     def refuse_unclear_action_set(self, name: str) -> None:
         """Raise if the actions look like minimal-set indices, and no replay settles it."""
@@ -168,9 +192,17 @@ class ReplayCheck:
             )
 
 
+def with_clipping(name: str, game: str, options: SourceOptions, largest: float) -> SourceOptions:
+    """`options` with clipped rewards, if the `largest` is 1 in a game that always pays more."""
+    if largest == 1 and not options.clipped_rewards and _never_pays_one(game):
+        log.warning("%s: no reward is over 1, unlike %s's: clipped", name, game)
+        return replace(options, clipped_rewards=True)
+    return options
+
+
 @cache
-def never_pays_one(game: str) -> bool:
-    """Whether random play earns points, and never a single one. Rewards of 1 are then clipped."""
+def _never_pays_one(game: str) -> bool:
+    """Whether random play earns points, and never a single one."""
     emulator, pays = console(game).emulator, False
     console(game).start()
     for action in np.random.default_rng(0).choice(minimal_actions(game), 500).repeat(8).tolist():
@@ -230,16 +262,17 @@ def completed(plain: Episode, options: SourceOptions, rewards: np.ndarray | None
             raise LfdError(f"{plain.name}: has rewards over 1; leave out --clipped-rewards")
         known = np.where(known == 0, 0, np.nan)
     episode = replayed_if_exact(episode, known)
-    return replace(episode, clipped_rewards=False) if episode.replayable else episode
+    if episode.replayable:
+        return replace(episode, clipped_rewards=False)
+    if unknown := rewards is not None and bool(np.isnan(rewards).all()):
+        log.warning("%s: has no rewards and does not replay, so its score is unknown", plain.name)
+    return replace(episode, unknown_rewards=unknown)
 
 
-def stated_or_usual(name: str, game: str, given: SourceOptions, pooling: Pooling) -> SourceOptions:
+def stated_or_usual(name: str, game: str, given: SourceOptions) -> SourceOptions:
     """For a file that does not say how it was played: the flags, or else Gymnasium's defaults."""
-    options = with_switches(name, game, given.or_else(action_set="minimal", frame_skip=4))
-    if pooling == "none" and not (given.action_set and given.frame_skip and given.pooling):
-        log.warning(
-            "%s: read as --action-set %s --frame-skip %d --pooling %s. For play through the usual "
-            "Atari wrappers, give --pooling max-raw --clipped-rewards --episodic-life",
-            *(name, options.action_set, options.frame_skip, given.pooling or pooling),
-        )
-    return options.or_else(pooling=pooling)
+    options = given.or_else(action_set="minimal", frame_skip=4, pooling="none")
+    if not (given.action_set and given.frame_skip and given.pooling):
+        how = options.action_set, options.frame_skip, options.pooling
+        log.warning("%s: read as --action-set %s --frame-skip %d --pooling %s", name, *how)
+    return with_switches(name, game, options)

@@ -12,7 +12,7 @@ import pandas as pd
 from lfd.common.errors import LfdError, log, reading, unknown
 from lfd.formats.base import warn_unused
 from lfd.formats.files import IMAGES
-from lfd.formats.layouts import open_layout
+from lfd.formats.layouts import Text, open_layout
 from lfd.formats.text import NoHeaderError, decimal_mark, squashed, to_number
 
 EPISODE = (
@@ -103,7 +103,14 @@ class Table:
     def is_certain(self, heading: str) -> bool:
         return heading in self.stated.values() or self._words[self._word(heading)][1]
 
+    @property
+    def has_edges(self) -> bool:
+        """Whether a column may part it into episodes."""
+        return bool({"episode", *FLAGS} & set(map(self.role_of, self.layout.headings)))
+
     def read(self) -> "Table":
+        if isinstance(self.layout, Text):
+            self.layout.table.check_length("rows" if self.has_edges else "steps")
         ranks = {word: rank for rank, word in enumerate(self._words)}
         known = [(role, h) for h in self.layout.headings if (role := self.role_of(h))]
         known.sort(key=lambda x: (self._order.index(x[0]), ranks.get(self._word(x[1]), -1)))

@@ -22,27 +22,18 @@ from lfd.atari.replay import DivergenceError, diverged, replay
 from lfd.common.errors import LfdError, log
 from lfd.episode import LOST, Episode, RamWrite, Screens
 from lfd.formats.arrays import as_array, hdf5_array, load_pickle
-from lfd.formats.base import (
-    LIMITS,
-    Part,
-    SourceOptions,
-    check_limit,
-    full_actions,
-    warn_unused,
-)
+from lfd.formats.base import LIMITS, Part, SourceOptions, check_limit, full_actions, warn_unused
 from lfd.formats.files import below, name_in
 
 ATARI_DEMO = "Tim Salimans, OpenAI (github.com/openai/atari-demo); MIT licence"
 KEYS = ("actions", "rewards", "checkpoints", "checkpoint_action_nr", "signed_rewards", "lives")
-"""The last three follow from the others."""
+"""Those of an atari-demo pickle. The last three follow from the others, and are not read."""
 
 
 def find_atari_demo(path: Path, options: SourceOptions) -> Iterator[Part]:
     for file in below(path, "*.demo"):
-        name = name_in(path, file)
-        yield Part(
-            name, find_game(file.stem), (file,), partial(_read_atari_demo, file, name), ATARI_DEMO
-        )
+        name, game = name_in(path, file), find_game(file.stem)
+        yield Part(name, game, (file,), partial(_read_atari_demo, file, name), ATARI_DEMO)
 
 
 def _read_atari_demo(file: Path, name: str, game: str) -> Iterator[Episode]:
@@ -72,16 +63,15 @@ HUMAN_DEMO = (
     "Gabriel de la Cruz and Yunshu Du (github.com/gabrieledcjr/atari_human_demo); no licence stated"
 )
 IMAGES = "-images.h5.gz"
-SEARCH_FRAMES = 40_000  # for one row; every sequence of four frames takes 18^3 tries and a few
+SEARCH_FRAMES = 40_000  # for one row; enough to try all 18^3 sequences of four frames
 
 
 def find_human_demo(path: Path, options: SourceOptions) -> Iterator[Part]:
     if path.name == "demo.db":
         path = path.parent
     files = below(path, "*-v[0-9].pkl") + below(path, f"*-v[0-9]{IMAGES}")
-    for stem in sorted(
-        {f.with_name(f.name.removesuffix(IMAGES).removesuffix(".pkl")) for f in files}
-    ):
+    stems = {f.with_name(f.name.removesuffix(IMAGES).removesuffix(".pkl")) for f in files}
+    for stem in sorted(stems):
         rows, images = Path(f"{stem}.pkl"), Path(f"{stem}{IMAGES}")
         name = name_in(path, stem.parent)
         read = partial(_read_human_demo, rows, images, name)
@@ -89,7 +79,7 @@ def find_human_demo(path: Path, options: SourceOptions) -> Iterator[Part]:
 
 
 class Rows:
-    """The pickle. Row t's action comes before its picture, reward, lives and state."""
+    """The pickle. Row t's action comes before its frame, reward, lives and state."""
 
     def __init__(self, file: Path, name: str, game: str) -> None:
         content = load_pickle(file, name)
@@ -163,7 +153,7 @@ def _recover_actions(rows: Rows, ram_write: RamWrite) -> tuple[list[int], list[s
             ):
                 return guess
             emulator.ale.restoreState(start)
-        raise diverged(rows.name, f"no keys lead to the RAM of row {row}")
+        raise diverged(rows.name, f"no actions lead to the RAM of row {row}")
 
     for row, length in enumerate([ram_write.frame, *rows.lengths[1:]]):
         if row == 0 or rows.restart[row]:
@@ -191,7 +181,7 @@ def _guesses(
 
 
 def _as_stored(rows: Rows, images: Path) -> Episode:
-    """The source's own pictures and rate, without its padding rows."""
+    """The source's own frames and rate, without its padding rows."""
     with gzip.open(images) as packed:
         content = packed.read(LIMITS["bytes"] + 1)
     check_limit(rows.name, "bytes", len(content))

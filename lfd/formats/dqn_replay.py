@@ -20,13 +20,7 @@ import numpy as np
 from lfd.common.errors import LfdError, log, reading
 from lfd.episode import Episode
 from lfd.formats.arrays import NpyStream
-from lfd.formats.base import (
-    Part,
-    Pending,
-    SourceOptions,
-    check_limit,
-    full_actions,
-)
+from lfd.formats.base import Part, Pending, SourceOptions, check_limit, full_actions
 from lfd.formats.files import below, first_game, name_in
 from lfd.formats.frames import pack
 
@@ -119,7 +113,7 @@ class Timeline:
             first += len(slots)
 
     def episodes(self, first: int | None) -> Iterator[range]:
-        """The steps after each ending of the first stretch; also those from `first`, if given."""
+        """The steps after each ending in the first segment; also those from `first`, if given."""
         terminals = self.column("terminal")
         ends = np.flatnonzero(terminals) + 1
         starts = [first, *(ends + PADDING).tolist()]

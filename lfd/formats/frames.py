@@ -1,7 +1,6 @@
 """From image files and arrays of any usual layout to stored frames."""
 
 import math
-import os
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
@@ -16,7 +15,7 @@ import numpy as np
 from lfd.atari import palette
 from lfd.atari.screen import shrink
 from lfd.common.errors import LfdError, reading
-from lfd.episode import Chunks, Screens
+from lfd.episode import SCREEN_SHAPE, Chunks, Screens
 from lfd.formats.base import LIMITS, check_limit
 from lfd.formats.files import HIDDEN, IMAGES, natural
 
@@ -26,11 +25,8 @@ MIN_SIDE = 16
 
 def images_in(folder: Path) -> list[Path]:
     """A folder's image files, in the order of the numbers in their names."""
-    names = [entry.name for entry in os.scandir(folder)] if folder.is_dir() else []
-    names = [
-        name for name in names if name.lower().endswith(IMAGES) and not name.startswith(HIDDEN)
-    ]
-    return [folder / name for name in sorted(names, key=natural)]
+    files = sorted(folder.iterdir(), key=lambda file: natural(file.name)) if folder.is_dir() else []
+    return [f for f in files if f.suffix.lower() in IMAGES and not f.name.startswith(HIDDEN)]
 
 
 def read_image(file: Path, name: str) -> np.ndarray:
@@ -130,13 +126,13 @@ def pack(
     Without a `final` frame, the one before stands in. `indexed` frames hold palette values.
     """
     # On Atari-HEAD, larger chunks save under 5%, and level 12 saves 9% in twice the time.
-    full, is_full = Chunks(size=64, level=7), True
+    full, is_full, came_resized = Chunks(size=64, level=7), True, False
 
     def grey() -> Iterator[np.ndarray]:
-        nonlocal is_full
+        nonlocal is_full, came_resized
         frame = None
         for frame in frames if indexed else _newest(_channels_last(frames, name)):
-            frame = np.ascontiguousarray(frame)
+            frame, came_resized = np.ascontiguousarray(frame), frame.shape[:2] == SCREEN_SHAPE
             values = frame if indexed else palette.from_rgb(frame) if is_full else None
             is_full = is_full and values is not None and full.add(values)
             yield (frame := shrink(palette.to_grey(frame) if indexed else frame))
@@ -145,4 +141,4 @@ def pack(
             yield frame
 
     screens = Screens.pack(grey())
-    return replace(screens, full=full.finish() if is_full else None)
+    return replace(screens, full=full.finish() if is_full else None, came_resized=came_resized)

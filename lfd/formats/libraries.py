@@ -31,13 +31,7 @@ from lfd.formats.base import (
     probed,
     warn_unused,
 )
-from lfd.formats.checks import (
-    ReplayCheck,
-    completed,
-    never_pays_one,
-    stated_or_usual,
-    with_switches,
-)
+from lfd.formats.checks import ReplayCheck, completed, stated_or_usual, with_clipping, with_switches
 from lfd.formats.files import below, first_game, game_by_name, name_in, natural
 from lfd.formats.frames import check_shape, decode, pack
 from lfd.formats.layouts import batches, schema_of
@@ -189,9 +183,8 @@ def _read_minari(
         raise LfdError(f"{name}: has {size} actions, which {game} has not; check --game")
 
     def episode(rows: Iterable[Any], columns: list[np.ndarray], keys: Iterable[str]) -> Episode:
-        warn_unused(
-            dataset, [k for k in keys if k not in ("observations", *COLUMNS, "truncations", "lfd")]
-        )
+        known = ("observations", *COLUMNS, "truncations", "lfd")
+        warn_unused(dataset, [key for key in keys if key not in known])
         frames = (decode(row, name) if isinstance(row, bytes) else row for row in rows)
         actions = full_actions(name, game, columns[0], options.action_set if options else None)
         ended = bool(columns[2][-1:].any())
@@ -259,14 +252,11 @@ def _read_d3rlpy(file: Path, name: str, given: SourceOptions, game: str) -> Iter
                 log.warning("%s: has no version, as up to d3rlpy 1.0.0; rewards are moved up", name)
         options = SourceOptions(action_set="full")
         if not is_ours:
-            options = stated_or_usual(name, game, given, "none")
             largest = 0.0
             for suffix in {suffix for suffix, _ in spans}:
                 with suppress(LfdError), reading(name):  # its episode reports the damage
                     largest = max(largest, np.abs(values(f"rewards{suffix}")).max())
-            if largest == 1 and not given.clipped_rewards and never_pays_one(game):
-                log.warning("%s: no reward is over 1, unlike %s's: clipped", name, game)
-                options = replace(options, clipped_rewards=True)
+            options = with_clipping(name, game, stated_or_usual(name, game, given), largest)
 
         def stored(name: str, suffix: str, rows: range | None) -> tuple[Episode, np.ndarray]:
             frames = hdf5_rows(hdf5_array(content, f"observations{suffix}", name), name, rows)
@@ -284,16 +274,14 @@ def _read_d3rlpy(file: Path, name: str, given: SourceOptions, game: str) -> Iter
 
         def episode(name: str, suffix: str, rows: range | None) -> Episode:
             plain, _ = stored(name, suffix, rows)
-            return (
-                _restored_hdf5(plain, content[f"lfd{suffix}"])
-                if is_ours
-                else completed(plain, options)
-            )
+            if is_ours:
+                return _restored_hdf5(plain, content[f"lfd{suffix}"])
+            return completed(plain, options)
 
         first = None
         with suppress(LfdError), reading(name):  # its episode reports the damage
             first = None if is_ours else stored(name, *spans[0])
         if first:
             check = ReplayCheck(game, options, first[1], first[0].rewards, first[0].screens)
-            check.refuse_misreading(name)
+            check.refuse_misreading(name, given)
         yield from ((f"{name}#{number}", episode, *span) for number, span in enumerate(spans))

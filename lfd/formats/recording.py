@@ -1,9 +1,6 @@
 """lfd's own recordings: `<name>.lfd`, a line for each frame from reset, appended during play.
 
-The first line is JSON with the format version, the game, and any `mode` or `difficulty` that is not
-the default, and the ledger of an agent that took part. Each other is
-`frame,action,actor,reward`. A line whose frame goes back is a rewind: it replaces that frame and
-drops those after it. Pictures come from replay, and the rewards verify it.
+docs/data.md describes the format. Frames come from a replay, which the rewards verify.
 """
 
 import json
@@ -21,12 +18,7 @@ from lfd.common.errors import LfdError, reading
 from lfd.common.files import check_version
 from lfd.common.ledger import Ledger
 from lfd.episode import ACTORS, SWITCHES, Episode
-from lfd.formats.base import (
-    Part,
-    SourceOptions,
-    check_limit,
-    probed,
-)
+from lfd.formats.base import Part, SourceOptions, check_limit, probed
 from lfd.formats.files import below, name_in
 from lfd.formats.text import lines
 
@@ -44,9 +36,8 @@ class RecordingWriter:
         self.file = path.open("x", encoding="ascii", buffering=1)
         version = FORMAT_VERSION if switches else 1
         header = {"format": "lfd-recording", "format_version": version, "game": game}
-        self.file.write(
-            json.dumps(header | switches | ({"ledger": ledger} if ledger else {})) + "\n"
-        )
+        header |= switches | ({"ledger": ledger} if ledger else {})
+        self.file.write(json.dumps(header) + "\n")
 
     def write(self, frame: int, action: int, actor: str, reward: float) -> None:
         self.file.write(f"{frame},{action},{actor},{reward:.0f}\n")

@@ -3,7 +3,6 @@
 import gzip
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ from lfd.formats.base import (
     probed,
     warn_unused,
 )
-from lfd.formats.checks import completed, stated_or_usual
+from lfd.formats.checks import ReplayCheck, completed, stated_or_usual
 from lfd.formats.files import below, first_game, game_by_name, name_in
 from lfd.formats.frames import decode, pack
 
@@ -118,34 +117,39 @@ def read(file: Path, source: str, given: SourceOptions, game: str) -> Iterator[P
             raise LfdError(f"{name}: damaged (its checksum differs); download it again")
         lists, unused = _features(content, name)
         warn_unused(source, unused)
-        images, actions, rewards = (
-            lists["frames"],
-            *(np.array(lists[k], float) for k in ("actions", "rewards")),
-        )
+        images = lists["frames"]
+        actions, rewards = (np.array(lists[key], float) for key in ("actions", "rewards"))
         check_limit(name, "steps", len(actions))
         if not len(images) == len(actions) == len(rewards) > 0 or not isinstance(images[0], bytes):
             raise LfdError(f"{name}: lacks a PNG or JPEG, an action and a reward a step; remove it")
-        is_unplugged = "checkpoint" in lists  # Dopamine's play, clipped whatever its keys say
-        options = stated_or_usual(source, game, given, "max-raw" if is_unplugged else "none")
-        if is_unplugged and (np.abs(rewards) <= 1).all():
-            options = replace(options, clipped_rewards=True)
+        options = given
+        if is_unplugged := "checkpoint" in lists:  # Dopamine's play, clipped whatever its keys say
+            usual = {"action_set": "minimal", "frame_skip": 4, "pooling": "max-raw"}
+            options = given.or_else(**usual, clipped_rewards=bool((np.abs(rewards) <= 1).all()))
+        options = stated_or_usual(source, game, options)
         # RLDS's last step is only a frame. It is a true step if the return counts its reward.
         final = not (rewards[-1] and np.isclose(lists.get("return", np.nan), rewards.sum()).any())
         if final and rewards[-1]:
             log.warning("%s: the reward of its last step is not used, as RLDS says", name)
         steps = slice(len(actions) - final)
+        ended = (
+            lists["terminal"][-1] if "terminal" in lists else lists.get("discounts", [1])[-1] == 0
+        )
         plain = Episode(
             name,
             game,
             pack((decode(image, name) for image in images), name, final=final),
             full_actions(name, game, actions[steps], options.action_set),
             rewards[steps],
-            bool(lists["terminal"][-1])
-            if "terminal" in lists
-            else lists.get("discounts", [1])[-1] == 0,
+            bool(ended),
             actors="agent" if is_unplugged else None,
             final_screen=final,
         )
+        if not is_unplugged:
+            check = ReplayCheck(
+                game, options, actions[steps].astype(int), plain.rewards, plain.screens
+            )
+            check.refuse_misreading(name, given)
         return completed(plain, options)
 
     return ((f"{source}#{n}", episode, *record) for n, record in enumerate(records(file, source)))

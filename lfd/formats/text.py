@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from lfd.common.errors import LfdError, reading
 from lfd.formats.base import LIMITS, check_limit
@@ -26,16 +26,19 @@ class NoHeaderError(LfdError):
     """The file is readable, but it is not the table that was sought."""
 
 
-def lines(file: Path, name: str) -> Iterator[str]:
+def _open(file: Path) -> IO[str]:
     opener: Any = gzip.open if file.suffix.lower() == ".gz" else open
-    with reading(name):
-        with opener(file, "rb") as content:
-            encoding = json.detect_encoding(content.read(4))  # UTF-8, -16 or -32
-        # Only titles and notes hold other than ASCII, so a local code page does no harm.
-        with opener(file, "rt", encoding=encoding, errors="backslashreplace") as text:
-            while line := text.readline(LIMITS["characters in a line"] + 1):
-                check_limit(name, "characters in a line", len(line))
-                yield line
+    with opener(file, "rb") as content:
+        encoding = json.detect_encoding(content.read(4))  # UTF-8, -16 or -32
+    # Only titles and notes hold other than ASCII, so a local code page does no harm.
+    return opener(file, "rt", encoding=encoding, errors="backslashreplace")
+
+
+def lines(file: Path, name: str) -> Iterator[str]:
+    with reading(name), _open(file) as text:
+        while line := text.readline(LIMITS["characters in a line"] + 1):
+            check_limit(name, "characters in a line", len(line))
+            yield line
 
 
 def begins_with(file: Path, start: str) -> bool:
@@ -98,6 +101,15 @@ class TextTable:
                 if not ragged and any(cells[width:]):
                     raise self.fault(line, f"has {len(cells)} cells under {width} headings")
                 yield line, cells + [""] * (width - len(cells))
+
+    def check_length(self, limit: str) -> None:
+        """Refuse too many lines before any is parsed, which is slow."""
+        count = -self.line
+        with reading(self.name), _open(self.file) as text:
+            while block := text.read(2**20):
+                pieces = block.split("\n")
+                count += len(pieces) - pieces.count("") - 1  # the last may go on in the next block
+                check_limit(self.name, limit, count)
 
     def number(self, cell: str, line: int) -> float:
         try:

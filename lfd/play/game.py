@@ -12,7 +12,7 @@ import numpy as np
 from lfd.atari.actions import FIRE, NOOP, fold_table
 from lfd.atari.emulator import Emulator
 from lfd.atari.emulator_pool import ReusableEmulator
-from lfd.atari.observations import read
+from lfd.atari.screen import read
 from lfd.common.errors import LfdError
 from lfd.play.protocol import Protocol
 from lfd.play.starts import Start

@@ -124,6 +124,11 @@ def _usable(protocol: Protocol, dataset: Dataset, episodes: Sequence[int]) -> li
             f"{dataset.path}: no episode that may give a start replays exactly; "
             "use --starts open-loop"
         )
+    if protocol.starts == "human" and (rows := rows[~rows["unchecked"]]).empty:
+        raise LfdError(
+            f"{dataset.path}: nothing verified that its actions replay the recorded games; "
+            "use --starts open-loop, or preprocess a table that has a reward column"
+        )
     bounds = {episode: protocol.prefix_bounds(frames) for episode, frames in rows["frames"].items()}
     if usable := [episode for episode, (low, high) in bounds.items() if low <= high]:
         return usable

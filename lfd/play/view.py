@@ -9,7 +9,7 @@ import numpy as np
 
 from lfd.atari.emulator import allowed_actions
 from lfd.atari.games import game_id
-from lfd.atari.observations import prepare
+from lfd.atari.screen import prepare
 from lfd.batch import DataStats
 from lfd.common.errors import LfdError
 from lfd.data.config import DataConfig

@@ -1,1 +1,1 @@
-"""The window that a person plays in."""
+"""Make new demonstrations: record a person's play, or collect an agent's."""

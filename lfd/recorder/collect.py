@@ -31,8 +31,7 @@ from lfd.play.starts import Start, Starts
 from lfd.results.policies import STATED, Policies, open_policies
 from lfd.results.scores import REFERENCES
 from lfd.runs.run import Run
-from lfd.store.dataset import MANIFEST, Dataset
-from lfd.store.info import info
+from lfd.store.dataset import MANIFEST, Dataset, info
 from lfd.store.preprocess import Import, claim_datasets
 from lfd.training.config import first_seed
 

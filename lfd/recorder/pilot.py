@@ -22,7 +22,7 @@ from lfd.runs.run import Run, own_player
 
 
 class Pilot:
-    """It sees the game as in training, whoever has been playing and whatever was rewound."""
+    """Builds the agent's observations from the take, so takeovers and rewinds keep them right."""
 
     def __init__(
         self, run: str | Path, game: str, player: str | None, own: type[Agent] | None

@@ -34,14 +34,14 @@ class Session:
         self._begin()
 
     def tick(self, controls: Controls) -> None:
-        """Answer the controls, and play a frame if the game is running."""
+        """Handle the controls, and play a frame if the game is running."""
         self.rewinding = "rewind" in controls.down
         if self.rewinding:
             self.take.rewind(REWIND_FRAMES)
             self.paused, self._looked_at = True, None
         else:
             self.take.settle()
-            self._answer(controls.pressed)
+            self._handle(controls.pressed)
         if self.pilot and (self.paused or self.actor == "human"):
             self.pilot.interrupt()
         if not (self.paused or self.take.emulator.game_over):
@@ -85,7 +85,7 @@ class Session:
         self.paused, self.rewinding = True, False
         self._looked_at = None
 
-    def _answer(self, pressed: frozenset[str]) -> None:
+    def _handle(self, pressed: frozenset[str]) -> None:
         if self.take.emulator.game_over:
             if "go" in pressed:
                 self.close()

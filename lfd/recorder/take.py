@@ -9,7 +9,7 @@ import numpy as np
 from ale_py import ALEState
 
 from lfd.atari.emulator import Emulator
-from lfd.atari.observations import read
+from lfd.atari.screen import read
 from lfd.common.ledger import Ledger
 from lfd.episode import Observation
 from lfd.formats.recording import RecordingWriter

@@ -10,8 +10,7 @@ from lfd.atari.actions import ACTION_NAMES, NOOP
 from lfd.atari.emulator import Emulator
 from lfd.common.text import score_name
 from lfd.results.plots import BLUE, Plot, images
-from lfd.store.dataset import Dataset
-from lfd.store.info import info
+from lfd.store.dataset import Dataset, info
 
 HOLDS = {"1–2": 1, "3–4": 3, "5–8": 5, "9–16": 9, "17–32": 17, "33–64": 33, "over 64": 65}
 GAZE_CELL, SAMPLE_FRAMES, MAX_BARS = 5, 8, 60

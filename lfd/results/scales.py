@@ -94,7 +94,9 @@ class Anchors:
         if played["truncated"].any():
             self.notes.append("the demonstrators' games are capped by the same limits")
         if partial := data.episodes["human"].sum() - len(played):
-            self.notes.append(f"the demonstrators' score leaves out {partial} partial recording(s)")
+            self.notes.append(
+                f"the demonstrators' score leaves out {partial} partial or unverified recording(s)"
+            )
 
 
 def _on_games(games: pd.DataFrame) -> Iterator[str]:
@@ -116,8 +118,9 @@ def recorded_games(
     `truncated` it. A recording that stops before both the game's end and the limit has none."""
     episodes, limit = dataset.episodes, max(handovers) + rules["max_frames"]
     partial = episodes[["continued", "clipped_rewards", "episodic_life"]].any(axis=1)
+    unknown = episodes["unchecked"] | episodes["unknown_rewards"]
     lasts = episodes["terminated"] | (episodes["frames"] >= limit)
-    episodes = episodes[episodes["human"] & ~partial & lasts]
+    episodes = episodes[episodes["human"] & ~partial & ~unknown & lasts]
     games = episodes[["score"]].astype(float).assign(truncated=False)
     capped = episodes["frames"].max() >= rules["max_frames"]
     if capped or any(handovers) or rules["stuck_frames"] < Protocol.stuck_frames:

@@ -1,11 +1,13 @@
-"""`lfd info`: what a dataset or a run holds. It reads no shard or weights, and needs no torch."""
+"""Describe or verify a dataset or a run. Only verifying a run needs torch."""
 
 from pathlib import Path
 from typing import Any
 
 from lfd.common import ledger
+from lfd.parallel import progress_bar
 from lfd.runs.config import CONFIG, EVALUATIONS, read_config
-from lfd.store.info import info as dataset_info
+from lfd.store.dataset import Dataset, listed_files
+from lfd.store.dataset import info as dataset_info
 
 
 def info(dataset: str | Path) -> dict[str, Any]:
@@ -32,3 +34,20 @@ def info(dataset: str | Path) -> dict[str, Any]:
         "asked": config["asked"],
         "evaluations": len([*(Path(dataset) / EVALUATIONS).glob("*.json")]),
     }
+
+
+def verify(path: str | Path) -> dict[str, Any]:
+    """Check every file of a dataset or a run against its checksum.
+
+    Args:
+        path: The dataset's or the run's folder.
+    """
+    if (Path(path) / CONFIG).exists() or (Path(path) / "model.safetensors").exists():
+        from lfd.runs.run import Run  # brings torch, which a dataset does not need
+
+        return {"path": str(path), "files": Run(path).verify()}
+    dataset = Dataset(path)
+    files = listed_files(dataset.manifest)
+    for entry in progress_bar(files, desc="verify"):
+        dataset.checked(entry)
+    return {"path": str(path), "files": len(files) + 1}

@@ -73,6 +73,7 @@ EPISODE_SCHEMA = pa.schema(
         "simulated_frames": pa.int64(),
         "player_ledger": pa.string(),
         "import_number": pa.int32(),
+        "unknown_rewards": pa.bool_(),
     }
 )
 
@@ -115,18 +116,20 @@ class Dataset:
 
     @cached_property
     def episodes(self) -> pd.DataFrame:
-        """A row for each episode, indexed by its number. Three columns are derived:
+        """A row for each episode, indexed by its number. Four columns are derived:
 
         `collected`: `lfd collect` made it. `correction`: a person took over from an agent.
-        `human`: a demonstrator played all of it.
+        `human`: a demonstrator played all of it. `unchecked`: it is a replay of actions alone,
+        which may be another game than was recorded.
         """
         # Columns that an older lfd did not store are null.
         stored = self.table(self.manifest["episodes"]).to_pylist()
         episodes = pa.Table.from_pylist(stored, EPISODE_SCHEMA).to_pandas(use_threads=False)
-        for column in ("episodic_life", "full_screens"):
+        for column in ("episodic_life", "full_screens", "unknown_rewards"):
             episodes[column] = episodes[column].eq(True)
         episodes["import_number"] = episodes["import_number"].fillna(0).astype(int)
-        # An older lfd did not check that a table held anything to verify its replay.
+        episodes["unchecked"] = episodes["verified"].eq(False) & episodes["replayable"]
+        # An older lfd did not note whether a table held anything to verify its replay.
         verified = episodes["verified"].fillna(episodes["source"] != "table").eq(True)
         episodes["verified"] = verified & episodes["replayable"]
         agent_played = episodes["agent_frames"] > 0
@@ -239,3 +242,33 @@ def common_rate(episodes: pd.DataFrame) -> Rate | None:
     if len(rates) > 1 and all(pooling != "max-raw" for _, pooling in rates):
         rates.discard(EVERY_FRAME)
     return rates.pop() if len(rates) == 1 else None
+
+
+def info(dataset: str | Path) -> dict[str, Any]:
+    """What a dataset holds, without reading its shards."""
+    data = Dataset(dataset)
+    episodes, files = data.episodes, listed_files(data.manifest)
+    for entry in files:
+        path = data.path / entry["path"]
+        if not path.is_file() or path.stat().st_size != entry["bytes"]:
+            data.checked(entry)
+    return {
+        "path": str(data.path),
+        "game": data.game,
+        "mode": data.mode,
+        "difficulty": data.difficulty,
+        "episodes": len(episodes),
+        "steps": int(episodes["steps"].sum()),
+        "frames": int(episodes["frames"].sum()),
+        "bytes": sum(entry["bytes"] for entry in files) + (data.path / MANIFEST).stat().st_size,
+        "scores": episodes["score"].tolist(),
+        "clipped_rewards": bool(episodes["clipped_rewards"].any()),
+        "episodic_life": bool(episodes["episodic_life"].any()),
+        "unknown_rewards": int(episodes["unknown_rewards"].sum()),
+        "replayable": int(episodes["replayable"].sum()),
+        "verified": int(episodes["verified"].sum()),
+        "full_screens": int(has_screens(episodes).sum()),
+        "sources": data.manifest["sources"],
+        "skipped": data.manifest["skipped"],
+        "fingerprint": data.fingerprint,
+    }

@@ -18,8 +18,7 @@ from lfd.formats import opened
 from lfd.formats.base import ActionSet, Part, SourceOptions
 from lfd.formats.columns import parse_columns
 from lfd.parallel import run_jobs
-from lfd.store.dataset import MANIFEST, Dataset, common_rate, has_screens
-from lfd.store.info import info
+from lfd.store.dataset import MANIFEST, Dataset, common_rate, has_screens, info
 from lfd.store.writer import (
     Job,
     Skipped,
@@ -254,7 +253,7 @@ class Import:
         return new
 
     def _warn(self, warnings: list[str], options_used: set[str]) -> None:
-        """What holds of many files is said once."""
+        """A warning that many files share is printed once."""
         if idle := [flag(name) for name in self.options.given() if name not in options_used]:
             ignored = f"{' and '.join(idle)} {'is' if len(idle) == 1 else 'are'} ignored"
             log.warning("%s: says itself how it was played, so %s", self.dump, ignored)

@@ -95,7 +95,7 @@ def best(episodes: pd.DataFrame, spans: list[Span], percent: float) -> list[Span
 
 
 def warn_of_odd_split(dataset: Dataset, fold: str, held_out: Sequence[int] | None) -> None:
-    """Say where a fold does not hold out the fair sample that one expects of it."""
+    """Warn if a fold holds out far more or less than its share, or all of one source."""
     if held_out is not None or not (parsed := parse_fold(fold)):
         return
     episodes, (train, validation) = dataset.episodes, split(dataset.episodes, fold)
@@ -114,8 +114,8 @@ def warn_of_odd_split(dataset: Dataset, fold: str, held_out: Sequence[int] | Non
         )
 
 
-def in_words(episodes: Sequence[int], most: int = 8) -> str:
-    """`0, 2-5, 9`, cut short after `most` parts."""
+def in_words(episodes: Sequence[int], limit: int = 8) -> str:
+    """`0, 2-5, 9`, cut short after `limit` parts."""
     runs = np.split(np.array(episodes), np.flatnonzero(np.diff(episodes) != 1) + 1)
     parts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs if len(run)]
-    return ", ".join(parts[:most] + ["..."] * (len(parts) > most))
+    return ", ".join(parts[:limit] + ["..."] * (len(parts) > limit))

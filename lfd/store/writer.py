@@ -41,7 +41,7 @@ from lfd.store.dataset import (
 )
 
 PUBLISHING = "publishing.json"
-"""The new manifest's name once there is no way back."""
+"""The new manifest's name while files move into place. If found, the move must be finished."""
 SHARD_STEPS = 100_000
 """A shard holds whole episodes, and no more steps than this unless one episode has more."""
 Skipped = list[dict[str, str]]
@@ -272,7 +272,7 @@ def publish(folder: Path) -> None:
 
 
 def finish_publishing(folder: Path) -> bool:
-    """Say whether `publish` had begun. Safe to repeat after a crash."""
+    """Finish a `publish` that has begun, and say if one had. Safe to repeat after a crash."""
     work = folder / PARTIAL
     if not (work / PUBLISHING).exists():
         return False

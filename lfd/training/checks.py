@@ -64,6 +64,16 @@ def resumed_settings(
     return replace(now, data=replace(now.data, held_out=held_out))  # it keeps the split that it had
 
 
+def check_rewards(agent: Agent, settings: Settings, dataset: Dataset) -> None:
+    """Refuse to bootstrap values from the zeros that stand in for unknown rewards."""
+    lacking = int(dataset.episodes["unknown_rewards"].sum())
+    if lacking and agent.needs(0).n_steps and not settings.plays:
+        raise LfdError(
+            f"{dataset.path}: {lacking} episode(s) have no rewards, which this agent learns from; "
+            "train bc, or preprocess a dump that has them"
+        )
+
+
 def check_auxiliary(
     agent: Agent, settings: Settings, samples: Transitions, held_out: Transitions
 ) -> None:

@@ -166,6 +166,7 @@ class Training:
         state = ranks.by_writer(self._checkpoint)
         seed_generators(torch.device("cpu"), config.seed)
         agent = self.kind(self.settings.agent, self.samples.stats())
+        checks.check_rewards(agent, self.settings, self.samples._dataset)
         checks.check_auxiliary(agent, self.settings, self.samples, self.validation.data)
         self.record = self._start(agent, resumed=state is not None) | facts
         self.score_checks = ScoreChecks(config, sum(self.record["ledger"].values()))

@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import lfd
+from lfd.play.protocol import Protocol
+from lfd.results.scales import recorded_games
 from tests.formats.made_up import imported, play, shade, shades, stored
 
 
@@ -71,3 +73,27 @@ def test_only_a_checked_replay_is_called_exact(tmp_path, cli):
     assert "of which 0 replay exactly" in cli("info", imported(file).path)
     np.savez(file, action=actions, reward=rewards)
     assert "of which 1 replay exactly" in cli("info", imported(file).path)
+
+
+def test_an_unverified_replay_gives_no_human_start_or_score(tmp_path):
+    actions, rewards, _ = play(400)
+    limits = {"max_frames": 100, "episodes": 1, "prefix_frames": (20, 30), "workers": 1}
+    rules = Protocol(max_frames=100).describe()
+    np.savez(
+        file := tmp_path / "a.npz", action=np.tile(actions[10:], 2), episode=np.repeat([0, 1], 390)
+    )
+    data = imported(file)
+    assert recorded_games(data, rules).empty
+    with pytest.raises(lfd.LfdError, match="use --starts open-loop"):
+        lfd.evaluate(lambda _: 1, dataset=data.path, starts="human", **limits)
+    np.savez(file, action=[*actions] * 2, reward=[*rewards] * 2, episode=np.repeat([0, 1], 400))
+    assert len(recorded_games(imported(file), rules)) == 2
+    lfd.evaluate(lambda _: 1, dataset=data.path, starts="human", **limits)
+
+
+def test_missing_rewards_are_not_taken_for_zeros(tmp_path, cli):
+    np.savez(tmp_path / "a.npz", obs=shades(*range(16)), action=[1] * 16, done=[0] * 15 + [1])
+    data = imported(tmp_path / "a.npz")
+    assert recorded_games(data, Protocol().describe()).empty
+    assert "unknown" in cli("info", data.path)
+    assert "have no rewards" in cli.fails("train", "cql", data.path, "--out", tmp_path / "run")

@@ -86,7 +86,6 @@ def test_early_d3rlpy_files_have_their_rewards_a_row_late(tmp_path, caplog):
 def test_d3rlpys_atari_wrapper(tmp_path, caplog):
     dump = write_d3rlpy(tmp_path / "a.h5", [0, 1, 0, 0, 1], version="1.0")
     assert not imported(dump).episodes["clipped_rewards"].any()  # a brick is worth 1
-    assert "give --pooling max-raw" in caplog.text
     assert imported(dump, "ms_pacman").episodes["clipped_rewards"].all()  # a pellet, 10
     data = imported(dump, pooling="max-raw", clipped_rewards=True, episodic_life=True)
     assert data.episodes[["clipped_rewards", "terminated"]].values.tolist() == [[True, False]] * 2

@@ -11,7 +11,7 @@ from lfd.atari.actions import ACTION_NAMES
 from lfd.atari.screen import shrink
 from lfd.formats.checks import NAMED
 from lfd.formats.columns import Table
-from lfd.formats.table import parse_action
+from lfd.formats.play import parse_action
 from lfd.store.dataset import Dataset
 from tests.formats.made_up import imported, play, png, shade
 

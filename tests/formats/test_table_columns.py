@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import lfd
-from lfd.formats import base, table
+from lfd.formats import base, play_frames
 from lfd.formats.text import TextTable
 from tests.formats.made_up import imported, png, shade, shades, stored
 
@@ -98,8 +98,11 @@ def test_imitations_npz(tmp_path):
     }
     infos = np.array([{}] * 5)
     np.savez(tmp_path / "a.npz", **arrays, infos=infos, indices=[2], terminal=[True, False])
-    assert stored(imported(tmp_path / "a.npz")) == TWO_GAMES
-    assert stored(imported((tmp_path / "a.npz").rename(tmp_path / "final.pkl"))) == TWO_GAMES
+    assert stored(imported(tmp_path / "a.npz", frame_skip=4)) == TWO_GAMES
+    assert (
+        stored(imported((tmp_path / "a.npz").rename(tmp_path / "final.pkl"), frame_skip=4))
+        == TWO_GAMES
+    )
 
 
 def test_imitations_arrow_folder(tmp_path, caplog):
@@ -111,9 +114,10 @@ def test_imitations_arrow_folder(tmp_path, caplog):
     for name in ("data-00000-of-00001.arrow", "cache-1f.arrow"):
         with pa.ipc.new_stream(dump / name, content.schema) as writer:
             writer.write_table(content)
-    assert stored(imported(dump)) == TWO_GAMES
+    assert stored(imported(dump, frame_skip=4)) == TWO_GAMES
     assert "not used: infos" in caplog.text
-    assert "read as --frame-skip 1" in caplog.text
+    with pytest.raises(lfd.LfdError, match="give --frame-skip"):
+        imported(dump)
 
 
 @pytest.mark.parametrize("protocol", [3, 5])
@@ -130,7 +134,7 @@ def test_imitations_pickle_runs_no_code(protocol, tmp_path, monkeypatch):
             (tmp_path / "a.pkl").write_bytes(pickle.dumps(played, protocol))
 
     write([{"lives": np.int64(3)}])
-    assert stored(imported(tmp_path / "a.pkl")) == TWO_GAMES
+    assert stored(imported(tmp_path / "a.pkl", frame_skip=4)) == TWO_GAMES
     write([{"harm": print}])
     with pytest.raises(lfd.LfdError, match=r"names builtins\.print"):
         imported(tmp_path / "a.pkl")
@@ -193,7 +197,7 @@ def test_paths_as_the_recorder_saw_them(path, tmp_path, monkeypatch):
 def test_an_interrupted_table_goes_on_at_its_next_episode(tmp_path, monkeypatch, caplog):
     columns = {"action": [1] * 4, "reward": [0, -99_990, 2, 3], "episode": range(4)}
     np.savez(tmp_path / "a.npz", obs=shades(1, 2, 3, 4), **columns)
-    pack, begun = table.pack, []
+    pack, begun = play_frames.pack, []
 
     def counted(pictures, name, final=None):
         if final is None:  # the check of the whole file
@@ -203,7 +207,7 @@ def test_an_interrupted_table_goes_on_at_its_next_episode(tmp_path, monkeypatch,
             raise KeyboardInterrupt
         return pack(pictures, name, final=final)
 
-    monkeypatch.setattr(table, "pack", counted)
+    monkeypatch.setattr(play_frames, "pack", counted)
     with pytest.raises(KeyboardInterrupt):
         imported(tmp_path / "a.npz")
     assert imported(tmp_path / "a.npz").episodes["score"].tolist() == [0, 10, 2, 3]
@@ -213,14 +217,14 @@ def test_an_interrupted_table_goes_on_at_its_next_episode(tmp_path, monkeypatch,
 
 def test_lack_of_memory_skips_no_episode(tmp_path, monkeypatch):
     np.savez(tmp_path / "a.npz", obs=shades(1, 2), action=[1, 1], episode=[0, 1])
-    pack = table.pack
+    pack = play_frames.pack
 
     def greedy(pictures, name, final=True):
         if name.endswith("1"):
             raise MemoryError
         return pack(pictures, name, final=final)
 
-    monkeypatch.setattr(table, "pack", greedy)
+    monkeypatch.setattr(play_frames, "pack", greedy)
     with pytest.raises(lfd.LfdError, match="not enough memory"):
         imported(tmp_path / "a.npz")
 
@@ -235,6 +239,13 @@ def test_too_many_rows_are_refused(limit, header, tmp_path, monkeypatch):
     file.write_text(f"{header}\n" + "1,0\n" * 6)
     with pytest.raises(lfd.LfdError, match="over the limit of 5"):
         imported(file)
+
+
+def test_an_overlong_text_is_refused_before_it_is_parsed(tmp_path, monkeypatch):
+    monkeypatch.delattr(TextTable, "rows")
+    (tmp_path / "a.csv").write_text("action\n" + "1\n" * 2_100_000)
+    with pytest.raises(lfd.LfdError, match="over the limit of 2,000,000 steps"):
+        imported(tmp_path / "a.csv")
 
 
 def test_prose_is_no_header(tmp_path):

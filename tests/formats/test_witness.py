@@ -5,6 +5,7 @@ from functools import cache
 
 import ale_py  # noqa: F401 (registers the games)
 import gymnasium as gym
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -134,9 +135,21 @@ def test_only_a_counters_fall_is_undone(logged, earned):
     assert unwrapped("made-up", np.array(logged)).tolist() == earned
 
 
-def test_a_loosely_named_reward_may_be_scaled(tmp_path, caplog):
+@pytest.mark.parametrize("game", ["Breakout", "Pong"])
+def test_the_usual_wrappers_are_not_read_with_the_defaults(game, tmp_path):
+    env = gym.wrappers.AtariPreprocessing(gym.make(f"ALE/{game}-v5", frameskip=1))
+    frames = np.array([env.reset(seed=0)[0], *(env.step(n % 4)[0] for n in range(19))])
+    arrays = {"observations": frames, "actions": np.arange(20) % 4, "rewards": np.zeros(20)}
+    with h5py.File(dump := tmp_path / "a.h5", "w") as file:
+        file.update(arrays | {"terminals": np.arange(20) == 19})
+    with pytest.raises(lfd.LfdError, match="--pooling max-raw"):
+        imported(dump, game)
+    assert imported(dump, game, pooling="max-raw").episodes.at[0, "frame_skip"] == 4
+
+
+def test_a_loosely_named_reward_may_be_scaled_or_shaped(tmp_path, caplog):
     actions, rewards, _ = play(400)
-    np.savez(dump := tmp_path / "a.npz", action=actions, rew=rewards / 10)
+    np.savez(dump := tmp_path / "a.npz", action=actions, rew=rewards / 10 - 0.01)
     episode = imported(dump).episodes.loc[0]
     assert (episode["score"], episode["replayable"]) == (rewards.sum(), True)
     np.savez(dump, action=[1, 1], rew=[0, 7])
