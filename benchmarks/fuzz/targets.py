@@ -195,7 +195,8 @@ TARGETS: dict[str, Callable[[Path], Seeds]] = {
 def import_dump(dump: Path, file: Path) -> bool:
     """Read the parts that use `file`, and say whether that gave episodes and no fault."""
     episodes, skipped, folder = [], [], dump.with_name("job")
-    with opened(dump, None, SourceOptions(GAME), dump.with_name("unpacked")) as (format, parts):
+    options = SourceOptions(GAME, frame_skip=1)  # whole trajectories do not say
+    with opened(dump, None, options, dump.with_name("unpacked")) as (format, parts):
         for part in [part for part in parts if file in part.files] or parts:
             shutil.rmtree(folder, ignore_errors=True)
             good, bad, _ = Job(part, GAME, format, folder).run()
