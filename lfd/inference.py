@@ -21,8 +21,7 @@ from lfd.envs import HybridEnv, PolicyWrapper
 from lfd.nets.auxiliary import AuxiliaryHeads
 from lfd.nets.encoders import Encoder
 from lfd.play.game import player_random
-from lfd.play.policies import AgentPolicy, draw, in_float32
-from lfd.play.settings import with_play_settings
+from lfd.play.policies import AgentPolicy, draw, in_float32, with_play_settings
 from lfd.play.view import SHOWN, Moment, View
 from lfd.runs.run import Run, own_player
 from lfd.store.dataset import Dataset
@@ -51,8 +50,6 @@ def load(
         agent: The class of your own that the run was trained with.
         settings: Play settings, such as `temperature`, in place of the run's.
     """
-    if not isinstance(run, str | Path):
-        raise LfdError(f"run is of type {type(run).__name__}; pass a run's folder")
     opened = Run(run)
     trained = opened.agent(agent).to(find_device(device))
     player = own_player(trained, player)
@@ -98,7 +95,7 @@ class TrainedPolicy:
 
     def __call__(self, observation: Any) -> int:
         """The action for the game's next step."""
-        return self._act(self._checked(observation, most=1), self._episodes[:1])[0]
+        return self._act(self._checked(observation, limit=1), self._episodes[:1])[0]
 
     def observe(self, observation: Any, action: int) -> None:
         """Follow a step that somebody else played."""
@@ -248,13 +245,13 @@ class TrainedPolicy:
             episode.past_actions.append(action)
         return actions
 
-    def _checked(self, observations: Any, most: float = math.inf) -> np.ndarray:
+    def _checked(self, observations: Any, limit: float = math.inf) -> np.ndarray:
         """As [B, history, ...]. Stable-Baselines3 stacks frames on the last axis."""
         given = observations.numpy(force=True) if torch.is_tensor(observations) else observations
         given, shape = np.asarray(given), self._view.shape
         array = np.moveaxis(given, -1, -3) if given.shape[-3:] == (*shape[1:], shape[0]) else given
         array = array[None] if array.ndim == len(shape) else array
-        if array.shape[1:] != shape or array.dtype != np.uint8 or len(array) > most:
+        if array.shape[1:] != shape or array.dtype != np.uint8 or len(array) > limit:
             raise LfdError(
                 f"the observation is {given.dtype} {list(given.shape)}; this policy takes "
                 f"uint8 {list(shape)}, not scaled, as its make_env() and wrap() give them"

@@ -1,7 +1,6 @@
 """The commands that play runs, and show their scores."""
 
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +45,8 @@ def show_evaluate(result: dict[str, Any]) -> str:
         lines.append(f"saved as {result['path']}")
     if "takeover" in result:
         lines += ["", _takeover_table(result)]
-    rows = [("player", "score (95% interval)", "frames", "cut short")]
+    scope = ", for this demonstration alone" * (result["demonstrations"] == 1)
+    rows = [("player", f"score (95% interval{scope})", "frames", "cut short")]
     for player in players:
         games, score = player["episodes"], with_interval(player["mean"], player["ci95"])
         cut_short = sum(game["truncated"] for game in games)
@@ -101,12 +101,8 @@ def show_sweep(result: dict[str, Any]) -> str:
     )
 
 
-@dataclass(frozen=True)
 class Choice(Protocol):
     """Which evaluations to take, where the runs have several. Only the flags given count."""
-
-    def __post_init__(self) -> None:
-        pass  # a part of a protocol need not be a valid one
 
 
 def run_compare(argv: list[str]) -> dict[str, Any]:

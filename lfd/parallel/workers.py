@@ -4,7 +4,6 @@ Each has a pipe of its own, and no executor: that would fail every job when one 
 replace a worker whose memory has grown, along with the object that it holds.
 """
 
-import logging
 import os
 import signal
 import sys
@@ -16,7 +15,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from logging.handlers import BufferingHandler
 from multiprocessing import resource_tracker
 from multiprocessing.util import Finalize
 from pathlib import Path
@@ -74,16 +72,14 @@ class Outcome:
 
 @contextmanager
 def captured_warnings() -> Iterator[list[str]]:
-    """Keep lfd's warnings from the log. The list holds them once the block ends."""
-    handler, warnings = BufferingHandler(capacity=10**6), list[str]()
-    handler.setLevel(logging.WARNING)
-    before = log.handlers, log.propagate
-    log.handlers, log.propagate = [handler], False
+    """Keep lfd's warnings from the log, and list them."""
+    warnings: list[str] = []
+    # A filter that returns None drops the record.
+    before, log.filters = log.filters, [lambda record: warnings.append(record.getMessage())]  # type: ignore[list-item]
     try:
         yield warnings
     finally:
-        log.handlers, log.propagate = before
-        warnings += [record.getMessage() for record in handler.buffer]
+        log.filters = before
 
 
 class Remote:

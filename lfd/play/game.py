@@ -16,7 +16,7 @@ from lfd.atari.screen import read
 from lfd.common.errors import LfdError
 from lfd.play.protocol import Protocol
 from lfd.play.starts import Start
-from lfd.play.view import Memory, Screen, Situation, View
+from lfd.play.view import Memory, Moment, Screen, View
 
 _fold_table = cache(fold_table)
 
@@ -24,7 +24,7 @@ _fold_table = cache(fold_table)
 class Watcher(typing.Protocol):
     """Follows a game, and changes nothing in it."""
 
-    def deciding(self, situation: Situation) -> None:
+    def deciding(self, game: "Game") -> None:
         """The player has just chosen, and not yet moved."""
 
     def played(self, emulator: Emulator, key: int, reward: int) -> None:
@@ -196,6 +196,10 @@ class Game:
         if self.watcher and not over:
             self.watcher.played(self.emulator, key, reward)
         return reward
+
+
+Situation = Game | Moment
+"""What a player decides on."""
 
 
 def player_random(seed: int) -> np.random.Generator:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -11,11 +12,12 @@ import torch
 from torch import Tensor
 
 from lfd.agents.base import Agent
-from lfd.agents.players import Player, RecurrentPlayer
+from lfd.agents.players import Player, PlaySettings, RecurrentPlayer
 from lfd.atari.actions import NOOP
-from lfd.common.errors import LfdError
-from lfd.play.game import Game
-from lfd.play.view import Situation, View
+from lfd.common.errors import LfdError, log
+from lfd.common.settings import check_names, check_types, flag
+from lfd.play.game import Game, Situation
+from lfd.play.view import View
 
 Plan = list[Sequence[int]]
 """One or more steps, each a full-set id for each of its frames."""
@@ -148,3 +150,18 @@ def draw(probabilities: np.ndarray, game: Situation) -> int:
             "or train it again if it has diverged"
         )
     return bisect_right(ends, game.random.random() * ends[-1])
+
+
+def with_play_settings(
+    agent: Agent, players: Sequence[str], settings: Mapping[str, Any]
+) -> tuple[Agent, dict[str, dict[str, Any]]]:
+    """An agent with the same weights, and for each player the settings that can affect it."""
+    check_names(settings, PlaySettings)
+    settings = check_types(PlaySettings, {k: x for k, x in settings.items() if x is not None})
+    agent = copy(agent)
+    agent.config = replace(agent.config, **settings)
+    read = {p: agent._play_settings(p) if p in agent.players() else () for p in players}
+    for name in settings:
+        if not any(name in some for some in read.values()):
+            log.warning("%s cannot affect %s, and is left out", flag(name), " or ".join(players))
+    return agent, {p: {n: v for n, v in settings.items() if n in read[p]} for p in players}

@@ -1,6 +1,5 @@
 """What a player is shown, and what it carries from one step to the next."""
 
-import typing
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -143,22 +142,9 @@ class Memory:
     """The plan of a player that looks ahead."""
 
 
-class Situation(typing.Protocol):
-    """What a player decides on."""
-
-    random: np.random.Generator
-    memory: Memory
-
-    @property
-    def observation(self) -> np.ndarray: ...
-
-    @property
-    def past_actions(self) -> Sequence[int]: ...
-
-
 @dataclass
 class Moment:
-    """The situation in a game that something other than a `Game` runs."""
+    """What a player decides on, in a game that something other than a `Game` runs."""
 
     observation: np.ndarray
     past_actions: list[int]

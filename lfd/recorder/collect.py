@@ -28,7 +28,7 @@ from lfd.play.policies import Plan, Policy
 from lfd.play.protocol import Protocol
 from lfd.play.rollouts import play_group
 from lfd.play.starts import Start, Starts
-from lfd.results.policies import STATED, Policies, open_policies
+from lfd.results.policies import STATED, Policies
 from lfd.results.scores import REFERENCES
 from lfd.runs.run import Run
 from lfd.store.dataset import MANIFEST, Dataset, info
@@ -76,7 +76,7 @@ def collect(
     if player == "all":
         raise LfdError("--player all is for evaluate; collect each player with --append")
     out, recordings = Path(out), None if dataset is None else Dataset(dataset)
-    policies = open_policies(run, agent, game, recordings, torch.device("cpu"), settings)
+    policies = Policies(run, agent, game, recordings, torch.device("cpu"), settings)
     if policies.facts["run"] is None:
         workers = workers or 1  # a user's function may not pickle
     protocol, (player,) = Protocol.of(settings), policies.chosen(player)

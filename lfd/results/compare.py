@@ -17,8 +17,19 @@ from lfd.play.protocol import Protocol
 from lfd.results.layout import FORMATS
 from lfd.results.protocols import not_evaluated, on_noop_starts, one_protocol
 from lfd.results.scales import SCALES, Anchors, unranked
-from lfd.results.scores import REFERENCES, Result, play_of, player_label, takeover_curve
-from lfd.results.sources import Choice, Datasets, Given, Opener, Source, split_player
+from lfd.results.scores import (
+    REFERENCES,
+    Choice,
+    Datasets,
+    Given,
+    Opener,
+    Result,
+    Source,
+    play_of,
+    player_label,
+    split_player,
+    takeover_curve,
+)
 from lfd.results.statistics import START, estimate, interquartile_mean, mean_over_games, paired
 from lfd.results.table import (
     games_table,
@@ -28,6 +39,7 @@ from lfd.results.table import (
     row_settings,
     rules_of,
     settings_of,
+    with_default_rows,
 )
 from lfd.store.dataset import Dataset
 from lfd.training.config import BUDGETS
@@ -56,8 +68,7 @@ def compare(
     """
     check_names(settings, Protocol)
     settings, opener = check_types(Protocol, settings), Opener()
-    given = [runs] if isinstance(runs, str | Path | Mapping) else runs
-    if not (choices := [choice for each in given for choice in opener.open(each)]):
+    if not (choices := [choice for each in runs for choice in opener.open(each)]):
         raise LfdError("no run is given; name some, or the folder of a sweep")
     if player not in (None, "all"):
         if all(choice.player for choice in choices):
@@ -74,9 +85,9 @@ def compare(
         raise not_evaluated(baselines[0], settings, (Choice(source), results[0]), datasets)
     _add_random(chosen, datasets)
 
-    table = with_baseline(games_table(chosen, datasets), baselines, player)
+    table = games_table(chosen, datasets)
     table["rival"] = table["result"].map(id).isin({id(r) for c in choices for r in c.results})
-    result = tabulate(table.query("rival or baseline or reference").copy(), datasets)
+    result = tabulate(table := shown_games(table, baselines, player), datasets)
     if baselines and not result["differences"]:
         _refuse_unpaired(table[table["baseline"]], _rivals(table), datasets)
     return result | {"text": FORMATS[format](result)}
@@ -114,25 +125,32 @@ def open_baseline(against: Given | None, opener: Opener) -> list[Choice]:
     return [Choice(source, player or None) for source in rows[name]]
 
 
-def with_baseline(table: pd.DataFrame, choices: list[Choice], player: str | None) -> pd.DataFrame:
-    """Mark each choice's player: the only one with a score, the one named, or the run's first."""
+def shown_games(table: pd.DataFrame, baselines: list[Choice], player: str | None) -> pd.DataFrame:
+    """The games of the rivals, the references and the baseline, which it marks.
+
+    A baseline's player is the only one with a score, the one named, or the run's first.
+    """
     marked, present = [], set(map(id, table["result"]))
-    for choice in choices:
+    for choice in baselines:
         results = {player_label(r): r for r in choice.results if id(r) in present}
         labels = [x for x in results if len(results) == 1 or x == (choice.player or player)]
-        labels = labels or [x for x in choice.source.players()[:1] if x in results]
+        labels = labels or [x for x in choice.source.players[:1] if x in results]
         if results and not labels:
             name = choice.source.name
             options = " or ".join(f"--against {shlex.quote(f'{name}:{x}')}" for x in results)
             raise LfdError(f"{name}: has several players; choose with {options}")
         marked += [id(results[label]) for label in labels]
     table = table.assign(baseline=table["result"].map(id).isin(marked))
-    if len(rows := table[table["baseline"]].drop_duplicates("row")) > 1:
+    table = with_default_rows(table.query("rival or baseline or reference"))
+    if (games := table[table["baseline"]]).empty:
+        return table
+    counts = games.groupby("row")["evaluation"].nunique()
+    if counts.max() < games["evaluation"].nunique():
         raise LfdError(
-            f"--against holds several kinds of run ({some(rows['name'].tolist())}); "
-            f"name one, such as --against {shlex.quote(rows['run'].iloc[0])}"
+            f"--against holds several kinds of run ({some(games['name'].unique().tolist())}); "
+            f"name one, such as --against {shlex.quote(games['run'].iloc[0])}"
         )
-    return table
+    return table.assign(baseline=table["baseline"] & (table["row"] == counts.idxmax()))
 
 
 def _rivals(table: pd.DataFrame) -> pd.DataFrame:
@@ -188,6 +206,7 @@ def _identity(games: pd.DataFrame) -> Result:
     online = [0 if reference else source.online_frames for source in games["source"].unique()]
     simulated = [result.get("simulated_frames") if play["lookahead"] else 0 for result in results]
     return play | {
+        "player": first["label"].partition(",")[0],
         "agent": None if reference else first["source"].agent,
         "settings": first["settings"],
         "label": [first["name"], first["label"]],
@@ -207,11 +226,15 @@ def _row(table: pd.DataFrame, anchors: Mapping[str, Anchors]) -> Result:
         scores = row["games"][game] = {
             "runs": games["run"].unique().tolist(),
             "seeds": len(found.seeds),
+            "seed_means": found.seeds.tolist(),
+            "demonstrations": len(set(games["demonstration"]) - {-1}),
+            "resampled": "runs" if len(found.seeds) > 1 else "episodes",
+            "mean": found.value,
+            "ci95": found.ci95,
+            "cut_short": cut_short,
+            "ranked": not games["unranked"].any(),
+            "takeover": takeover_curve(games),
         }
-        scores |= {"mean": found.value, "ci95": found.ci95, "cut_short": cut_short}
-        scores["seed_means"] = found.seeds.tolist()
-        scores["resampled"] = "runs" if len(found.seeds) > 1 else "episodes"
-        scores["ranked"], scores["takeover"] = not games["unranked"].any(), takeover_curve(games)
         for scale, refused in (("normalized", not scores["ranked"]), ("published", cut_short)):
             ends = None if refused else getattr(anchors[game], scale)
             scores[scale] = ends and found.scaled(*ends).value

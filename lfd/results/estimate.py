@@ -15,7 +15,7 @@ from lfd.batch import Needs
 from lfd.common.errors import LfdError
 from lfd.common.settings import check_value
 from lfd.data.transitions import Transitions
-from lfd.nets.encoders import Encoder
+from lfd.inference import first_encoder
 from lfd.parallel import progress_bar
 from lfd.results.policies import STATED
 from lfd.runs.run import Run, own_player
@@ -76,9 +76,7 @@ def _read(
     run: Run, agent: Agent, players: list[str], data: Transitions, indices: np.ndarray
 ) -> dict[str, Tensor]:
     """The steps, their features, and each policy's probabilities in the next states."""
-    encoder = next((part for part in agent.modules() if isinstance(part, Encoder)), None)
-    if encoder is None:
-        raise LfdError(f"{run.path}: has no encoder from make_encoder; use lfd evaluate")
+    encoder = first_encoder(agent)
     if any(isinstance(agent.players()[name], RecurrentPlayer) for name in players):
         raise LfdError(f"{run.path}: has a memory, which this cannot fill; use lfd evaluate")
     needs, actions = Needs(n_steps=(1,), past_actions=agent._remembered()), len(data.actions)

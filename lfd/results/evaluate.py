@@ -7,22 +7,17 @@ from typing import Any
 from lfd.agents.base import Agent
 from lfd.agents.players import PlaySettings
 from lfd.common.errors import LfdError, log
+from lfd.common.files import write_record
 from lfd.common.settings import check_names
 from lfd.play.lookahead import Lookahead
 from lfd.play.outside import Predictor
 from lfd.play.protocol import Protocol
 from lfd.play.rollouts import play_all
 from lfd.play.starts import Start, Starts
-from lfd.results.policies import STATED, Policies, open_policies
-from lfd.results.scores import (
-    FEW_DEMONSTRATIONS,
-    REFERENCES,
-    record_path,
-    save_record,
-    summary,
-    takeover_curve,
-)
+from lfd.results.policies import STATED, Policies
+from lfd.results.scores import REFERENCES, record_path, summary, takeover_curve
 from lfd.results.video import Studio
+from lfd.runs.config import EVALUATION_VERSION
 from lfd.store.dataset import Dataset
 from lfd.training.machine import find_device
 
@@ -74,10 +69,12 @@ def evaluate(
     if (asked := find_device(device)).type != "cpu" and (ray or video or (workers or 1) > 1):
         raise LfdError(f"--device {device} plays in one process, without videos; use cpu")
     recordings = None if dataset is None else Dataset(dataset)
-    policies = open_policies(run, agent, game, recordings, asked, settings)
+    policies = Policies(run, agent, game, recordings, asked, settings)
     if asked.type not in ("cpu", policies.device.type):
         raise LfdError("device= is for a run's folder; move this policy there yourself")
-    if policies.facts["run"] is None:
+    if ray and policies.device.type != "cpu":
+        raise LfdError("a policy on a GPU plays in one process; load it on the cpu, to use ray=")
+    if policies.run is None:
         workers = workers or 1  # a user's function may have side effects
     protocol, players = Protocol.of(settings), policies.chosen(player)
     if protocol.takeover and "random" not in players:
@@ -85,7 +82,7 @@ def evaluate(
     recordings, starts, rules = _starts(protocol, policies)
 
     playing, view = policies.make(players, lookahead), policies.view
-    from_run, opens = policies.facts["run"] is not None, protocol.has_prefix
+    from_run, opens = policies.run is not None, protocol.has_prefix
     unused = {
         "--dataset": (dataset and from_run and not opens, "add --starts human"),
         "--include-prefix": (protocol.include_prefix and not opens, "add --starts human"),
@@ -124,7 +121,8 @@ def evaluate(
         results[player]["simulated_frames"] = sum(e.get("simulated_frames", 0) for e in episodes)
         if protocol.takeover:
             results[player]["takeover"] = takeover_curve(episodes)
-        policies.keep(results[player])
+        if policies.stored:
+            policies.stored.save_evaluation(results[player])
         results[player] |= named
     result = dict(results[players[0]])
     if len(players) > 1 or protocol.takeover:
@@ -132,7 +130,7 @@ def evaluate(
     if studios:
         result["videos"] = [str(s.path(start)) for s in studios.values() for start in starts]
     if path:
-        save_record(path, result)
+        write_record(path, "evaluation", EVALUATION_VERSION, result)
         result["path"] = str(path)
     return result
 
@@ -146,11 +144,7 @@ def _starts(
     recordings, held_out = policies.demonstrations()
     starts = Starts(protocol, recordings, held_out).all()
     used = sorted({start.demonstration or 0 for start in starts})
-    if len(used) < FEW_DEMONSTRATIONS:
-        log.warning(
-            "the starts come from %d demonstration(s), so the interval understates how "
-            "other people's openings would differ",
-            len(used),
-        )
+    if len(used) == 1:
+        log.warning("the starts come from 1 demonstration; a sweep's `folds` uses every one")
     facts = {"dataset": recordings.fingerprint, "demonstrations": used, "episodes": len(starts)}
     return recordings, starts, protocol.describe() | facts

@@ -18,7 +18,11 @@ APART = {
     "RAM": ("Scores from RAM", "these players read the console's memory, and see no frames."),
     "look-ahead": ("Scores with look-ahead", "they use the emulator, so they are no policy's."),
 }
-CSV = "agent player game scale statistic value low high runs resampled online_frames observation"
+CSV = [
+    *("agent", "player", "game", "scale", "statistic", "value", "low", "high"),
+    *("runs", "resampled", "online_frames", "observation", "demonstrations"),
+]
+ONE_DEMONSTRATION = " * The starts come from one demonstration, so the interval holds for it alone."
 LATEX_GAMES_ABREAST = 3
 LATEX_ESCAPES = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -48,6 +52,7 @@ def figures(result: Result) -> Iterator[Result]:
         resampled = " and ".join(sorted({scores["resampled"] for scores in played.values()}))
         runs = sum(scores["seeds"] for scores in played.values())
         facts = row | {"game": "all", "runs": runs, "resampled": resampled}
+        facts["demonstrations"] = min(scores["demonstrations"] for scores in played.values())
         for scale in SCALES:
             yield from (_figure(facts, scale, name, **x) for name, x in (row[scale] or {}).items())
         if row["lookahead"]:
@@ -87,6 +92,7 @@ def blocks(result: Result, scales: Iterable[str] = SCALES) -> Iterator[Block]:
             line[figure["game" if columns is games else "statistic"]] = _cell(figure)
         if lines:
             cells = pd.DataFrame(lines.values()).fillna("").rename(columns={"iqm": "IQM"})
+            caption += ONE_DEMONSTRATION * any(")*" in x for x in cells.iloc[:, 2:].to_numpy().flat)
             yield Block(title, caption, [cells.columns.tolist(), *cells.to_numpy().tolist()])
 
     plain = "Raw scores with 95% intervals", f"{rules['episodes']} episodes, {in_words(rules)}."
@@ -119,10 +125,12 @@ def _line(figure: Result, columns: Iterable[str]) -> dict[str, str]:
 
 
 def _cell(figure: Result) -> str:
-    value, ci95 = figure["value"], figure["ci95"]
-    if figure["statistic"] == "difference":
-        return f"{with_interval(value, ci95, signed)}, P {figure['probability_of_improvement']:.2f}"
-    text = with_interval(value, ci95, number if figure["scale"] == "raw" else "{:z.2f}".format)
+    is_difference = figure["statistic"] == "difference"
+    form = signed if is_difference else number if figure["scale"] == "raw" else "{:z.2f}".format
+    text = with_interval(figure["value"], figure["ci95"], form)
+    text += "*" if figure["ci95"] and figure["demonstrations"] == 1 else ""
+    if is_difference:
+        return f"{text}, P {figure['probability_of_improvement']:.2f}"
     return f"{text}, {figure['cut_short']} cut short" if figure.get("cut_short") else text
 
 
@@ -134,8 +142,8 @@ def as_text(result: Result) -> str:
 def as_csv(result: Result) -> str:
     for note in result["notes"]:
         log.warning("%s", note)
-    cells = [[inert(x.get(name)) for name in CSV.split()] for x in figures(result)]
-    lines = pd.DataFrame(cells, columns=CSV.split(), dtype=object)
+    cells = [[inert(x.get(name)) for name in CSV] for x in figures(result)]
+    lines = pd.DataFrame(cells, columns=CSV, dtype=object)
     return lines.to_csv(index=False, lineterminator="\n").rstrip("\n")
 
 

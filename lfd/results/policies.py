@@ -13,16 +13,16 @@ import pandas as pd
 import torch
 
 from lfd.agents.base import Agent
+from lfd.agents.players import PlaySettings
 from lfd.atari.games import game_id
 from lfd.common.errors import LfdError, log, unknown
 from lfd.common.files import file_checksum
-from lfd.common.settings import flag
+from lfd.common.settings import field_names, flag
 from lfd.data.config import DataConfig
 from lfd.inference import TrainedPolicy
 from lfd.play.lookahead import Lookahead
 from lfd.play.outside import FunctionPolicy, ModelPolicy, env_attribute, trained_view
-from lfd.play.policies import AgentPolicy, Policy, Random, Tape
-from lfd.play.settings import take_play_settings, with_play_settings
+from lfd.play.policies import AgentPolicy, Policy, Random, Tape, with_play_settings
 from lfd.play.starts import episodes_of
 from lfd.play.view import View
 from lfd.results.scores import REFERENCES
@@ -38,12 +38,46 @@ Playing = tuple[Policy, dict[str, Any]]
 
 
 class Policies:
+    """A run's players or a policy from outside lfd, and the reference players."""
+
     view: View
     names: list[str]
     """The first is the default."""
     facts: dict[str, Any]
     """What each result says of where the policies came from."""
+    run: Run | None = None
+    stored: Run | None = None
+    """The run, if it plays its saved weights. Those of a loaded policy may have changed."""
     device = torch.device("cpu")
+
+    def __init__(
+        self,
+        source: Any,
+        own: type[Agent] | None,
+        game: str | None,
+        dataset: Dataset | None,
+        device: torch.device,
+        settings: dict[str, Any],
+    ) -> None:
+        """It removes from `settings` those that are not the protocol's."""
+        self.source, self.dataset = source, dataset
+        self.play = {x: settings.pop(x) for x in field_names(PlaySettings) if x in settings}
+        stated = {name: settings.pop(name) for name in STATED if name in settings}
+        stated |= {"game": game_id(game)} if game else {}
+        if isinstance(source, TrainedPolicy):
+            self._open_run(source._run, source.module, stated)
+            self.names.sort(key=lambda name: name != source.player)
+            self.play, self.facts["online_frames"] = (
+                source._changed | self.play,
+                source.online_frames,
+            )
+        elif isinstance(source, str | Path):
+            self.stored = Run(source)
+            self._open_run(self.stored, self.stored.agent(own).to(device), stated)
+            self.facts["run"] = str(source)
+        else:
+            self._open_outside(source, stated)
+        self.view.check(dataset)
 
     def chosen(self, player: str | None) -> list[str]:
         """The names that `--player` stands for."""
@@ -52,15 +86,12 @@ class Policies:
         return list(self.names) if player == "all" else [player or self.names[0]]
 
     def make(self, names: list[str], lookahead: bool = False) -> dict[str, Playing]:
-        made = self._make(names)
-        ahead = {
-            name: (Lookahead(policy), changed)
-            for name, (policy, changed) in made.items()
-            if lookahead and isinstance(policy, AgentPolicy)
-        }
-        if lookahead and not ahead:
+        changed: dict[str, dict[str, Any]] = {}
+        if lookahead and not (self.run and set(names) - set(REFERENCES)):
             raise LfdError(f"--lookahead needs a run's own player, not {names[0]}")
-        return made | ahead
+        if self.run:
+            self.agent, changed = with_play_settings(self.agent, names, self.play)
+        return {name: (self._policy(name, lookahead), changed.get(name, {})) for name in names}
 
     def demonstrations(self) -> tuple[Dataset, list[int]]:
         """A dataset, and those of its episodes that neither trained nor chose the policies."""
@@ -84,111 +115,27 @@ class Policies:
 
     def identity(self) -> str:
         """Equal only for policies that are known to play alike."""
-        return uuid4().hex
+        if self.stored is None:
+            return uuid4().hex
+        return "".join(file_checksum(self.stored.path / name) for name in (CONFIG, MODEL))
 
-    def keep(self, result: dict[str, Any]) -> None:
-        """Store a result with its run, if it has one."""
+    def _open_run(self, run: Run, agent: Agent, stated: Mapping[str, Any]) -> None:
+        self.run, self.agent, self.view = run, agent, View.of(run.stats)
+        self.device, self.names = next(agent.parameters()).device, [*agent.players(), *REFERENCES]
+        self.facts = {"run": str(run.path)} | {x: run.config[x] for x in ("agent", "online_frames")}
+        if (run.path / TAPE).exists():
+            run.tape()  # a damaged run is refused, but the weights alone can play
+        for name in agent.players().keys() & {*REFERENCES, "all"}:
+            raise LfdError(
+                f"{run.path}: --player {name} has another meaning; rename the agent's player"
+            )
+        for name, value in stated.items():
+            if value != (trained := getattr(self.view, name)):
+                fact = "plays" if name == "game" else f"has a {name} of"
+                raise LfdError(f"{run.path}: {fact} {trained}, not {value}; leave out {name}=")
 
-    def _make(self, names: list[str]) -> dict[str, Playing]:
-        raise NotImplementedError
-
-    def _seen(self) -> tuple[Dataset, pd.Series]:
-        """The dataset of starts, and for each episode whether it trained or chose the policies."""
-        raise NotImplementedError
-
-
-def open_policies(
-    run: Any,
-    own: type[Agent] | None,
-    game: str | None,
-    dataset: Dataset | None,
-    device: torch.device,
-    settings: dict[str, Any],
-) -> Policies:
-    """It removes from `settings` those that are not the protocol's."""
-    play = take_play_settings(settings)
-    stated = {name: settings.pop(name) for name in STATED if name in settings}
-    stated |= {"game": game_id(game)} if game else {}
-    if not isinstance(run, str | Path | TrainedPolicy):
-        return OutsidePolicies(run, dataset, stated, play)
-    policies = RunPolicies(run, own, dataset, device, play)
-    for name, value in stated.items():
-        if value != (trained := getattr(policies.view, name)):
-            fact = "plays" if name == "game" else f"has a {name} of"
-            raise LfdError(f"{policies.run.path}: {fact} {trained}, not {value}; leave out {name}=")
-    return policies
-
-
-class RunPolicies(Policies):
-    def __init__(
-        self,
-        run: str | Path | TrainedPolicy,
-        own: type[Agent] | None,
-        dataset: Dataset | None,
-        device: torch.device | str = "cpu",
-        play: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.dataset, self.play = dataset, dict(play or {})
-        self.loaded = isinstance(run, TrainedPolicy)
-        if isinstance(run, TrainedPolicy):
-            self.run, self.agent, first = run._run, run.module, [run.player]
-            self.play, frames = run._changed | self.play, run.online_frames
-        else:
-            self.run, first = Run(run), []
-            self.agent, frames = self.run.agent(own).to(device), self.run.config["online_frames"]
-        self.view, self.device = View.of(self.run.stats), next(self.agent.parameters()).device
-        self.view.check(dataset)
-        if (self.run.path / TAPE).exists():
-            self.run.tape()  # a damaged run is refused, but the weights alone can play
-        for name in self.agent.players().keys() & {*REFERENCES, "all"}:
-            raise LfdError(f"{run}: --player {name} has another meaning; rename the agent's player")
-        self.names = [*dict.fromkeys([*first, *self.agent.players(), *REFERENCES])]
-        path = str(self.run.path if self.loaded else run)
-        self.facts = {"run": path, "agent": self.run.config["agent"], "online_frames": frames}
-
-    def identity(self) -> str:
-        if self.loaded:
-            return super().identity()
-        return "".join(file_checksum(self.run.path / name) for name in (CONFIG, MODEL))
-
-    def keep(self, result: dict[str, Any]) -> None:
-        if not self.loaded:  # a loaded policy's weights may have changed
-            self.run.save_evaluation(result)
-
-    def _make(self, names: list[str]) -> dict[str, Playing]:
-        agent, changed = with_play_settings(self.agent, names, self.play)
-        return {name: (self._policy(agent, name), changed[name]) for name in names}
-
-    def _policy(self, agent: Agent, name: str) -> Policy:
-        if name == "random":
-            return Random(self.view)
-        if name in REFERENCES:
-            return Tape(self.view, self.run.tape().tolist() if name == "tape" else ())
-        return AgentPolicy(agent, name)
-
-    def _seen(self) -> tuple[Dataset, pd.Series]:
-        own = self.run.config["dataset"]
-        if self.dataset is None and not Path(own["path"]).exists():
-            raise LfdError(f"{self.run.path}: its dataset {own['path']} is gone; use --dataset")
-        dataset = self.dataset or Dataset(own["path"])
-        self.view.check(dataset)
-        seen = self.run.trained_on(dataset)
-        if self.run.settings.get("keep") == "best":  # the held-out episodes chose the weights
-            chose = Seen(self.run.seen(dataset).spared)
-            with suppress(LfdError):  # their marks also find them in another import
-                found = chose.among(original := Dataset(own["path"]))
-                chose |= Seen.of(original, found.index[found], ())
-            seen |= chose.among(dataset)
-        return dataset, seen
-
-
-class OutsidePolicies(Policies):
-    """Arguments overrule a function's attributes, and those the dataset's defaults."""
-
-    def __init__(
-        self, source: Any, dataset: Dataset | None, stated: dict[str, Any], play: Mapping[str, Any]
-    ) -> None:
-        self.source, self.dataset = source, dataset
+    def _open_outside(self, source: Any, stated: dict[str, Any]) -> None:
+        """Arguments overrule a function's attributes, and those the dataset's defaults."""
         is_model = hasattr(source, "predict") and hasattr(source, "observation_space")
         if not (is_model or callable(source)):
             raise LfdError(
@@ -199,17 +146,15 @@ class OutsidePolicies(Policies):
         # A stateful policy may well keep its past in an attribute called `history`.
         own = {k: np.array(x).item() for k, x in own.items() if isinstance(x, Integral | str)}
         trained = trained_view(source, own | stated) if is_model else {}
-        stated = trained | own | stated
-        config = DataConfig.plain(stated)
-        view = View.of_game(stated.get("game"), dataset, DataConfig.plain({}))
-        view = replace(view, **stated)
-        view = view.with_sprites(dataset, config, view.sprite_model)
-        self.policy = (ModelPolicy if is_model else FunctionPolicy)(view, source)
-        self.view = replace(view, actions=self.policy.view.actions)
-        self.view.check(dataset)
+        config = DataConfig.plain(stated := trained | own | stated)
+        view = View.of_game(stated.get("game"), self.dataset, DataConfig.plain({}))
+        view = replace(view, **{"history": config.history} | stated)
+        view = view.with_sprites(self.dataset, config, view.sprite_model)
         if trained.get("game", view.game) != view.game:
             raise LfdError(f"the model was trained on {trained['game']}; leave out game=")
-        for name in play:
+        self.outside = (ModelPolicy if is_model else FunctionPolicy)(view, source)
+        self.view = replace(view, actions=self.outside.view.actions)
+        for name in self.play:
             log.warning("%s cannot affect a policy from outside lfd, and is left out", flag(name))
         self.names = ["policy", "random", "noop"]
         name = getattr(source, "__name__", type(source).__name__)
@@ -221,14 +166,48 @@ class OutsidePolicies(Policies):
             "online_frames": getattr(source, "online_frames", frames),
         }
 
-    def _make(self, names: list[str]) -> dict[str, Playing]:
-        every = self.policy, Random(self.view), Tape(self.view)
-        return {name: (every[self.names.index(name)], {}) for name in names}
+    def _policy(self, name: str, lookahead: bool) -> Policy:
+        if name == "random":
+            return Random(self.view)
+        if name in REFERENCES:
+            return Tape(self.view, self.run.tape().tolist() if self.run and name == "tape" else ())
+        if self.run is None:
+            return self.outside
+        policy = AgentPolicy(self.agent, name)
+        return Lookahead(policy) if lookahead else policy
 
     def _seen(self) -> tuple[Dataset, pd.Series]:
-        """What `Transitions` trains on by default, and what a model's `HybridEnv` opened from."""
+        """The dataset of starts, and for each episode whether it trained or chose the policies."""
+        if self.run:
+            return _seen_by(self.run, self.dataset)
         if self.dataset is None:
             raise LfdError("these starts need recordings; pass dataset=")
+        # What a model's `HybridEnv` opened from, and what `Transitions` trains on by default.
         episodes = self.dataset.episodes
         seen = episodes["digest"].isin(env_attribute(self.source, "_digests") or ())
         return self.dataset, seen | episodes.index.isin(episodes_of(self.dataset, "train", {}))
+
+
+def _seen_by(run: Run, dataset: Dataset | None) -> tuple[Dataset, pd.Series]:
+    path = run.config["dataset"]["path"]
+    if dataset is None and not Path(path).exists():
+        raise LfdError(f"{run.path}: its dataset {path} is gone; use --dataset")
+    View.of(run.stats).check(dataset := dataset or Dataset(path))
+    known, own = run.seen(dataset), dataset
+    with suppress(LfdError):
+        own = Dataset(path)
+    seen, seen_of_own = known.among(dataset), known.among(own)
+    if run.settings["keep"] == "best":  # the held-out episodes chose the weights
+        chose = (spared := Seen(known.spared)).among(own)
+        # Their marks also find them in another import.
+        seen |= (spared | Seen.of(own, chose.index[chose], ())).among(dataset)
+        seen_of_own |= chose
+    # A collected game that opens with a demonstration has taught that opening.
+    for game in own.episodes[seen_of_own & own.episodes["collected"]].itertuples():
+        number = str(game.chain).removeprefix("opening ")
+        if number.isdecimal() and (episode := int(number)) in seen.index[~seen]:
+            replayed = own.keys(game.episode)[: int(game.frames - game.collected_frames)]
+            opening = replayed.tobytes().lstrip(b"\0")  # open-loop starts add no-ops
+            recorded = dataset.keys(episode).tobytes().lstrip(b"\0")
+            seen[episode] = bool(opening) and recorded.startswith(opening)
+    return dataset, seen

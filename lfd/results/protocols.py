@@ -10,8 +10,7 @@ from lfd.common.settings import as_flags, field_names
 from lfd.common.text import some
 from lfd.episode import switches_of
 from lfd.play.protocol import Protocol
-from lfd.results.scores import REFERENCES, Result, play_of, player_label
-from lfd.results.sources import Choice, Datasets, Source
+from lfd.results.scores import REFERENCES, Choice, Datasets, Result, Source, play_of, player_label
 from lfd.results.table import origin_of, rules_of
 
 Options = dict[Choice, list[Result]]
@@ -81,7 +80,7 @@ def not_evaluated(
     """`model` is another choice and its result, whose protocol this one should get."""
     source = choice.source
     if choice.player and not choice.results:
-        known = {*map(player_label, source.results), *source.players()}
+        known = {*map(player_label, source.results), *source.players}
         if choice.player not in (known := known | {*(REFERENCES if source.run else ())}):
             return LfdError(f"{source.name}: {unknown('player', choice.player, sorted(known))}")
     named = datasets.named_for(source.game)

@@ -9,8 +9,7 @@ import pandas as pd
 
 from lfd.episode import switches_of
 from lfd.play.protocol import Protocol
-from lfd.results.scores import takeover_curve
-from lfd.results.sources import Datasets
+from lfd.results.scores import Datasets, takeover_curve
 from lfd.results.statistics import START, estimate
 from lfd.store.dataset import Dataset
 

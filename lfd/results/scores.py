@@ -1,19 +1,28 @@
-"""One evaluation's result: its summary, its label, and its file."""
+"""Evaluations' results: their summaries and labels, and the runs and files that hold them."""
 
+import json
+import math
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lfd.common.errors import LfdError
-from lfd.common.files import is_record, json_checksum, write_record
+from lfd.common.errors import LfdError, reading
+from lfd.common.files import is_record, json_checksum, read_record
+from lfd.common.settings import build
 from lfd.play.protocol import Protocol
 from lfd.results.statistics import estimate
-from lfd.runs.config import EVALUATION_VERSION
+from lfd.runs.config import CONFIG, EVALUATION_VERSION, EVALUATIONS
 from lfd.runs.run import Run, evaluation_name
+from lfd.runs.seen import short_digests
+from lfd.store.dataset import Dataset
 
 Result = dict[str, Any]
 REFERENCES = ("random", "noop", "tape")
@@ -21,8 +30,6 @@ REFERENCES = ("random", "noop", "tape")
 EPISODE = dict.fromkeys(["score", "frames", "human_fraction", "human_further_score"], np.nan)
 EPISODE |= {"truncated": 0, "demonstration": -1, "human_frames": 0}
 """An episode's columns, and their values where it has none."""
-FEW_DEMONSTRATIONS = 2
-"""With fewer, an interval cannot cover how other demonstrations would differ."""
 
 
 def episode_table(episodes: list[dict[str, Any]]) -> pd.DataFrame:
@@ -100,5 +107,177 @@ def record_path(out: Path, result: Result, overwrite: bool) -> Path:
     return out
 
 
-def save_record(path: Path, result: Result) -> None:
-    write_record(path, "evaluation", EVALUATION_VERSION, result)
+Given = str | Path | Mapping[str, Any]
+"""A folder, a result's file, or a result."""
+TRAINED = "trained.json"
+"""Marks a run that a sweep has finished, with a digest of its inputs and the sweep's `folds`."""
+
+
+@dataclass(eq=False)
+class Source:
+    """A run or an outside policy, with its evaluations."""
+
+    name: str
+    agent: str | None
+    game: str
+    online_frames: int | None
+    results: list[Result]
+    run: Run | None = None
+
+    @cached_property
+    def players(self) -> list[str]:
+        """A built-in agent's players, the default first."""
+        if not self.run or self.run.config["own_agent"]:
+            return []
+        kind = self.run.agent_class()
+        return list(kind(build(kind.Config, self.run.settings), self.run.stats).players())
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A source as the user named it."""
+
+    source: Source
+    player: str | None = None
+    optional: bool = False
+    """It was found in a folder, so it is left out if it has no score."""
+
+    @property
+    def results(self) -> list[Result]:
+        results = self.source.results
+        if self.player is None:
+            return [result for result in results if result["player"] not in REFERENCES]
+        return [r for r in results if self.player in (r["player"], player_label(r))]
+
+
+class Opener:
+    """Opens each source once, however often and by whichever path it is named."""
+
+    def __init__(self) -> None:
+        self.sources: dict[object, Source] = {}
+
+    def open(self, given: Given) -> list[Choice]:
+        if isinstance(given, Mapping):
+            return [self._outside(_read_result(given, f"result {len(self.sources) + 1}"))]
+        path, player = split_player(given)
+        if path.is_file():
+            return [self._outside(_read_result(path, str(path)), player)]
+        saved = [] if (path / CONFIG).exists() else _saved_in(path)
+        choices = [self._outside(source, player, optional=True) for source in saved]
+        for folder in _run_folders(path) or ([] if saved else [path]):
+            if (key := folder.resolve()) not in self.sources:
+                run = Run(folder)
+                facts = run.config["agent"], run.stats.game, run.config["online_frames"]
+                self.sources[key] = Source(str(folder), *facts, newest(run.evaluations()), run)
+            choices.append(Choice(self.sources[key], player, optional=folder != path))
+        return choices
+
+    def _outside(self, source: Source, player: str | None = None, optional: bool = False) -> Choice:
+        if not Choice(source).results:
+            player = player or source.results[0]["player"]
+        source = self.sources.setdefault(json_checksum([source.agent, source.results]), source)
+        return Choice(source, player, optional)
+
+
+def folds_of(run: Run) -> int | None:
+    """How many folds the sweep had, if the run is one of them."""
+    path = run.path / TRAINED
+    return read_record(path, "cell", 1).get("folds") if path.exists() else None
+
+
+def split_player(given: str | Path) -> tuple[Path, str | None]:
+    """`RUN:PLAYER`, unless the colon belongs to the path."""
+    path, colon, player = str(given).rpartition(":")
+    if not colon or Path(given).exists() or not (path and Path(path).exists()):
+        return Path(given), None
+    if not player:
+        raise LfdError(f"{given}: no player follows the colon; name one, or leave the colon out")
+    return Path(path), None if player == "all" else player
+
+
+def _run_folders(path: Path) -> list[Path]:
+    """The outermost ones, since a run holds its snapshots. A damaged config still marks a run."""
+    if (path / CONFIG).exists():
+        return [path]
+    folders = {config.parent for config in path.rglob(CONFIG)}
+    folders = {x for x in folders if is_record(x / CONFIG, "run") or (x / EVALUATIONS).is_dir()}
+    return sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
+
+
+def _saved_in(folder: Path) -> list[Source]:
+    """The results that `evaluate --out` saved there. Those of one policy are joined."""
+    found: list[Source] = []
+    for path in (path for path in sorted(folder.glob("*.json")) if is_record(path, "evaluation")):
+        new = _read_result(path, str(path))
+        for old in found:
+            both = [*old.results, *new.results]
+            if (old.agent, old.game) == (new.agent, new.game) and len(newest(both)) == len(both):
+                old.results = both
+                break
+        else:
+            found.append(new)
+    return found
+
+
+def _read_result(given: Path | Mapping[str, Any], name: str) -> Source:
+    """From what `evaluate` returned, printed or saved."""
+    with reading(name, "give what lfd.evaluate returns or saves, or evaluate --json prints"):
+        whole = json.loads(given.read_bytes() if isinstance(given, Path) else json.dumps(given))
+        if isinstance(given, Path) and "format" in whole:
+            whole = read_record(given, "evaluation", EVALUATION_VERSION)
+        if not (isinstance(whole, dict) and {"game", "protocol", "episodes"} <= whole.keys()):
+            raise ValueError("it is no evaluation's result")
+        # The top level counts, so that `result | {"agent": "ppo"}` names it.
+        agent, game, frames = whole.get("agent"), whole["game"], whole.get("online_frames")
+        results = [*whole.get("players", {}).values(), whole]
+        names = [agent or "", game, *(result["player"] for result in results)]
+        if not (all(isinstance(x, str) for x in names) and isinstance(frames, int | None)):
+            raise ValueError("its agent, game, player or online_frames has the wrong type")
+        for result in results:
+            if {math.isfinite(episode["score"]) for episode in result["episodes"]} != {True}:
+                raise ValueError("it lacks scores")
+            try:
+                build(Protocol, result["protocol"])
+            except LfdError as error:
+                raise ValueError(f"in its protocol, {error}") from None
+        return Source(name, agent, game, frames, newest(results))
+
+
+class Datasets:
+    """The datasets of a comparison. Results know them by fingerprint, and people by name."""
+
+    def __init__(self, sources: Iterable[Source], named: Iterable[Dataset] = ()) -> None:
+        self.named = {data.fingerprint: data for data in named}
+        facts = [source.run.config["dataset"] for source in sources if source.run]
+        paths = {each["fingerprint"]: Path(each["path"]) for each in facts}
+        self.found: dict[str, Dataset] = {}
+        """Those that were named, and those that lie where the runs were trained."""
+        for path in {each["path"] for each in facts}:
+            with suppress(LfdError):
+                data = Dataset(path)
+                self.found[data.fingerprint] = data
+        self.found |= self.named
+        paths |= {fingerprint: data.path.resolve() for fingerprint, data in self.found.items()}
+        self.names = {fingerprint: path.name for fingerprint, path in paths.items()}
+        """The folder's name, and more where two share one."""
+        for longer in ("{path.parent.name}/{path.name}", "{path.name}@{key:.8}"):
+            counts = Counter(self.names.values())
+            for key in [key for key, name in self.names.items() if counts[name] > 1]:
+                self.names[key] = longer.format(path=paths[key], key=key)
+
+    def of(self, run: Run | None) -> Dataset | None:
+        """The one that a run was trained on, even if episodes have been appended since."""
+        if run is None:
+            return None
+        facts = run.config["dataset"]
+        in_place = (x for x in self.found.values() if x.path.resolve() == Path(facts["path"]))
+        grown = (x for x in in_place if short_digests(x).isin(facts["training_digests"]).any())
+        return self.found.get(facts["fingerprint"]) or next(grown, None)
+
+    def named_for(self, game: str) -> Dataset | None:
+        return next((data for data in self.named.values() if data.game == game), None)
+
+    def path(self, fingerprint: str | None) -> str | None:
+        """For advice. A dataset that is not at hand gets a placeholder."""
+        data = self.found.get(fingerprint or "")
+        return str(data.path) if data else fingerprint and f"DATASET@{fingerprint:.8}"

@@ -21,8 +21,7 @@ from lfd.data.transitions import Transitions
 from lfd.parallel import as_they_end, captured_warnings, cluster, cores, progress_bar, seat
 from lfd.play.protocol import Protocol
 from lfd.play.starts import Starts
-from lfd.results.scores import REFERENCES, saved_results
-from lfd.results.sources import TRAINED
+from lfd.results.scores import REFERENCES, TRAINED, saved_results
 from lfd.runs.config import CONFIG, MODEL, TAPE
 from lfd.runs.run import Run
 from lfd.store import splits

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import combinations
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,16 @@ from lfd.common.errors import LfdError
 from lfd.common.files import json_checksum
 from lfd.episode import switches_of
 from lfd.play.protocol import Protocol
-from lfd.results.scores import REFERENCES, Result, episode_table, play_of, player_label
-from lfd.results.sources import Datasets, Source, folds_of
-from lfd.runs.config import MODEL, TAPE
+from lfd.results.scores import (
+    REFERENCES,
+    Datasets,
+    Result,
+    Source,
+    episode_table,
+    folds_of,
+    play_of,
+    player_label,
+)
 from lfd.runs.run import Run
 from lfd.training.config import BUDGETS, MACHINE_SETTINGS
 
@@ -50,8 +58,27 @@ def games_table(chosen: Mapping[Source, Iterable[Result]], datasets: Datasets) -
     return table.assign(rival=~table["reference"], baseline=False).reset_index(drop=True)
 
 
+def with_default_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """Give `auto`'s default players one row, such as `beta/steered`, where games differ in them.
+
+    Their games also stay in a player's own row, if that has others.
+    """
+    is_default = table["result"].map(itemgetter("player")) == table["source"].map(_auto_player)
+    own_rows, parts = table["row"][~is_default], table["label"].str.partition(",")
+    for (name, changes), games in table[is_default].groupby(["name", parts[1] + parts[2]]):
+        if len(players := sorted(set(parts[0][games.index]))) > 1:
+            label = "/".join(players) + changes
+            table = table.drop(games.index[~games["row"].isin(own_rows)])
+            table = pd.concat([games.assign(label=label, row=json.dumps([name, label])), table])
+    return table.sort_index(kind="stable", ignore_index=True)
+
+
+def _auto_player(source: Source) -> str | None:
+    return source.players[0] if source.run and "auto" in source.run.config else None
+
+
 def once(games: pd.DataFrame) -> pd.DataFrame:
-    return games.drop_duplicates(["evaluation", "number"])
+    return games.drop_duplicates(["row", "evaluation", "number"])
 
 
 def rules_of(result: Result) -> dict[str, Any]:
@@ -106,9 +133,8 @@ def settings_of(run: Run, datasets: Datasets, asked: bool = True) -> dict[str, A
     settings = run.config["auto"]["asked"] if asked and "auto" in run.config else run.settings
     ignored = {"seed", "online_frames", "snapshots", *MACHINE_SETTINGS}
     if folds := folds_of(run):  # defaults such as the budget follow from each fold's data
-        settings = {k: x for k, x in settings.items() if k in {*_asked(run)} - {"fold"}} | {
-            "folds": folds
-        }
+        kept = set(_asked(run)) - {"fold"}
+        settings = {name: x for name, x in settings.items() if name in kept} | {"folds": folds}
     facts = run.config["dataset"]
     dataset = {"dataset": datasets.names.get(facts["fingerprint"], facts["path"])}
     return {name: x for name, x in settings.items() if name not in ignored} | dataset
@@ -123,23 +149,32 @@ def _recipe(source: Source, datasets: Datasets) -> dict[str, Any]:
     return {"result": "outside"}  # its user gave it a name, under which results count as seeds
 
 
-def _run_recipe(run: Run, datasets: Datasets) -> dict[str, Any]:
+def _run_recipe(run: Run, datasets: Datasets, later: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """`later` are the runs that began from it. In format 1, one may have replaced its origin."""
     recipe = settings_of(run, datasets) | {"rollouts": run.config["online_frames"] > 0}
     recipe |= {"snapshot": run.config["snapshot"]} if "snapshot" in run.config else {}
     recipe |= {} if run.config.get("finished", True) else {"unfinished": True}
     if not recipe.get("init"):
         return recipe
     # --init counts as that run's recipe and not its path, so each seed may have its own clone.
+    origin, later = _origin(run), (*later, run.path.resolve())
+    if origin is None or origin.path.resolve() in later:
+        weights = (run.config["init"] or {}).get("weights")
+        return recipe | ({"init": f"{recipe['init']}@{weights:.8}"} if weights else {})
+    own = {"dataset", "rollouts", *BUDGETS, *_asked(run)}
+    recipe = {k: x for k, x in recipe.items() if k in own or x != origin.settings.get(k)}
+    theirs = {f"init.{k}": x for k, x in _run_recipe(origin, datasets, later).items()}
+    return recipe | {"init": origin.config["agent"]} | theirs
+
+
+def _origin(run: Run) -> Run | None:
+    """The run of --init, unless it is gone, or has since been replaced or trained further."""
     with suppress(LfdError, OSError):
-        origin = Run(recipe["init"])
-        weights, began = origin.path / MODEL, run.path / TAPE  # the tape is written at the start
-        if weights.exists() and weights.stat().st_mtime_ns > began.stat().st_mtime_ns:
-            return recipe | {"init": f"{recipe['init']} before {run.path}"}  # since replaced
-        own = {"dataset", "rollouts", *BUDGETS, *_asked(run)}
-        recipe = {k: x for k, x in recipe.items() if k in own or x != origin.settings.get(k)}
-        theirs = {f"init.{k}": x for k, x in _run_recipe(origin, datasets).items()}
-        return recipe | {"init": origin.config["agent"]} | theirs
-    return recipe
+        origin, recorded = Run(run.settings["init"]), run.config["init"] or {}
+        now = {"id": origin.config["id"], "weights": origin._checksum()}
+        if all(x is None or recorded.get(name, x) == x for name, x in now.items()):
+            return origin
+    return None
 
 
 def _asked(run: Run | None) -> Iterable[str]:

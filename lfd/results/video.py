@@ -17,10 +17,10 @@ from lfd.atari.emulator import Emulator
 from lfd.common.errors import LfdError, import_extra
 from lfd.common.files import atomic
 from lfd.episode import SCREEN_SHAPE
+from lfd.play.game import Game, Situation
 from lfd.play.lookahead import Lookahead
 from lfd.play.policies import AgentPolicy, Policy
 from lfd.play.starts import Start
-from lfd.play.view import Situation
 from lfd.results import panel
 from lfd.sprites.model import EMPTY, KIND
 from lfd.store.dataset import Dataset
@@ -112,9 +112,9 @@ class Camera:
         """The frames of the last image and of the last decision."""
         self.frames = self.key = self.score = self.opening_score = 0
 
-    def deciding(self, situation: Situation) -> None:
+    def deciding(self, game: Game) -> None:
         if isinstance(self.policy, AgentPolicy):
-            self.insight = inspect(self.policy, situation, self.studio.saliency)
+            self.insight = inspect(self.policy, game, self.studio.saliency)
             self.decided = self.frames
             if self.studio.on_decision and self.screens:
                 self.studio.on_decision(self.frames, self._screen(), self.insight)

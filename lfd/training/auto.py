@@ -16,10 +16,9 @@ from lfd.common.errors import LfdError, log
 from lfd.common.files import atomic
 from lfd.common.settings import Range, build, check_names, check_types, flag
 from lfd.data.config import DataConfig
-from lfd.play.policies import AgentPolicy
+from lfd.play.policies import AgentPolicy, with_play_settings
 from lfd.play.protocol import Protocol
 from lfd.play.rollouts import play_all
-from lfd.play.settings import with_play_settings
 from lfd.play.starts import Starts
 from lfd.runs.config import RECIPE, write_config
 from lfd.runs.run import Run, own_player

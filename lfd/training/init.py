@@ -80,7 +80,8 @@ class Init:
         steers = self.run.settings.get("steering") and agent.stats.game == self.run.stats.game
         if steers and type(agent) is not type(self.agent):
             log.warning("%s: its clone is taken, but not its steering", self.run.path)
-        return {"agent": self.run.config["agent"], "fresh": transfer(self.agent, agent)}
+        origin = {name: self.run.config[name] for name in ("agent", "id")}
+        return origin | {"weights": self.run._played, "fresh": transfer(self.agent, agent)}
 
     def seen(self) -> Seen:
         """What the other run learnt from. Under `--keep best`, its held-out episodes too."""

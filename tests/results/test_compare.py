@@ -119,14 +119,64 @@ def test_a_row_is_named_by_what_was_asked_and_not_by_what_followed(scored):
     assert all(row["normalized"] for row in rows)
 
 
-def test_runs_from_a_clone_that_was_since_replaced_are_no_seeds(run, scripted, tmp_path):
-    quick, runs = {"steps": 1, "tensorboard": False}, [tmp_path / name for name in "ab"]
-    for seed, out in enumerate(runs):
-        lfd.train("bc", scripted, out=out, init=run, seed=seed, **quick)
+def test_runs_from_a_clone_that_was_replaced_between_them_are_no_seeds(run, scripted, tmp_path):
+    quick = {"steps": 1, "tensorboard": False}
+
+    def tuned(seed):
+        lfd.train("bc", scripted, out=(out := tmp_path / str(seed)), init=run, seed=seed, **quick)
         lfd.evaluate(out, episodes=1, max_frames=8, workers=1)
-    assert len(own_rows(*runs)) == 1
+        return out
+
+    before = tuned(0), tuned(1)
+    (run / "model.safetensors").touch()  # as when the folder is copied
+    assert [row["settings"] for row in own_rows(*before)] == [{}]
     lfd.train("bc", scripted, out=run, overwrite=True, encoder="tiny", **quick)
-    assert len(own_rows(*runs)) == 2
+    rows = own_rows(*before, after := tuned(2))
+    assert [row["runs"] for row in rows] == [[*map(str, before)], [str(after)]]
+
+
+def test_the_default_players_of_auto_share_a_row_across_games(scored):
+    def auto(game, kind, scores):
+        run = Run(scored(1, game, agent="auto", auto={"asked": {}}))
+        write_config(run.path, run.config | {"played_by": kind})
+        next(run.path.glob("evaluations/beta*")).unlink()
+        for player, score in scores.items():
+            result = {"player": player, "game": game, "protocol": Protocol().describe()}
+            run.save_evaluation(result | summary([{"score": score}]))
+        return run.path
+
+    def means(*runs, **options):
+        rows = own_rows(*runs, **options)
+        return {row["player"]: row["normalized"]["mean"]["value"] for row in rows}
+
+    clone, steered = auto("pong", "bc", {"beta": 30}), auto("qbert", "detached", {"steered": 110})
+    assert means(clone, steered) == {"beta/steered": pytest.approx((0.2 + 1) / 2)}
+    both = auto("qbert", "detached", {"steered": 110, "beta": 50})
+    assert means(clone, both) == pytest.approx({"beta/steered": 0.6, "beta": 0.3})
+    assert means(clone, both, player="beta") == pytest.approx({"beta": 0.3})
+    (gain,) = lfd.compare([clone, both], against="auto:beta")["differences"]
+    assert (gain["player"], gain["game"], gain["mean"]) == ("beta/steered", "qbert", 60)
+    result = lfd.compare([clone, both, scored(20), scored(20, "qbert")], against="auto")
+    assert result["against"]["label"] == ["auto", "beta/steered"]
+    assert [x["mean"] for x in result["differences"] if x["agent"] == "bc"] == [-10, -90]
+
+
+def test_an_interval_from_one_demonstration_is_marked(scored):
+    one, two = (scored([10, 30] * 2, openings=x, agent=str(x)) for x in ([0] * 4, [0, 1] * 2))
+    raw, differences, *_ = lfd.compare([one, two], against=one)["text"].split("\n\n")
+    assert [")*" in line for line in raw.splitlines()[2:4]] == [True, False]
+    assert ")*" in differences and "holds for it alone" in differences  # they share only one
+    lines = csv.DictReader(lfd.compare([one, two], format="csv")["text"].splitlines())
+    assert {x["demonstrations"] for x in lines if x["agent"] == "[0, 1, 0, 1]"} == {"2"}
+
+
+def test_appending_collected_games_keeps_the_demonstrators(run, scripted, tmp_path):
+    data, opened = shutil.copytree(scripted, tmp_path / "data"), Run(run)
+    write_config(run, opened.config | {"dataset": opened.config["dataset"] | {"path": str(data)}})
+    lfd.evaluate(run, episodes=1, max_frames=300, workers=1)
+    before = lfd.compare(run)["games"]["breakout"]["demonstrators"]
+    lfd.collect(run, out=data, append=True, player="noop", episodes=1, max_frames=300, workers=1)
+    assert lfd.compare(run)["games"]["breakout"]["demonstrators"] == before > 0
 
 
 def test_stalling_earns_nothing(scored):

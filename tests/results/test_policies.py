@@ -61,6 +61,21 @@ def test_an_outside_policy_states_its_view_is_reset_and_follows_the_opening(scri
         lambda x: shapes.append(x.shape) or 0, game="pong", history=1, frame_skip=2, **BRIEF
     )
     assert shapes == [(1, 84, 84)] * 4
+    rules = {"dataset": scripted, "observation": "sprites"}
+    lfd.evaluate(lambda x: shapes.append(x.shape) or 0, **rules, **BRIEF)
+    assert shapes[-1] == Transitions(**rules).stats().observation_shape
+
+
+@pytest.mark.parametrize("starts", ["human", "open-loop"])
+def test_a_demonstration_that_opened_a_collected_game_gives_no_start(
+    starts, run, scripted, tmp_path
+):
+    games, student = tmp_path / "games", tmp_path / "student"
+    rules = BRIEF | {"starts": starts, "prefix_frames": (60, 60)}
+    lfd.collect(run, out=games, **rules | {"episodes": 2})  # they open with episodes 1 and 2
+    lfd.train("bc", games, out=student, steps=1, fold="none", encoder="tiny", tensorboard=False)
+    result = lfd.evaluate(student, dataset=scripted, **rules | {"episodes": 4})
+    assert result["protocol"]["demonstrations"] == [0, 3]
 
 
 def test_an_outside_result_is_saved_and_compared(run, tmp_path):

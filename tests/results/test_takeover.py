@@ -7,7 +7,7 @@ from lfd.play.policies import Tape
 from lfd.play.protocol import Protocol
 from lfd.play.rollouts import play_all
 from lfd.play.starts import Starts
-from lfd.results.policies import RunPolicies
+from lfd.play.view import View
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
 
@@ -37,7 +37,7 @@ def test_the_demonstrators_own_keys_tie_with_the_demonstrator(run, scripted):
         Dataset(scripted),
         Protocol.of({"starts": "human", "takeover": 3, "episodes": 1, "max_frames": 301}),
     )
-    tape = Tape(RunPolicies(run, None, None).view, data.keys(3).tolist())
+    tape = Tape(View.of(Run(run).stats), data.keys(3).tolist())
     episodes = play_all(tape, protocol, Starts(protocol, data, [3]).all(), 1, "tape")
     assert [e["score"] for e in episodes] == [e["human_further_score"] for e in episodes]
     assert 0 < episodes[0]["score"] < data.episodes.at[3, "score"]
