@@ -73,20 +73,18 @@ class TrainedPolicy:
     [history, 3, 84, 84] in colour, or [history, 128] from RAM. Actions are indices into `actions`.
     """
 
+    online_frames = 0
+    """The frames that were played to train or choose it."""
+
     def __init__(self, run: Run, agent: Agent, player: str, changed: dict[str, Any]) -> None:
         self._run, self._changed, self._view = run, changed, AgentPolicy(agent, player).view
         self.module, self.player = agent, player
         self.game, self.actions = self._view.game, self._view.actions
         self.history, self.frame_skip = self._view.history, self._view.frame_skip
         self.pooling, self.observation = self._view.pooling, self._view.observation
-        self._online_frames: int = run.config["online_frames"]
+        self.online_frames = run.config["online_frames"]
         self._random = np.random.default_rng()
         self.reset()
-
-    @property
-    def online_frames(self) -> int:
-        """The frames that were played to train or choose it."""
-        return self._online_frames
 
     def reset(self, seed: int | None = None) -> None:
         """Begin a game. With a seed, the draws are those of `evaluate`'s episode of that seed."""
@@ -152,7 +150,7 @@ class TrainedPolicy:
             )
         agent = Adjusted(self.module, self.player, adjust)
         policy = TrainedPolicy(self._run, agent, own_player(agent), self._changed)
-        policy._online_frames = self.online_frames + online_frames
+        policy.online_frames = self.online_frames + online_frames
         return policy
 
     def predict(

@@ -60,6 +60,8 @@ class HybridEnv(gymnasium.Env[np.ndarray, int]):
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
+    online_frames = 0
+    """All that it has played, no-ops included. An exact replay of a recording is not play."""
 
     @checked
     def __init__(
@@ -81,7 +83,6 @@ class HybridEnv(gymnasium.Env[np.ndarray, int]):
         self._game: Game | None = None
         self._first_emulator: ReusableEmulator | None = None
         self._frameskip = self._view.frame_skip  # Gymnasium's AtariPreprocessing asks for it
-        self._online_frames = 0
         self.render_mode = render_mode
         self.metadata = self.metadata | {"render_fps": 60 / self._view.frame_skip}
         self.action_space = gymnasium.spaces.Discrete(len(self._view.actions))  # type: ignore[assignment]
@@ -101,11 +102,6 @@ class HybridEnv(gymnasium.Env[np.ndarray, int]):
         """The numbers of the episodes that give openings."""
         return list(self._starts.demonstrations)
 
-    @property
-    def online_frames(self) -> int:
-        """All that it has played, no-ops included. An exact replay of a recording is not play."""
-        return self._online_frames
-
     def get_action_meanings(self) -> list[str]:
         return [ACTION_NAMES[action] for action in self._view.actions]
 
@@ -120,7 +116,7 @@ class HybridEnv(gymnasium.Env[np.ndarray, int]):
         if self._game is None:
             self._warm_up()
         self._game = Game(self._view, self._starts.protocol, start, None, self._emulator)
-        self._online_frames += len(start.keys) if start.recorded_score is None else 0
+        self.online_frames += len(start.keys) if start.recorded_score is None else 0
         return self._observation(self._game), self._info(self._game)
 
     def save(self) -> SavedState:
@@ -138,7 +134,7 @@ class HybridEnv(gymnasium.Env[np.ndarray, int]):
         keys = [self._view.actions[int(action)]] * self._view.frame_skip
         frames = game.frames
         reward = 0.0 if game.over else game.step(keys)
-        self._online_frames += game.frames - frames
+        self.online_frames += game.frames - frames
         return self._observation(game), reward, game.terminated, game.truncated, self._info(game)
 
     def render(self) -> Any:

@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 
 ALONE_SECONDS = 0.25
 """Work that is done by then starts no worker, unless their number was given."""
-_seat, _seats = 0, 1
+_worker_index, _worker_count = 0, 1
 
 # tqdm's own lock is shared between processes, and its monitor thread takes it: one that is killed
 # at the wrong moment would leave the others waiting for ever.
@@ -38,12 +38,13 @@ tqdm.monitor_interval = 0
 
 def progress_bar(items: Iterable[Any] | None = None, **options: Any) -> tqdm:
     """A bar on stderr, drawn only on a terminal, and not by one of several workers."""
-    return tqdm(items, disable=_seats > 1 or None, leave=False, dynamic_ncols=True, **options)
+    disable = _worker_count > 1 or None
+    return tqdm(items, disable=disable, leave=False, dynamic_ncols=True, **options)
 
 
-def seat() -> int:
+def worker_index() -> int:
     """In a worker: a number below their count, which no other one has."""
-    return _seat
+    return _worker_index
 
 
 def run_jobs(
@@ -90,9 +91,9 @@ def as_they_end(
             yield jobs[index], error if isinstance(error, WorkerKilled) else outcome.unwrap()
 
 
-def _take_seat(packed: bytes, seat: int, seats: int) -> Callable[[int], Any]:
-    global _seat, _seats
-    _seat, _seats = seat, seats
+def _become_worker(packed: bytes, number: int, count: int) -> Callable[[int], Any]:
+    global _worker_index, _worker_count
+    _worker_index, _worker_count = number, count
     return loads(packed)
 
 
@@ -106,10 +107,11 @@ def _share_out(
     waiting, over = deque(range(jobs)), threading.Event()
     ended: SimpleQueue[tuple[int, Outcome] | BaseException] = SimpleQueue()
 
-    def feed(seat: int, index: int | None) -> None:
+    def feed(number: int, index: int | None) -> None:
         """A thread for each worker, which is replaced if it dies."""
+        make = partial(_become_worker, packed, number, count)
         while not over.wait(ALONE_SECONDS if here else 0) and (waiting or index is not None):
-            with Remote(partial(_take_seat, packed, seat, count)) as remote, suppress(IndexError):
+            with Remote(make) as remote, suppress(IndexError):
                 if here and ((built := remote.built.wait(over)) is None or built.error):
                     return  # this process can do its share
                 while not over.is_set():
@@ -126,8 +128,8 @@ def _share_out(
     firsts = [None] * (count - 1) if here else [waiting.popleft() for _ in range(count)]
     with ThreadPoolExecutor(max(1, count)) as threads:
         try:
-            for seat, first in enumerate(firsts):
-                threads.submit(feed, seat, first).add_done_callback(report)
+            for number, first in enumerate(firsts):
+                threads.submit(feed, number, first).add_done_callback(report)
             for _ in range(jobs):
                 if here and ended.empty():
                     with suppress(IndexError):

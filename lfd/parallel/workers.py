@@ -175,7 +175,7 @@ _idle: list[_Worker] = []
 
 def _stop(process: Any, pipe: Any, pending: deque[Reply]) -> None:
     if pending:
-        process.terminate()  # on which a training saves its run
+        process.terminate()  # SIGTERM, so that a training saves its run
     with pipe, suppress(EOFError, OSError):
         pipe.send_bytes(b"")
         while True:

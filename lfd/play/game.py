@@ -185,9 +185,8 @@ class Game:
         return float(reward)
 
     def _see(self, before: np.ndarray | None, times: int = 1) -> None:
-        self._stack += [
-            self._screen.see(before, read(self.emulator, self.view.observation))
-        ] * times
+        after = read(self.emulator, self.view.observation)
+        self._stack += [self._screen.see(before, after)] * times
         if self.view.recurrent:
             self.memory.unread.append(([*self._stack], [*self.past_actions]))
 

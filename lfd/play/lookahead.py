@@ -26,14 +26,14 @@ SNAPSHOT_STEPS = 4
 DISCOUNT, DANGER_DISCOUNT = 0.995, 0.9925
 """For each frame. A distant death weighs less still, since there is time to avoid it."""
 
-# A future's worth is in units of the game's own typical reward, so no game needs a setting.
+# A future's utility is in units of the game's own typical reward, so no game needs a setting.
 LIFE = 60.0
 LOST_POINT = 8.0
 VALUE = 2.0
 """The weight of the critic's value at the horizon, in standard deviations of the returns."""
 NOVELTY = 0.02
 """Count-based novelty bonus on RAM bytes, used when no rollout finds a reward."""
-KEY_CHANGE = 0.05
+CHANGE_COST = 0.05
 """The cost of a change of action. Sticky actions delay only changes, so fewer are safer."""
 ADDRESSES = np.arange(128)
 
@@ -49,11 +49,11 @@ class Future:
     actions: list[int]
     """From the present on. Where they run out, the policy plays, and its actions are added."""
     steps: int = 0
-    worth: float = 0.0
+    utility: float = 0.0
     danger: int | None = None
     """The first step that loses a life or points."""
     loss: float = 0.0
-    """The part of `worth` that lost lives and points have cost."""
+    """The part of `utility` that lost lives and points have cost."""
     dead: bool = False
     risk: float = 0.0
     """How much more the same actions lose on average, counting other sticky draws too."""
@@ -64,7 +64,7 @@ class Future:
     """Copies from along the way, the present first."""
 
     @property
-    def trouble(self) -> int | None:
+    def first_loss(self) -> int | None:
         """The first step with a loss, under any draws."""
         return self.danger if self.risky_step is None else self.risky_step
 
@@ -107,10 +107,10 @@ class Simulator:
         root = Future(game.fork(), game.emulator.save(), [], ram=game.emulator.ram())
         return replace(root, snapshots=(root,))
 
-    def draw_sticks(self, chance: float) -> np.ndarray:
+    def draw_sticks(self, probability: float) -> np.ndarray:
         """bool [horizon, frames of a step], from the player's generator and not the episode's."""
         shape = self.horizon, self.game.view.frame_skip
-        return self.game.random.random(shape) < chance
+        return self.game.random.random(shape) < probability
 
     def shared_steps(self, cut: int, actions: Sequence[int]) -> int:
         """How many of the steps before `cut` a branch can skip and still fill its frame stack."""
@@ -138,13 +138,10 @@ class Simulator:
                 self._ask_policy([f for f in running if f.steps == len(f.actions)])
                 for future in running:
                     self._step(future, sticks[future.steps])
-        if (
-            self._has_critic
-            and not steps
-            and (alive := [f for f in futures if not (f.dead or f.game.over)])
-        ):
+        alive = [future for future in futures if not (future.dead or future.game.over)]
+        if self._has_critic and alive and not steps:
             for future, value in zip(alive, self._values([f.game for f in alive]), strict=True):
-                future.worth += VALUE * DISCOUNT**HORIZON_FRAMES * value
+                future.utility += VALUE * DISCOUNT**HORIZON_FRAMES * value
 
     def _runs(self, future: Future, steps: int | None = None) -> bool:
         return future.steps < min(self.horizon, steps or self.horizon) and not (
@@ -176,7 +173,7 @@ class Simulator:
         size /= self._unit
         future.dead = game.life_lost or (game.terminated and reward <= 0)
         loss = DANGER_DISCOUNT**frames * (LIFE * future.dead + LOST_POINT * size * (reward < 0))
-        future.worth += DISCOUNT**frames * (size * (reward > 0) - KEY_CHANGE * changes) - loss
+        future.utility += DISCOUNT**frames * (size * (reward > 0) - CHANGE_COST * changes) - loss
         future.loss += loss
         if loss and future.danger is None:
             future.danger = future.steps
@@ -185,7 +182,7 @@ class Simulator:
             ram = game.emulator.ale.getRAM()
             if self.rewardless:
                 novelty = ((1 + self._visits[ADDRESSES, ram]) ** -0.5).sum()
-                future.worth += NOVELTY * DISCOUNT**frames * float(novelty)
+                future.utility += NOVELTY * DISCOUNT**frames * float(novelty)
             future.state, future.ram = game.emulator.save(), ram.tobytes()
             future.snapshots += (replace(future, game=game.fork(), snapshots=()),)
 
@@ -239,7 +236,7 @@ class Search:
         self.policy, self.game, self.random = policy, game, game.random
         self.simulator = Simulator(policy, game)
         self.plan: list[int] = []
-        self._key, self._due_frame = game.held, 0
+        self._planned_action, self._due_frame = game.held, 0
         self._lead_times = deque([self.simulator.horizon // 2], maxlen=32)
         """How many steps before a loss each of the latest rescues began."""
 
@@ -248,11 +245,11 @@ class Search:
         game, view = self.game, self.game.view
         if view.recurrent:
             self.policy.probabilities({0: game})
-        stuck = set(game.pressed[-view.frame_skip :]) != {self._key}
+        stuck = set(game.pressed[-view.frame_skip :]) != {self._planned_action}
         if (stuck or game.frames >= self._due_frame or not self.plan) and self._affords(1):
             self.plan, self._due_frame = self._search(), game.frames + DECISION_FRAMES
         self.plan = self.plan or self.policy.actions({0: game})[0]
-        self._key = view.actions[self.plan[0]]
+        self._planned_action = view.actions[self.plan[0]]
         return self.plan.pop(0)
 
     def _search(self) -> list[int]:
@@ -263,21 +260,22 @@ class Search:
         best = simulator.present().branch(self.plan, 0)
         simulator.play([best], sticks)
         self._check(best, sticks)
-        while self._worth_a_round(best, rounds, credit):
+        while self._needs_a_round(best, rounds, credit):
             cuts = [self._cut(best) for _ in range(VARIANTS)]
             variants = [self._variant(best, cut) for cut in cuts]
             simulator.play(variants, sticks)
             old, rounds = best, rounds + 1
-            for cut, variant in sorted(zip(cuts, variants, strict=True), key=lambda x: -x[1].worth):
-                if variant.worth <= best.worth - best.risk:
+            ranked = sorted(zip(cuts, variants, strict=True), key=lambda x: -x[1].utility)
+            for cut, variant in ranked:
+                if variant.utility <= best.utility - best.risk:
                     break
                 if cut < (self._checked_steps() if old.risk else self._steps(NEAR_FRAMES)):
-                    self._check(variant, sticks, to_beat=best.worth - best.risk)
+                    self._check(variant, sticks, to_beat=best.utility - best.risk)
                 else:
                     variant.risk, variant.risky_step = old.risk, old.risky_step
                 if old.danger is not None and variant.danger is None:
                     self._lead_times.append(old.danger - cut)
-                best = max(best, variant, key=lambda future: future.worth - future.risk)
+                best = max(best, variant, key=lambda future: future.utility - future.risk)
         return best.actions[: simulator.horizon]
 
     def _check(self, future: Future, sticks: np.ndarray, to_beat: float = -math.inf) -> None:
@@ -286,7 +284,7 @@ class Search:
         # Take more risks after long without a reward, or standing still would always win.
         caution = 0.5 ** (self.simulator.rewardless_frames // REWARDLESS_FRAMES)
         for check in checks if self._affords(len(checks)) else ():
-            if future.worth - future.risk <= to_beat:
+            if future.utility - future.risk <= to_beat:
                 return
             again = future.branch(future.actions + [0] * self.simulator.horizon, 0)
             self.simulator.play([again], check, self._checked_steps(), future.ram_at(near))
@@ -303,13 +301,10 @@ class Search:
         if not (sticky := self.game.protocol.sticky):
             return []
         near = future.actions[: self._steps(NEAR_FRAMES)]
-        changes = np.flatnonzero(
-            np.diff([self.game.held, *(self.game.view.actions[a] for a in near)])
-        )
-        checks = []
-        for late in (changes[::2], changes[1::2], changes)[
-            : 3 if len(changes) > 1 else len(changes)
-        ]:
+        held = [self.game.held, *(self.game.view.actions[action] for action in near)]
+        changes = np.flatnonzero(np.diff(held))
+        checks, subsets = [], (changes[::2], changes[1::2], changes)
+        for late in subsets if len(changes) > 1 else subsets[: len(changes)]:
             check = sticks.copy()
             check[late] = self.simulator.draw_sticks(sticky)[late]
             check[late, 0] = True
@@ -324,7 +319,7 @@ class Search:
         """A low quantile of the steps before a loss at which a change has avoided it."""
         return sorted(self._lead_times)[len(self._lead_times) // 12]
 
-    def _worth_a_round(self, best: Future, rounds: int, credit: int) -> bool:
+    def _needs_a_round(self, best: Future, rounds: int, credit: int) -> bool:
         """Whether to try more variants. The nearer a danger, the more saved frames are spent."""
         if rounds >= MAX_ROUNDS or not self._affords(VARIANTS):
             return False
@@ -332,15 +327,15 @@ class Search:
         calm_rounds = 1 if self.simulator.rewardless else CALM_ROUNDS
         if rounds < calm_rounds and self._credit() > reserve:
             return True
-        if (trouble := best.trouble) is None:
+        if (first_loss := best.first_loss) is None:
             return False
-        spare_frames = max(0, trouble - self._checked_steps()) * self.game.view.frame_skip
+        spare_frames = max(0, first_loss - self._checked_steps()) * self.game.view.frame_skip
         savings = credit - reserve / 2 if spare_frames else credit
         return credit - self._credit() < savings / 2 ** (1.5 + spare_frames / DECISION_FRAMES)
 
     def _cut(self, best: Future) -> int:
         """Where a variant leaves the plan: mostly early, and in time to avoid a loss."""
-        latest = best.steps if best.trouble is None else best.trouble - self._lead_time() // 2
+        latest = best.steps if best.first_loss is None else best.first_loss - self._lead_time() // 2
         return int(max(0, latest) * self.random.random() ** 2)
 
     def _variant(self, best: Future, cut: int) -> Future:

@@ -33,13 +33,13 @@ from lfd.results.scores import (
 from lfd.results.statistics import START, estimate, interquartile_mean, mean_over_games, paired
 from lfd.results.table import (
     games_table,
-    once,
     origin_of,
     row_name,
     row_settings,
     rules_of,
     settings_of,
     with_default_rows,
+    without_copies,
 )
 from lfd.store.dataset import Dataset
 from lfd.training.config import BUDGETS
@@ -156,7 +156,7 @@ def shown_games(table: pd.DataFrame, baselines: list[Choice], player: str | None
 def _rivals(table: pd.DataFrame) -> pd.DataFrame:
     """The games to set against the baseline: not its own, nor a copy of them."""
     is_baseline = table["evaluation"].isin(table["evaluation"][table["baseline"]])
-    return once(table[table["rival"] & ~is_baseline])
+    return without_copies(table[table["rival"] & ~is_baseline])
 
 
 def _refuse_unpaired(baseline: pd.DataFrame, rivals: pd.DataFrame, datasets: Datasets) -> None:
@@ -177,7 +177,11 @@ def _refuse_unpaired(baseline: pd.DataFrame, rivals: pd.DataFrame, datasets: Dat
 def tabulate(table: pd.DataFrame, datasets: Datasets) -> Result:
     """The JSON of `compare`, from the games of one protocol. It adds the column `unranked`."""
     table["unranked"] = pd.concat(unranked(games) for _, games in table.groupby("game"))
-    distinct, baseline, first = once(table), once(table[table["baseline"]]), table["result"].iloc[0]
+    distinct, baseline, first = (
+        without_copies(table),
+        without_copies(table[table["baseline"]]),
+        table["result"].iloc[0],
+    )
     anchors = {game: Anchors(games, datasets) for game, games in distinct.groupby("game")}
     rows = [_row(games, anchors) for _, games in distinct.groupby("row", sort=False)]
     order = {player: index for index, player in enumerate(REFERENCES)}

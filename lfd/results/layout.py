@@ -26,7 +26,7 @@ ONE_DEMONSTRATION = " * The starts come from one demonstration, so the interval 
 LATEX_GAMES_ABREAST = 3
 LATEX_ESCAPES = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
-    **{mark: f"{{{mark}}}" for mark in "[*"},  # after a line's end they would belong to it
+    **{mark: f"{{{mark}}}" for mark in "[*"},  # or a preceding \\ would take them as its options
     **{mark: f"\\{mark}{{}}" for mark in "~^`"},
     **{mark: f"\\texttt{{\\char{ord(mark)}}}" for mark in '\\<>|"'},
 }

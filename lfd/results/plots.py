@@ -32,7 +32,7 @@ class Plot:
             self.numbers.map(inert).rename(columns=inert).to_csv(content, index=False)
         else:
             self.figure.savefig(content, format=format)
-            self.figure.set_layout_engine("none")  # it is slow, and once is enough
+            self.figure.set_layout_engine("none")  # layout is slow, and the first one holds
         return content.getvalue()
 
     def line(self, axes: Any, points: pd.DataFrame, label: str) -> None:

@@ -150,10 +150,10 @@ class Policies:
         view = View.of_game(stated.get("game"), self.dataset, DataConfig.plain({}))
         view = replace(view, **{"history": config.history} | stated)
         view = view.with_sprites(self.dataset, config, view.sprite_model)
-        if trained.get("game", view.game) != view.game:
-            raise LfdError(f"the model was trained on {trained['game']}; leave out game=")
         self.outside = (ModelPolicy if is_model else FunctionPolicy)(view, source)
         self.view = replace(view, actions=self.outside.view.actions)
+        if trained.get("game", view.game) != view.game:
+            raise LfdError(f"the model was trained on {trained['game']}; leave out game=")
         for name in self.play:
             log.warning("%s cannot affect a policy from outside lfd, and is left out", flag(name))
         self.names = ["policy", "random", "noop"]

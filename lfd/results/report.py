@@ -28,7 +28,7 @@ from lfd.results.report_run import run_section
 from lfd.results.scales import SCALES
 from lfd.results.scores import Choice, Datasets, Given, Opener, Result
 from lfd.results.statistics import improvement, mean_over_games, paired
-from lfd.results.table import games_table, once
+from lfd.results.table import games_table, without_copies
 from lfd.runs.config import CONFIG
 from lfd.store.dataset import MANIFEST, Dataset
 
@@ -127,13 +127,13 @@ def _boards(table: pd.DataFrame, baselines: list[Choice], datasets: Datasets) ->
         result = tabulate(board := shown_games(board, baselines, None), datasets)
         raw = [x for x in figures(result) if x["scale"] == "raw"]
         games = {}
-        for game, played in once(board).groupby("game"):
+        for game, played in without_copies(board).groupby("game"):
             shown = [x for x in raw if x["game"] == game and not x["apart"]]
             where = f" in {game}" * (len(result["games"]) > 1)
             plot = _scores_plot(shown, result["protocol"], where)
             rows = [x for x in raw if (x["game"], x["statistic"]) == (game, "mean") and x["player"]]
             games[game] = _findings(rows, played) | {"plot": plot}
-        study = list(study_plots(result, once(board)))
+        study = list(study_plots(result, without_copies(board)))
         yield result | {"blocks": list(blocks(result)), "by_game": games, "study": study}
 
 

@@ -23,7 +23,7 @@ PUBLISHED = {game: (random, human) for game, random, human in _PUBLISHED.to_nump
 
 
 def unranked(games: pd.DataFrame) -> pd.Series:
-    """Of one game's table: where a row's games were cut short, and that may flatter it.
+    """For each game in one Atari game's table: whether cut games may flatter its row's score.
 
     Where points can only be won, a cut game's score is a lower bound. Where they can be lost,
     stalling pays, so cut games compare only if the same cap has ended all of them.
@@ -72,7 +72,7 @@ class Anchors:
         return ends | {"published_random": random, "published_human": human, "takeover": curve}
 
     def _find_demonstrators(self, games: pd.DataFrame, datasets: Datasets) -> None:
-        """Those of --dataset, or else the best that a run learnt from."""
+        """Their mean score: in --dataset, or else in the best dataset that a run learnt from."""
         named, result = datasets.named_for(self.game), games["result"].iloc[0]
         candidates = [named] if named else {datasets.of(source.run) for source in games["source"]}
         handovers = games.drop_duplicates(START)["human_frames"].tolist()

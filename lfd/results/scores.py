@@ -126,11 +126,12 @@ class Source:
 
     @cached_property
     def players(self) -> list[str]:
-        """A built-in agent's players, the default first."""
-        if not self.run or self.run.config["own_agent"]:
-            return []
-        kind = self.run.agent_class()
-        return list(kind(build(kind.Config, self.run.settings), self.run.stats).players())
+        """The agent's players, the default first, if its class is known."""
+        with suppress(LfdError):
+            if run := self.run:
+                kind = run.agent_class()
+                return list(kind(build(kind.Config, run.settings), run.stats).players())
+        return []
 
 
 @dataclass(frozen=True)

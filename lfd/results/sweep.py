@@ -18,7 +18,7 @@ from lfd.common.files import claim, file_checksum, json_checksum, read_record, r
 from lfd.common.settings import build, check_value, field_names, read_toml, underscored
 from lfd.common.text import some
 from lfd.data.transitions import Transitions
-from lfd.parallel import as_they_end, captured_warnings, cluster, cores, progress_bar, seat
+from lfd.parallel import as_they_end, captured_warnings, cluster, cores, progress_bar, worker_index
 from lfd.play.protocol import Protocol
 from lfd.play.starts import Starts
 from lfd.results.scores import REFERENCES, TRAINED, saved_results
@@ -121,9 +121,8 @@ class Cell:
         settings: Table = {k: x for k, x in self.settings.items() if k in names}
         settings["threads"] = cores
         lfd.train(self.agent, self.dataset, out=self.folder, resume=True, **settings)
-        write_record(
-            self.folder / TRAINED, "cell", 1, {"digest": self._digest(), "folds": self.folds}
-        )
+        record = {"digest": self._digest(), "folds": self.folds}
+        write_record(self.folder / TRAINED, "cell", 1, record)
         return True
 
     def _asked_before(self) -> set[str]:
@@ -189,7 +188,7 @@ def _attempt(workers: int | None, cell: Cell) -> tuple[Table | str, list[str]]:
     with captured_warnings() as warnings:
         try:
             if workers:
-                share_gpus(cell.device, seat(), workers)
+                share_gpus(cell.device, worker_index(), workers)
             return cell.run(max(1, cores() // workers) if workers else 1), warnings
         except Exception as error:
             return explain(error) or f"{type(error).__name__}: {error}", warnings

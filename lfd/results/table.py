@@ -38,7 +38,7 @@ def games_table(chosen: Mapping[Source, Iterable[Result]], datasets: Datasets) -
     - `rules`, `origin`: keys of its protocol. Scores compare only where both are equal.
     - `row`: the key of its row in a comparison, which shows `name`, `settings` and `label`.
     - `seed`: which of the row's independent trainings played it. A reference has only one.
-    - `evaluation`: equal for copies, which `once` drops.
+    - `evaluation`: equal for copies, which `without_copies` drops.
     - `reference`, `rival`, `baseline`: its part in a comparison.
     """
     rows: list[Result] = []
@@ -74,10 +74,10 @@ def with_default_rows(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _auto_player(source: Source) -> str | None:
-    return source.players[0] if source.run and "auto" in source.run.config else None
+    return next(iter(source.players), None) if source.run and "auto" in source.run.config else None
 
 
-def once(games: pd.DataFrame) -> pd.DataFrame:
+def without_copies(games: pd.DataFrame) -> pd.DataFrame:
     return games.drop_duplicates(["row", "evaluation", "number"])
 
 

@@ -127,7 +127,7 @@ def _life_lag(deaths: Sequence[Clip], model: SpriteModel, flicker: bool) -> int:
     for clip in deaths:
         avatars = np.array([tokens(s, model)[0] for s in clip.sprites(flicker, model)])
         steered = moves(avatars).any(1) & JOYSTICK[clip.keys].any(1)
-        # Three rows on end, since a dying avatar twitches.
+        # Three consecutive rows, since a dying avatar twitches.
         (rows,) = (steered[2:] & steered[1:-1] & steered[:-2]).nonzero()
         rows_since = len(steered) - rows[-1] - 1 if len(rows) else len(steered)
         lags.append(rows_since * clip.row_frames)

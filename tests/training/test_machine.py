@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import lfd
-from lfd.parallel import allowed_cpus, as_they_end, cores, seat
+from lfd.parallel import allowed_cpus, as_they_end, cores, worker_index
 from lfd.training.callbacks import crowding
 from lfd.training.machine import share_gpus
 from lfd.training.trainer import Callback
@@ -91,7 +91,7 @@ def test_taken_cores_change_no_weights_under_steps(scripted, tmp_path, monkeypat
 def seat_and_span(seconds):
     began = time.monotonic()
     time.sleep(seconds)
-    return seat(), began, time.monotonic()
+    return worker_index(), began, time.monotonic()
 
 
 def test_workers_that_run_at_once_have_different_seats():
