@@ -59,15 +59,15 @@ def test_the_planner_cannot_see_the_episodes_own_sticky_draws(run):
     assert plans[0] == plans[1] == plans[2]
 
 
-def worths(policy, game):
+def utilities(policy, game):
     """Of holding each action for four steps, and then following the policy."""
     simulator = Search(policy, game).simulator
     futures = [simulator.present().branch([action] * 4, 0) for action in range(4)]
     simulator.play(futures, simulator.draw_sticks(game.protocol.sticky))
-    return np.array([future.worth for future in futures])
+    return np.array([future.utility for future in futures])
 
 
-def test_worths_tell_the_actions_apart_and_end_with_the_runs_value(run):
+def test_utilities_tell_the_actions_apart_and_end_with_the_runs_value(run):
     def idle(agent, value=None):
         agent.players = lambda: {"beta": lambda x, _: torch.eye(4)[[0] * len(x)]}
         if value:
@@ -77,12 +77,12 @@ def test_worths_tell_the_actions_apart_and_end_with_the_runs_value(run):
     policy, game = waiting(run, 0, idle)
     for _ in range(40):  # the ball is lost, and only FIRE risks another
         game.step([0] * 4)
-    plain = worths(policy, game)
+    plain = utilities(policy, game)
     assert plain[1] < -10 < -1 < min(plain[[0, 2, 3]])
 
     policy.agent.stats = replace(policy.agent.stats, return_variance=4.0)
     hopeful = AgentPolicy(idle(policy.agent, 6.0), "beta")  # three standard deviations
-    gain = worths(hopeful, game)[0] - plain[0]
+    gain = utilities(hopeful, game)[0] - plain[0]
     assert gain == pytest.approx(2 * 3 * 0.995**256)
 
 
@@ -116,4 +116,4 @@ def test_a_danger_at_the_first_step_stays_the_most_urgent(run, monkeypatch):
     monkeypatch.setattr(search.simulator, "play", play)
     monkeypatch.setattr(search, "_late_changes", lambda *_: [None, None])
     search._check(future := search.simulator.present(), None)
-    assert future.trouble == 0
+    assert future.first_loss == 0
