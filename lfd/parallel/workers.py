@@ -4,6 +4,7 @@ Each has a pipe of its own, and no executor: that would fail every job when one 
 replace a worker whose memory has grown, along with the object that it holds.
 """
 
+import logging
 import os
 import signal
 import sys
@@ -74,8 +75,12 @@ class Outcome:
 def captured_warnings() -> Iterator[list[str]]:
     """Keep lfd's warnings from the log, and list them."""
     warnings: list[str] = []
-    # A filter that returns None drops the record.
-    before, log.filters = log.filters, [lambda record: warnings.append(record.getMessage())]  # type: ignore[list-item]
+
+    def capture(record: logging.LogRecord) -> bool:
+        warnings.append(record.getMessage())
+        return False
+
+    before, log.filters = log.filters, [capture]
     try:
         yield warnings
     finally:

@@ -45,6 +45,7 @@ class Policies:
     """The first is the default."""
     facts: dict[str, Any]
     """What each result says of where the policies came from."""
+    agent: Agent
     run: Run | None = None
     stored: Run | None = None
     """The run, if it plays its saved weights. Those of a loaded policy may have changed."""
@@ -148,7 +149,7 @@ class Policies:
         trained = trained_view(source, own | stated) if is_model else {}
         config = DataConfig.plain(stated := trained | own | stated)
         view = View.of_game(stated.get("game"), self.dataset, DataConfig.plain({}))
-        view = replace(view, **{"history": config.history} | stated)
+        view = replace(replace(view, history=config.history), **stated)
         view = view.with_sprites(self.dataset, config, view.sprite_model)
         self.outside = (ModelPolicy if is_model else FunctionPolicy)(view, source)
         self.view = replace(view, actions=self.outside.view.actions)
