@@ -34,7 +34,7 @@ def test_the_split_can_be_named_and_is_printed(scripted, tmp_path, cli):
     whole = json.loads(cli(*words, "--fold", "none", "--json"))
     assert (whole["train_episodes"], whole["held_out_episodes"]) == ([0, 1, 2, 3], [])
     assert not cli.stderr
-    assert "held no episode out" in cli.fails("evaluate", tmp_path, "--starts", "human")
+    assert "none gives a start" in cli.fails("evaluate", tmp_path, "--starts", "human")
     assert "use 0 to 3" in cli.fails(*words, "--held-out", 4)
     assert "every episode" in cli.fails(*words, "--held-out", 0, 1, 2, 3)
     assert in_words([0, 2, 3, 4, 9], most=2) == "0, 2-4, ..."
