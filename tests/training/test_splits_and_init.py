@@ -37,7 +37,7 @@ def test_the_split_can_be_named_and_is_printed(scripted, tmp_path, cli):
     assert "none gives a start" in cli.fails("evaluate", tmp_path, "--starts", "human")
     assert "use 0 to 3" in cli.fails(*words, "--held-out", 4)
     assert "every episode" in cli.fails(*words, "--held-out", 0, 1, 2, 3)
-    assert in_words([0, 2, 3, 4, 9], most=2) == "0, 2-4, ..."
+    assert in_words([0, 2, 3, 4, 9], limit=2) == "0, 2-4, ..."
 
 
 def test_a_lopsided_fold_is_named(tmp_path, cli):
