@@ -91,8 +91,15 @@ def _dispatch(argv: list[str]) -> str:
     run, show = (getattr(module, f"{verb}_{argv[0]}") for verb in ("run", "show"))
     if "--json" not in argv or HELP & set(argv):
         return show(run(argv[1:]))
-    with redirect_stdout(sys.stderr):  # whatever a library prints, stdout is the JSON alone
-        return json.dumps(run(argv[1:]))
+    # Whatever a library prints, from Python or from C, stdout is the JSON alone.
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            return json.dumps(run(argv[1:]))
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def _print(output: str) -> None:

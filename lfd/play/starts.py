@@ -124,10 +124,12 @@ def _usable(protocol: Protocol, dataset: Dataset, episodes: Sequence[int]) -> li
             f"{dataset.path}: no episode that may give a start replays exactly; "
             "use --starts open-loop"
         )
-    if protocol.starts == "human" and (rows := rows[~rows["unchecked"]]).empty:
+    if protocol.starts == "human" and not rows["unchecked"].all():
+        rows = rows[~rows["unchecked"]]
+    elif protocol.takeover:
         raise LfdError(
-            f"{dataset.path}: nothing verified that its actions replay the recorded games; "
-            "use --starts open-loop, or preprocess a table that has a reward column"
+            f"{dataset.path}: nothing verified that its actions replay the recorded games, so the "
+            "person's points are unknown; leave out --takeover, or preprocess a table with rewards"
         )
     bounds = {episode: protocol.prefix_bounds(frames) for episode, frames in rows["frames"].items()}
     if usable := [episode for episode, (low, high) in bounds.items() if low <= high]:

@@ -43,7 +43,6 @@ class Openings:
     def __init__(self, dataset: Dataset, spans: Sequence[Span], share: float) -> None:
         episodes = dataset.episodes
         usable = episodes["replayable"] & ~episodes["continued"] & episodes["human"]
-        usable &= ~episodes["unchecked"]
         spans = [span for span in spans if usable[span.episode] and share]
         spans.sort(key=lambda span: -episodes.at[span.episode, "score"])
         ends = np.cumsum([span.stop for span in spans])

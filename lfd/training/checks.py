@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from lfd.agents import is_built_in
-from lfd.agents.base import Agent
+from lfd.agents.base import NO_REWARDS, Agent
 from lfd.agents.players import PlaySettings
 from lfd.common.errors import LfdError, log
 from lfd.common.settings import field_names, flag, warn_of_unmet
@@ -65,9 +65,12 @@ def resumed_settings(
 
 
 def check_rewards(agent: Agent, settings: Settings, dataset: Dataset) -> None:
-    """Refuse to bootstrap values from the zeros that stand in for unknown rewards."""
+    """Refuse to learn values from the zeros that stand in for unknown rewards."""
     lacking = int(dataset.episodes["unknown_rewards"].sum())
-    if lacking and agent.needs(0).n_steps and not settings.plays:
+    learns_values = agent.needs(1).n_steps or (
+        is_built_in(type(agent)) and NO_REWARDS not in agent._ignored()
+    )
+    if lacking and learns_values and not settings.plays:
         raise LfdError(
             f"{dataset.path}: {lacking} episode(s) have no rewards, which this agent learns from; "
             "train bc, or preprocess a dump that has them"

@@ -84,8 +84,8 @@ def test_an_unverified_replay_gives_no_human_start_or_score(tmp_path):
     )
     data = imported(file)
     assert recorded_games(data, rules).empty
-    with pytest.raises(lfd.LfdError, match="use --starts open-loop"):
-        lfd.evaluate(lambda _: 1, dataset=data.path, starts="human", **limits)
+    with pytest.raises(lfd.LfdError, match="leave out --takeover"):
+        lfd.evaluate(lambda _: 1, dataset=data.path, starts="human", takeover=2)
     np.savez(file, action=[*actions] * 2, reward=[*rewards] * 2, episode=np.repeat([0, 1], 400))
     assert len(recorded_games(imported(file), rules)) == 2
     lfd.evaluate(lambda _: 1, dataset=data.path, starts="human", **limits)
