@@ -49,7 +49,7 @@ FACTS: dict[str, type] = {
     **dict.fromkeys(
         ("frame_skip", "rewinds", "collected_frames", "simulated_frames", *SWITCHES), int
     ),
-    **dict.fromkeys(("pooling", "subject", "chain", "player_ledger"), str),
+    **dict.fromkeys(("pooling", "subject", "chain", "player_ledger", "player_seen"), str),
     **dict.fromkeys(("final_screen", "replayable", "verified", "continued"), bool),
     **dict.fromkeys(("clipped_rewards", "unknown_rewards", "episodic_life"), bool),
 }
@@ -170,6 +170,8 @@ class Episode:
     """The frames that `collect` played for it; None if it was not collected."""
     simulated_frames: int | None = None
     """The frames that its player's look-ahead tried."""
+    player_seen: str | None = None
+    """JSON: what recognises the episodes that its player was trained on."""
     player_ledger: str | None = None
     """The ledger, as JSON, of the run that played all or some of it."""
 

@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from itertools import chain, pairwise
+from statistics import fmean
 from typing import Any
 
 from lfd.atari.emulator_pool import borrowed
+from lfd.batch import DataStats
 from lfd.common.threads import torch_threads
 from lfd.nets.padding import sparing_blanks
 from lfd.parallel import cores, run_jobs
@@ -22,6 +24,14 @@ MAX_GAMES_PER_ROW = 16
 """In one job. More keep the batch fuller, but spread less evenly over the workers."""
 RAY_GAMES = 4
 """The games of one job on a cluster, whose size is not known."""
+
+
+def merit(results: Sequence[dict[str, Any]], protocol: Protocol, stats: DataStats) -> list[float]:
+    """To choose among players by: the mean score. Where points can be lost, a player that stalls
+    loses none, so fewer stalled games count first."""
+    stalled = sum(game["truncated"] and game["frames"] < protocol.max_frames for game in results)
+    can_lose = min(stats.return_ranges["final"][0], stats.score_range[0]) < 0
+    return [-stalled * can_lose, fmean(game["score"] for game in results)]
 
 
 def play_all(

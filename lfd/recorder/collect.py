@@ -31,6 +31,7 @@ from lfd.play.starts import Start, Starts
 from lfd.results.policies import STATED, Policies
 from lfd.results.scores import REFERENCES
 from lfd.runs.run import Run
+from lfd.runs.seen import Seen
 from lfd.store.dataset import MANIFEST, Dataset, info
 from lfd.store.preprocess import Import, claim_datasets
 from lfd.training.config import first_seed
@@ -77,8 +78,8 @@ def collect(
         raise LfdError("--player all is for evaluate; collect each player with --append")
     out, recordings = Path(out), None if dataset is None else Dataset(dataset)
     policies = Policies(run, agent, game, recordings, torch.device("cpu"), settings)
-    if policies.facts["run"] is None:
-        workers = workers or 1  # a user's function may not pickle
+    if policies.facts["run"] is None or policies.device.type != "cpu":
+        workers = workers or 1  # a user's function may not pickle, and one process fills a GPU
     protocol, (player,) = Protocol.of(settings), policies.chosen(player)
     if protocol.include_prefix:
         log.warning("--include-prefix changes nothing: an episode always holds its opening")
@@ -103,8 +104,12 @@ def collect(
         starts = Starts(protocol, *demonstrations).all(seed)
         # Games that a stopped collection finished are kept only for the very same player.
         recipe = [policies.identity(), credit, protocol.describe()]
-        ledger = json.dumps({} if player in REFERENCES else _ledger(policies))
-        play, parts = partial(_episodes, _Collector(policy, noise), protocol, ledger), []
+        origin = {"player_ledger": json.dumps({} if player in REFERENCES else _ledger(policies))}
+        if policies.facts["run"] and player not in ("random", "noop"):
+            origin["player_seen"] = json.dumps(
+                Seen.read(Run(policies.facts["run"]).config["dataset"]).record()
+            )
+        play, parts = partial(_episodes, _Collector(policy, noise), protocol, origin), []
         size = 1 if policy.width == 1 else min(max(len(starts) // JOBS, MIN_GAMES), MAX_GAMES)
         for first in range(0, len(starts), size):
             group = starts[first : first + size]
@@ -149,7 +154,7 @@ class _Collector(Policy):
 
 
 def _episodes(
-    policy: Policy, protocol: Protocol, ledger: str, starts: Sequence[Start], game: str
+    policy: Policy, protocol: Protocol, origin: dict[str, Any], starts: Sequence[Start], game: str
 ) -> Iterator[Episode]:
     for start, played in zip(starts, play_group(policy, protocol, starts), strict=True):
         write = start.ram_write
@@ -171,5 +176,5 @@ def _episodes(
             chain=chain,
             collected_frames=len(episode.actions) - replayed,
             simulated_frames=played.get("simulated_frames"),
-            player_ledger=ledger,
+            **origin,
         )

@@ -4,6 +4,7 @@ An episode's digest changes with any pixel, reward or last row. So a run also ke
 each: hashes of stretches of its keys and how long each was held, which no other play repeats.
 """
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +35,11 @@ class Seen:
     def of(cls, dataset: Dataset, train: Iterable[int], held_out: Iterable[int]) -> "Seen":
         digests, train = short_digests(dataset), list(train)
         marks = [mark for episode in train for mark in marks_of(dataset.keys(episode))]
-        return cls(tuple(digests[train]), tuple(marks), tuple(digests[list(held_out)]))
+        seen = cls(tuple(digests[train]), tuple(marks), tuple(digests[list(held_out)]))
+        # Collected games pass on what their player learnt from.
+        for record in dataset.episodes["player_seen"][train].dropna().unique():
+            seen |= cls.read(json.loads(record))
+        return seen
 
     @classmethod
     def read(cls, record: Mapping[str, Any]) -> "Seen":

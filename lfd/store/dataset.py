@@ -72,6 +72,7 @@ EPISODE_SCHEMA = pa.schema(
         "collected_frames": pa.int64(),
         "simulated_frames": pa.int64(),
         "player_ledger": pa.string(),
+        "player_seen": pa.string(),
         "import_number": pa.int32(),
         "unknown_rewards": pa.bool_(),
     }

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from statistics import fmean
 from typing import Annotated, Any
 
 import tomli_w
@@ -18,7 +17,7 @@ from lfd.common.settings import Range, build, check_names, check_types, flag
 from lfd.data.config import DataConfig
 from lfd.play.policies import AgentPolicy, with_play_settings
 from lfd.play.protocol import Protocol
-from lfd.play.rollouts import play_all
+from lfd.play.rollouts import merit, play_all
 from lfd.play.starts import Starts
 from lfd.runs.config import RECIPE, write_config
 from lfd.runs.run import Run, own_player
@@ -122,21 +121,22 @@ def _select(run: Run, step: int) -> None:
     if not (choices := {name: CANDIDATES[name] for name in names if name not in asked}):
         log.warning("--rollouts has no effect: %s are given", " and ".join(map(flag, names)))
     candidates = [dict(zip(choices, x, strict=True)) for x in product(*choices.values())]
-    scores: dict[int, list[float]] = {index: [] for index in range(len(candidates))}
+    results: dict[int, list[dict[str, Any]]] = {index: [] for index in range(len(candidates))}
     protocol, player, frames = Protocol(), own_player(agent), 0
     seed = first_seed("selection", run.settings["seed"])
     for games, staying in SELECTION_ROUNDS if choices else ():
         starts = [Starts(protocol).make(seed + game) for game in range(games)]
-        for index, own in scores.items():
+        for index, own in results.items():
             policy = AgentPolicy(with_play_settings(agent, [player], candidates[index])[0], player)
             played = play_all(policy, protocol, starts, run.settings["threads"], "choose")
-            own += [game["score"] for game in played]
+            own += played
             frames += sum(game["frames"] for game in played) + sum(len(s.keys) for s in starts)
-        scores = dict(sorted(scores.items(), key=lambda item: -fmean(item[1]))[:staying])
+        ranked = sorted(results, key=lambda n: merit(results[n], protocol, run.stats), reverse=True)
+        results = {index: results[index] for index in ranked[:staying]}
         seed += games
     total = run.config["online_frames"] + frames
     chosen = {
-        "settings": run.settings | candidates[next(iter(scores))],
+        "settings": run.settings | candidates[next(iter(results))],
         # Named by the total, which is what the recipe hands on.
         "ledger": ledger.merged(run.ledger, {f"selection:{total}": frames}),
     }

@@ -39,7 +39,7 @@ from lfd.training.config import Settings
 from lfd.training.detours import DetourLoop
 from lfd.training.fovea import teach_fovea
 from lfd.training.init import Init
-from lfd.training.machine import cudnn_kernels, default_threads, seed_generators
+from lfd.training.machine import cudnn_kernels, default_threads, find_device, seed_generators
 from lfd.training.offline import Demonstrations, OfflineLoop
 from lfd.training.online import OnPolicyLoop, ReplayLoop
 from lfd.training.ranks import Ranks, join_ranks
@@ -108,8 +108,10 @@ def _train(
         facts: dict[str, Any] = {}
         if kind is None:
             kind, layers, facts = auto.choose(recordings, layers, earlier)
-        held.enter_context(torch.random.fork_rng(devices=[]))
-        training = Training(kind, name, recordings, folder, earlier, layers, ranks)
+        with torch.random.fork_rng([]):
+            training = Training(kind, name, recordings, folder, earlier, layers, ranks)
+        device = find_device(training.config.device)
+        held.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         held.enter_context(torch_threads(training.config.threads or default_threads()))
         held.enter_context(cudnn_kernels(repeatable=training.config.minutes is None))
         training.prepare(callbacks, facts)
@@ -258,7 +260,10 @@ class Training:
         train, held_out = (
             [s.episode for s in x] for x in self.settings.data.split(dataset.episodes)
         )
-        seen, carried = Seen.of(dataset, train, held_out), dataset.ledger(train)
+        seen, carried = (
+            Seen.of(dataset, train, held_out),
+            dataset.ledger(train + held_out * (config.keep == "best")),
+        )
         if init:
             seen, carried = seen | init.seen(), ledger.merged(carried, init.run.ledger)
         return {
@@ -315,7 +320,7 @@ class Training:
         return self.record | now
 
     def _too_short(self) -> bool:
-        if not self.config.minutes or self.trainer.stopped or not self.settings.learns_offline:
+        if not self.config.minutes or self.trainer.stopped:
             return False
         usual = presets.default_steps(self.samples._table.spans, self.settings.samples_per_step)
         return self.trainer.step < max(2, MIN_BUDGET_SHARE * min(usual, 4000))

@@ -124,7 +124,9 @@ def test_rollouts_choose_what_scores_best_and_the_recipe_hands_it_on(
     def play_all(policy, protocol, starts, *_):
         config = policy.agent.config
         tried.append((config.temperature, config.steering_strength))
-        return [{"score": config.steering_strength, "frames": 100} for _ in starts]
+        return [
+            {"score": config.steering_strength, "frames": 100, "truncated": True} for _ in starts
+        ]
 
     monkeypatch.setattr(auto, "play_all", play_all)
     run = tmp_path / "run"

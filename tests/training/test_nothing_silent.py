@@ -9,6 +9,7 @@ import lfd
 from lfd.agents import SUMMARIES
 from lfd.agents.bc import Cloning
 from lfd.runs.run import Run
+from lfd.store.dataset import Dataset
 from tests.helpers import contents, dataset, episode
 from tests.training.test_splits_and_init import TINY
 from tests.training.test_train import QUICK, weights
@@ -158,3 +159,22 @@ def test_the_help_says_what_each_agent_is(cli, capsys):
         with pytest.raises(SystemExit):
             cli("train", *words, "--help")
         assert opening in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("rewards", "kept"), [([-1, -1], 1), ([1, 1], 2)])
+def test_standing_still_is_not_chosen_where_points_can_be_lost(
+    rewards, kept, tmp_path, monkeypatch
+):
+    lost = {"score": -20.0, "frames": 900, "truncated": False}
+    checks = iter([[lost], [{"score": 0.0, "frames": 4500, "truncated": True}]])
+    monkeypatch.setattr("lfd.training.callbacks.checkpoints.play_all", lambda *_: next(checks))
+    data = dataset(tmp_path / "data", episode(rewards * 4))
+    settings = QUICK | {"steps": 2, "evaluations": 2, "keep": "score"}
+    assert lfd.train("bc", data, out=tmp_path / "run", **settings)["kept_step"] == kept
+
+
+def test_a_student_inherits_what_its_teacher_was_trained_on(run, scripted, tmp_path):
+    lfd.collect(run, out=tmp_path / "played", episodes=2, max_frames=40, workers=1)
+    lfd.train("bc", tmp_path / "played", out=tmp_path / "student", steps=1, **QUICK)
+    seen = Run(tmp_path / "student").trained_on(Dataset(scripted))
+    assert seen.tolist() == [False, True, True, True]

@@ -4,13 +4,12 @@ import math
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from lfd.common.files import remove
 from lfd.play.policies import AgentPolicy
 from lfd.play.protocol import Protocol
-from lfd.play.rollouts import play_all
+from lfd.play.rollouts import merit, play_all
 from lfd.play.starts import Starts
 from lfd.runs.config import CHECKPOINT, METRICS, MODEL, SNAPSHOTS, TAPE, write_config
 from lfd.runs.tensors import save_state
@@ -48,8 +47,12 @@ class Checkpoints(Callback):
                 if loss < self.best.get("loss", math.inf):
                     self._keep(trainer, loss=loss)
             case "score", {"split": "play", "score": float(score)}:
-                if score >= self.best.get("score", -math.inf):
-                    self._keep(trainer, score=score)
+                stalled, best = row.get("stalled", 0), self.best
+                if (-stalled, score) >= (
+                    -best.get("stalled", 0),
+                    best.get("score", -math.inf),
+                ) or not best:
+                    self._keep(trainer, score=score, stalled=stalled)
 
     def _keep(self, trainer: Trainer, **figure: float) -> None:
         weights = {name: tensor.clone() for name, tensor in trainer.agent.state_dict().items()}
@@ -149,4 +152,7 @@ class ScoreChecks(Periodic):
         self.check_frames += sum(len(start.keys) for start in starts)
         scores = [result["score"] for result in results]
         learnt_from = self.earlier_frames + trainer.loop.frames
-        trainer.log("play", {"score": fmean(scores), "scores": scores, "frames": learnt_from})
+        rank, score = merit(results, protocol, agent.stats)
+        trainer.log(
+            "play", {"score": score, "scores": scores, "stalled": -rank, "frames": learnt_from}
+        )
