@@ -143,7 +143,7 @@ def stand_in_for_download(name):
         folder = Path("datasets", name.partition("/")[0], game)
         folder.mkdir(parents=True, exist_ok=True)
         for key in ("NOOP", "FIRE"):
-            (folder / f"{key}.csv").write_text("action,reward\n" + f"{key},0\n" * 300)
+            (folder / f"{key}.csv").write_text("action\n" + f"{key}\n" * 300)
 
 
 def write_files(page, words, supply):

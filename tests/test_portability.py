@@ -88,7 +88,12 @@ def test_the_demo_prints_commands_that_repeat_it(home, cli, monkeypatch):
 @pytest.mark.parametrize("to", ["minari", "d3rlpy"])
 def test_exports_and_archives_of_them_come_back(to, scripted_dump, home):
     data = lfd.preprocess(scripted_dump / "0.lfd", out=home / "données 1")
-    lfd.export(home / "données 1", to=to, out=home / "à part" / f"jeu 1{'.h5' * (to == 'd3rlpy')}")
+    lfd.export(
+        home / "données 1",
+        to=to,
+        out=home / "à part" / f"jeu 1{'.h5' * (to == 'd3rlpy')}",
+        lossless=True,
+    )
     archive = shutil.make_archive(home / "boîte 1", "zip", home, "à part")
     assert lfd.preprocess(archive, out=home / "retour 1")["fingerprint"] == data["fingerprint"]
 

@@ -58,7 +58,11 @@ def test_detours(members, scripted, tmp_path):
 @pytest.mark.parametrize("name", ["ppo", "dqfd"])
 @pytest.mark.parametrize("from_run", [False, True])
 def test_learning_in_the_emulator(name, from_run, steered, scripted, tmp_path):
-    start = {"init": steered, "batch_size": 8} if from_run else SPRITES | {"members": 2}
+    start = (
+        {"init": steered, "batch_size": 8}
+        if from_run
+        else SPRITES | {"members": 2, "steps": 50 if name == "ppo" else 2}
+    )
     result = lfd.train(name, scripted, out=tmp_path, frames=240, games=2, **start)
     assert (result["observation"], result["online_frames"]) == ("sprites", 240)
     plays_hybrid_episodes(tmp_path)

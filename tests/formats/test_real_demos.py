@@ -90,5 +90,5 @@ def test_the_search_gives_up_as_soon_on_a_long_row(samples, tmp_path, cli, monke
     played, act = [], Emulator.act
     monkeypatch.setattr(Emulator, "act", lambda *call: played.append(1) or act(*call))
     monkeypatch.setattr("lfd.formats.demos.SEARCH_FRAMES", 400)
-    assert "no keys lead" in cli.fails("preprocess", tmp_path, "--out", tmp_path / "data")
+    assert "no actions lead" in cli.fails("preprocess", tmp_path, "--out", tmp_path / "data")
     assert len(played) <= 110 + 400

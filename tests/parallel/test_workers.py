@@ -82,11 +82,12 @@ def test_a_remote_object_keeps_its_state_and_takes_large_calls_without_waiting(c
 
 
 SCRIPT = """
-import os, time
+import os, signal, time
 from lfd.parallel import run_jobs
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 def job(_):
     os.write(1, b"started\\n")
-    time.sleep(600)
+    time.sleep(60)
 try:
     list(run_jobs(job, [0, 1], 2, None))
 except KeyboardInterrupt:

@@ -72,7 +72,7 @@ def test_a_demonstration_that_opened_a_collected_game_gives_no_start(
 ):
     games, student = tmp_path / "games", tmp_path / "student"
     rules = BRIEF | {"starts": starts, "prefix_frames": (60, 60)}
-    lfd.collect(run, out=games, **rules | {"episodes": 2})  # they open with episodes 1 and 2
+    lfd.collect(run, out=games, player="random", **rules | {"episodes": 2})  # from episodes 1 and 2
     lfd.train("bc", games, out=student, steps=1, fold="none", encoder="tiny", tensorboard=False)
     result = lfd.evaluate(student, dataset=scripted, **rules | {"episodes": 4})
     assert result["protocol"]["demonstrations"] == [0, 3]

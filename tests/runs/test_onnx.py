@@ -1,5 +1,6 @@
 import json
 import os
+from functools import partial
 
 import cv2
 import gymnasium
@@ -11,6 +12,7 @@ import torch
 import lfd
 from lfd.atari.emulator import Emulator
 from lfd.data import Transitions
+from lfd.parallel import as_they_end
 from lfd.runs.onnx import export_onnx
 from lfd.runs.run import Run
 from lfd.store.dataset import Dataset
@@ -87,8 +89,12 @@ def test_a_lack_of_memory_is_not_blamed_on_the_player(shortages, run, tmp_path, 
         export_onnx(run, tmp_path / "bc.onnx")
 
 
+def dying(run, _, jobs, workers):
+    return run(os._exit, [1], workers)
+
+
 def test_a_crash_of_the_tracer_is_one_line(run, tmp_path, cli, monkeypatch):
-    monkeypatch.setattr("lfd.commands.data._export", lambda _: os._exit(1))
+    monkeypatch.setattr("lfd.commands.data.as_they_end", partial(dying, as_they_end))
     out = tmp_path / "bc.onnx"
     assert "lack of memory" in cli.fails("export", run, "--to", "onnx", "--out", out)
     assert not out.exists()

@@ -41,7 +41,7 @@ def test_keep_score_keeps_the_best_check_and_counts_every_frame(scripted, tmp_pa
     def play_all(policy, protocol, starts, *_):
         seeds.append(starts[0].seed)
         frames.append(len(starts[0].keys) + 100)
-        return [{"score": next(planned), "frames": 100}]
+        return [{"score": next(planned), "frames": 100, "truncated": False}]
 
     class Interrupt(lfd.Callback):
         def on_step(self, trainer):
