@@ -1,14 +1,20 @@
 """Learn how the demonstrators' returns are distributed, and policies that seek the good ones.
 
-One encoder carries the clone β, and distributions V and Q of two returns: a short, discounted one
-(`s`), and all the points still to come (`l`). In a phase of their own, with that encoder frozen,
-`pi_s` and `pi_l` learn to seek those returns, and `pi_s_tau` and `pi_l_tau` a quantile of their Q.
+One encoder carries the clone β, and categorical distributions V and Q of two returns: a short,
+discounted one (`s`), which bootstraps after n steps, and all the points still to come (`l`). In the
+last tenth of the budget that encoder is frozen, and four policies learn by advantage-weighted
+cloning: `pi_s` and `pi_l` on those returns, and `pi_s_tau` and `pi_l_tau` on a quantile of their Q.
 
-The default player, `steered`, is a separate clone, moved towards the actions of high short Q.
+A second network, a plain clone, trains beside them and is the player `beta`. The default player,
+`steered`, adds the advantages of the short Q to its logits. The four policies are players too.
 
-Besides the fields below, it inherits `steering=True` and `shrinkage=0.02` (parts/steering.py), and
-the shared recipe: `RecipeConfig` in base.py, where each encoder is an ensemble of `members=5` that
-sees `observation=sprites`.
+It inherits `steering=True` and `shrinkage=0.02` (parts/steering.py). `--frames` adds online
+fine-tuning (parts/fine_tuning.py).
+
+On sprites, the shared defaults are an ensemble of `members=5` and `temperature=0.25` (base.py);
+1,000 steps of Muon at 0.005 for most data, with `batch_size=256` (training/config.py); and
+`discount=0.98`, `reward=relative` and `life_cost=3.0` (data/config.py). training/presets.py has
+those for pixels, and those that the data sets. `paper`, below, is what `--preset paper` changes.
 """
 
 from dataclasses import dataclass
@@ -45,7 +51,7 @@ class BehavioralDistConfig(SteeringConfig, DropoutConfig):
     """How an improved policy learns: `weighted` is cloning, weighted by standardised advantages.
     `original` is a truncated policy gradient on the labels."""
     shared_value: bool = True
-    """Learn the short Q as V, tilted up or down by one number for each action."""
+    """Learn the short Q as V's distribution, skewed up or down by one number for each action."""
     wasserstein: bool = False
     """Fit the distributions by the distance between CDFs, not by cross-entropy."""
     class_weights: bool = False
@@ -60,7 +66,8 @@ class Horizon(nn.Module):
     """The logits of V and Q for one kind of return."""
 
     def __init__(self, features: int, atoms: Tensor, tilts: int = 0) -> None:
-        """`tilts` is the number of actions if Q is V tilted by one number for each, or else 0."""
+        """If `tilts`, the number of actions, is given, Q is V exponentially tilted by a number for
+        each action. With 0, Q has logits of its own."""
         super().__init__()
         self.v, self.q = nn.Linear(features, len(atoms)), nn.Linear(features, tilts or len(atoms))
         self.tilts = tilts
@@ -110,7 +117,7 @@ class BehavioralDist(Steered):
         }
         short = Horizon(width, atoms["s"], tilts=actions * config.shared_value)
         self.horizons = {"s": short, "l": Horizon(width, atoms["l"])}
-        self.distributions = nn.ModuleDict(self.horizons)  # which registers them
+        self.distributions = nn.ModuleDict(self.horizons)  # registers their parameters
         self.policies = nn.ModuleDict({"beta": nn.Linear(width, actions)})
         for name in POLICIES:
             layers = nn.Linear(width, POLICY_HIDDEN), nn.ReLU(), nn.Linear(POLICY_HIDDEN, actions)
@@ -143,9 +150,9 @@ class BehavioralDist(Steered):
             means = {name: self.horizons[name].mean(vs[name].detach()) for name in vs}
         if self.steering:
             terms |= self.steering.losses(batch)
-        # Priorities leave the policies out: their loss is 0 wherever the return is 0.
+        # Priorities leave out the policies' losses, which do not measure an error.
         priorities = summed(terms).per_sample
-        if policy_phase or not self.training:  # held-out losses compare across phases
+        if policy_phase or not self.training:  # validation sums the same terms in both phases
             terms |= self._policy_losses(batch, features.detach(), beta, means, q)
         metrics = self._unknown_returns(batch, *self.kinds.values())
         metrics |= {f"v_{name}": means[name] for name in means}
@@ -183,7 +190,7 @@ class BehavioralDist(Steered):
         means: dict[str, Tensor],
         q: dict[str, Tensor],
     ) -> dict[str, Tensor]:
-        """Each policy seeks the real return, or a quantile of the predicted one."""
+        """Each policy maximises the recorded return, or a quantile of the predicted one."""
         terms = {}
         for name, kind in self.kinds.items():
             level = losses.quantile(

@@ -1,13 +1,20 @@
 """Learn the demonstrators' policy and values, then improve on them by actor and critic.
 
-β clones the labels, and V^β and Q^β (`v`, `q_b`) regress on the recorded return G. After the
-warm-up, π and Q^π start as copies of β and Q^β. Q^π then learns n-step returns under π from a
-target network, and π learns to favour what Q^π rates highly. The players are `pi`, `beta`, `q_b`,
-`q_pi` and the default, `steered`: a separate clone, moved towards the actions of high Q^π.
+By default five heads share one encoder. The head β clones the demonstrator, and V^β and Q^β (`v`,
+`q_b`) regress on the recorded return. Q^π (`q_pi`) learns n-step returns under π from a target
+network, and π (`pi`) learns by advantage-weighted cloning. All train from the first step; with a
+`--warmup`, π and Q^π wait for its end, and then start as copies of β and Q^β.
 
-Besides the fields below, it inherits `n_step=8` (parts/bootstrapping.py), `steering=True` and
-`shrinkage=0.02` (parts/steering.py), and the shared recipe: `RecipeConfig` in base.py, where each
-encoder is an ensemble of `members=5` that sees `observation=sprites`.
+A second network, a plain clone, trains beside them and is the player `beta`. The default player,
+`steered`, adds the advantages of Q^π to its logits. The other players are `pi`, `q_b` and `q_pi`.
+
+It inherits `n_step=8` (parts/bootstrapping.py), `steering=True` and `shrinkage=0.02`
+(parts/steering.py). `--frames` adds online fine-tuning (parts/fine_tuning.py).
+
+On sprites, the shared defaults are an ensemble of `members=5` and `temperature=0.25` (base.py);
+1,000 steps of Muon at 0.005 for most data, with `batch_size=256` (training/config.py); and
+`discount=0.98`, `reward=relative` and `life_cost=3.0` (data/config.py). training/presets.py has
+those for pixels, and those that the data sets. `paper`, below, is what `--preset paper` changes.
 """
 
 from collections.abc import Callable
@@ -28,7 +35,7 @@ from lfd.nets import Encoder, Target, last_layer, q_head, shared_features, trunk
 
 BEHAVIOR = ("beta", "v", "q_b")
 IMPROVED = {"pi": "beta", "q_pi": "q_b"}
-"""The network that each of the improved ones starts from."""
+"""The network that each improved one is copied from at the end of a warm-up."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +57,12 @@ class DetachedConfig(SteeringConfig, WarmupConfig, DropoutConfig):
     shared_value: bool = True
     """Learn each Q as a value of the state, plus a small part for each action."""
     periods: Count = 10
+    """Also copy the target networks this many times over the budget, so that a short run learns."""
 
 
 class Networks(nn.Module):
+    """The five networks. Only those in `train_trunk` send gradients into a shared encoder."""
+
     def __init__(
         self, encoder: Callable[[], Encoder], actions: int, config: DetachedConfig
     ) -> None:
@@ -68,7 +78,7 @@ class Networks(nn.Module):
         return self.parts["q_pi"].get_submodule("0") if separate else self.trunk
 
     def forward(self, observations: Tensor, *names: str) -> list[Tensor]:
-        """The outputs of these networks; no other one runs."""
+        """The outputs of the named networks. The others are not computed."""
         inputs = self.trunk(observations)
         return [
             self.parts[name](inputs if name in self.train_trunk else inputs.detach())
@@ -120,7 +130,7 @@ class Detached(Steered, WarmupActorCritic):
         if not improved:
             return summed(terms, scores=beta, metrics=metrics)
 
-        (pi, q_pi), (ahead,) = improved, batch.ahead
+        (pi, q_pi), (ahead,) = improved, batch.ahead  # `ahead` is the n-step transition
         q = take(q_pi, batch.actions)
         next_value = expected(*self.target(ahead.observations, "pi", "q_pi"))
         errors = q - (ahead.rewards + ahead.discounts * next_value)

@@ -1,12 +1,20 @@
 """One value network and its target, with a choice of heads, bootstrap rules and n schedules.
 
-The target y is n steps of real rewards, plus the discounted value that the target network gives the
-state reached. Either Q regresses on y or, by default, V does, and the advantage of the action taken
-on y - V. The default player, `steered`, is a separate clone, moved towards high advantages.
+The TD target y is n steps of recorded rewards, plus the target network's discounted value of the
+state reached. By default (`--head va-out`) V regresses on y, and the advantage of the action taken
+on y - V, so they are the demonstrators' values. With `--head q` or `dueling`, Q regresses on y, as
+in DQN. With steering, a cloning head also trains the encoder.
 
-Besides the fields below, it inherits `n_step=8` (parts/bootstrapping.py), `steering=True` and
-`shrinkage=0.02` (parts/steering.py), and the shared recipe: `RecipeConfig` in base.py, where each
-encoder is an ensemble of `members=5` that sees `observation=sprites`.
+A second network, a plain clone, trains beside it and is the player `beta`. The default player,
+`steered`, adds the advantages to its logits. `greedy` and `softmax` play by the values alone.
+
+It inherits `n_step=8` (parts/bootstrapping.py), `steering=True` and `shrinkage=0.02`
+(parts/steering.py). `--frames` adds online fine-tuning (parts/fine_tuning.py).
+
+On sprites, the shared defaults are an ensemble of `members=5` and `temperature=0.25` (base.py);
+1,000 steps of Muon at 0.005 for most data, with `batch_size=256` (training/config.py); and
+`discount=0.98`, `reward=relative` and `life_cost=3.0` (data/config.py). training/presets.py has
+those for pixels, and those that the data sets. `paper`, below, is what `--preset paper` changes.
 """
 
 from collections.abc import Iterator
@@ -54,6 +62,7 @@ class LfdDqnConfig(SteeringConfig, BootstrappingConfig):
     n_decrease: Annotated[int, Range(0, 2**30), Requires(n_schedule="linear")] = 1
     """How much the `linear` schedule lowers n in each period."""
     periods: Count = 10
+    """Also copy the target network this many times over the budget. --n-schedule steps then too."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -127,7 +136,7 @@ class LfdDqn(Steered, Bootstrapping):
         self.add_steering(self.online.encoder)
 
     def phase(self, progress: float) -> int:
-        """Each n is a phase of its own."""
+        """Each value of n is a phase, since it changes the batches that are needed."""
         return self.config.n(progress)
 
     def needs(self, progress: float) -> Needs:
@@ -135,7 +144,7 @@ class LfdDqn(Steered, Bootstrapping):
 
     @shared_features()
     def loss(self, batch: Batch, progress: float) -> LossOutput:
-        config, (ahead,) = self.config, batch.ahead
+        config, (ahead,) = self.config, batch.ahead  # `ahead` is the n-step transition
         features = self.online.encoder(batch.observations)
         scores, v = self.online.heads(features)
         taken = take(scores, batch.actions)

@@ -1,13 +1,18 @@
 """Proximal policy optimisation (Schulman et al. 2017), best begun from a clone.
 
-`OnPolicyLoop` collects a rollout, and takes a step of `update_loss` on each of its `minibatches`.
-The policy is the player itself, play settings included, so it begins as strong as the clone. The
-critic shares no weight with it: it reads RAM and the frozen clone's features, so its gradients
-cannot spoil what was cloned. The player sees no RAM.
+`OnPolicyLoop` (training/online.py) collects a rollout, and takes a step of `update_loss` on each of
+its `minibatches`. That loss is the clipped surrogate, a value loss, an entropy bonus and a KL
+penalty towards the starting clone. `--imitation-reward` adds a discriminator, as in GAIL.
 
-Besides the fields below and `Ppo.defaults`, it inherits `games=32` and `human_starts=0.5` from
-`OnlineConfig` (online.py), and its encoder from `RecipeConfig` (base.py). `--init` brings the
-clone's own network and play settings.
+PPO optimises the policy as it plays, temperature and other play settings included, so it begins as
+strong as the clone of `--init` or `--pretrain`. The critic shares no weight with it: it reads RAM
+and the frozen clone's features, so its gradients cannot spoil what was cloned. The policy sees no
+RAM. The players are `pi`, the default, and `greedy`.
+
+Besides the fields below and `Ppo.defaults`, it inherits `games=32` and `human_starts=0.5`
+(online.py), and Muon with `batch_size=256` (training/config.py). It sees sprites where the data has
+full screens, and `Ppo._on_pixels` applies otherwise. Without a budget it trains for 5 minutes.
+`--init` brings the clone's own network and play settings.
 """
 
 import math
@@ -31,10 +36,10 @@ from lfd.nets import Encoder, Target
 FEATURES = 128
 HIDDEN, DISCRIMINATOR_HIDDEN = 256, 128
 INPUT_NORM = 4
-"""The length of the state's and of the action's part of the discriminator's input. The gradient
-penalty holds f's slope at 1, so neither can move f by much more."""
+"""The Euclidean norm of the state's part, and of the action's part, of the discriminator's input.
+The gradient penalty holds its slope near 1, so this bounds how far each part can move its logit."""
 CHUNK = 256
-"""Observations in one pass over a rollout."""
+"""The number of a rollout's observations that are encoded at once."""
 HEAD_RATE = 3.0
 """The multiple of the learning rate for the critic and the discriminator, which start afresh."""
 PRETRAINING_RATE = 8.0
@@ -70,6 +75,7 @@ class PpoConfig(OnlineConfig):
     """How many steps are played, over all games, before learning from them."""
     epochs: Annotated[int, Range(1, 1000)] = 2
     """The number of passes over each rollout."""
+    # Shared settings that PPO has other defaults for: one network, which plays its plain softmax.
     members: Annotated[int, Range(1, 64)] = 1
     temperature: Annotated[float, Range(1e-3)] = 1.0
     prior_correction: Share = 0.0
@@ -186,7 +192,7 @@ class Ppo(OnlineAgent):
         return {"pi": self.sampling(self.logits), "greedy": self.greedy(self.logits)}
 
     def loss(self, batch: Batch, progress: float) -> LossOutput:
-        """Cloning: for --pretrain, and to show on held-out episodes how human it still is."""
+        """The cloning loss, for --pretrain, --cloning and validation. PPO's is `update_loss`."""
         logits = self.logits(batch.observations, batch.past_actions)
         return LossOutput(cross_entropy(logits, batch.targets), predictions=logits.argmax(-1))
 
@@ -229,8 +235,8 @@ class Ppo(OnlineAgent):
         return (whole.take(some) for some in order)
 
     def update_loss(self, batch: Minibatch, human: Batch | None, progress: float) -> LossOutput:
-        """`human` is a batch of demonstrations, if it `reads_demonstrations`."""
-        self.eval()  # no dropout, jitter or new batch statistics: it learns as it played
+        """PPO's loss. `human` is a batch of demonstrations if `reads_demonstrations`, else None."""
+        self.eval()  # no dropout, jitter or batch statistics, so that the ratios start at 1
         errors = self.critic(batch.ram, batch.clone_features) - batch.value_targets
         config, terms = self.config, {"value": errors.square() / 2}
         metrics = {"value": batch.value_targets}
@@ -251,7 +257,7 @@ class Ppo(OnlineAgent):
         return summed(terms, metrics=metrics)
 
     def phase(self, progress: float) -> int:
-        """0 while the critic learns alone."""
+        """0 during the warm-up, in which the policy is fixed, and 1 after it."""
         return int(progress >= self.config.warmup)
 
     @property
@@ -272,7 +278,7 @@ class Ppo(OnlineAgent):
         self, judge: Discriminator, batch: Minibatch, human: Batch
     ) -> dict[str, Tensor]:
         features, form = judge.encoder(human.observations), self.config.imitation_reward
-        # Where the player holds FIRE, so must the person, or that alone tells them apart.
+        # Under --hold-fire, add FIRE to the human's actions, or it alone would tell them apart.
         firing = self._joystick.firing.argmax(1)
         real = judge.inputs(
             features, firing[human.labels] if self.config.hold_fire else human.labels

@@ -22,7 +22,7 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "demo": Command("demo", "the whole way on scripted play, in about two minutes", ""),
+    "demo": Command("demo", "record scripted play, train and score, in about two minutes", ""),
     "fetch": Command("data", "download a public dump", "human-demo --out dumps/human"),
     "record": Command("data", "play a game in a window, and record it", "pong --out dumps/mine"),
     "preprocess": Command(
@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # Windows pipes lack the Greek letters
     handler = logging.StreamHandler()
-    handler.setLevel(logging.ERROR if rank else logging.NOTSET)  # the first rank speaks for all
+    handler.setLevel(logging.ERROR if rank else logging.NOTSET)  # only rank 0 logs warnings
     handler.setFormatter(_OneLine())
     log.addHandler(handler)
     try:
@@ -68,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         if (line := explain(error)) is None:
             raise
-        if not getattr(error, "relayed", False):  # from the first rank, which has said it
+        if not getattr(error, "relayed", False):  # rank 0 has logged a relayed error
             log.error("%s", f"rank {rank}: {line}" if rank else line)
         return 2
     except KeyboardInterrupt as interrupt:
@@ -106,7 +106,7 @@ def _print(output: str) -> None:
     try:
         print(output, flush=True)
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would try again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would flush again
         if not isinstance(error, BrokenPipeError):  # as under `| head`
             error.filename = "standard output"
             raise

@@ -27,7 +27,7 @@ def show_fetch(result: dict[str, Any]) -> str:
 
 
 def run_record(argv: list[str]) -> dict[str, Any]:
-    # Python keeps the word `with` for itself, so no parameter can have the flag's name.
+    # `with` is a Python keyword, so the parameter is named `with_run`.
     argv = [re.sub(r"^--with(?==|$)", "--with-run", word) for word in argv]
     return lfd.record(**parse("record", lfd.record, argv, hidden=["agent"]))
 

@@ -58,7 +58,7 @@ def demo(*, out: str | Path = "lfd-demo", overwrite: bool = False) -> dict[str, 
         try:
             train("auto", dataset, out=run)
         except KeyboardInterrupt:
-            raise KeyboardInterrupt from None  # its advice, --resume, is no flag of the demo's
+            raise KeyboardInterrupt from None  # drop the advice to --resume, which demo lacks
         announce("evaluate", run, **RULES)
         evaluation = lfd.evaluate(run, **RULES)
         announce("evaluate", run, **RULES, player="beta")
@@ -69,7 +69,7 @@ def demo(*, out: str | Path = "lfd-demo", overwrite: bool = False) -> dict[str, 
 
 
 def record_mixed_play(folder: Path, frames: int, seed: int = 0) -> None:
-    """Whole games in which spells of chasing the ball alternate with spells of fleeing it.
+    """Record whole games that alternate at random between chasing the ball and fleeing it.
 
     Every game mixes both, so filtering games cannot help: an agent must rate single actions.
     """

@@ -24,7 +24,7 @@ MAIN_FLAGS = (
     *("temperature", "steering_strength", "lookahead", "dataset", "video", "against", "format"),
     *("out", "noise", "append", "overwrite", "workers", "device"),
 )
-"""Of the commands that play or compare."""
+"""The flags that `--help` shows for the commands that play or compare."""
 
 
 def parse(
@@ -100,7 +100,7 @@ def parse(
 def _group(config: Any, shown: Collection[str], helps: bool) -> type:
     """A config's fields as flags. It checks nothing, since a settings file may yet be merged in."""
     hints, texts = typing.get_type_hints(type(config)), dict[str, str]()
-    for base in reversed(type(config).__mro__[:-1]) if helps else ():  # reading them takes time
+    for base in reversed(type(config).__mro__[:-1]) if helps else ():  # parsing docstrings is slow
         texts |= _helps(docstring_parser.parse_from_object(base))
     fields = [
         (n, Annotated[hints[n], tyro.conf.arg(help=texts.get(n, ""))], getattr(config, n))
@@ -110,7 +110,7 @@ def _group(config: Any, shown: Collection[str], helps: bool) -> type:
     return _dataclass(tuple(fields), config.__doc__)
 
 
-@cache  # tyro knows a class by its id, which another must not get
+@cache  # tyro caches by a class's id, so the class must stay alive or its id may be reused
 def _dataclass(fields: tuple[Any, ...], doc: str) -> type:
     return make_dataclass("Flags", fields, namespace={"__doc__": doc}, frozen=True, kw_only=True)
 
@@ -122,7 +122,7 @@ def _helps(docstring: docstring_parser.Docstring) -> dict[str, str]:
 def _field(parameter: inspect.Parameter, help: str) -> tuple[str, Any, Any]:
     kind, options = parameter.annotation, typing.get_args(parameter.annotation)
     metavar = None
-    if Path in options:  # what else Python may pass is no concern of the command line
+    if Path in options:  # the command line gives a path, whatever else the function accepts
         kind, metavar = (str | None if type(None) in options else str), "PATH"
     if parameter.kind != parameter.KEYWORD_ONLY:
         many = typing.get_origin(kind) is Sequence
@@ -136,7 +136,7 @@ def _field(parameter: inspect.Parameter, help: str) -> tuple[str, Any, Any]:
 
 
 def _cause(event: parse_errors.ParseErrorEvent, flags: Sequence[str]) -> str:
-    """In place of tyro's box, which fills a screen."""
+    """A one-line cause, to replace tyro's long error box."""
     match event:
         case parse_errors.MissingArgs(missing_arguments=missing, unrecognized_tokens=words):
             cause = f"missing {' and '.join(_name(each.arg) for each in missing)}"

@@ -18,15 +18,15 @@ from lfd.common.settings import as_flags, build
 from lfd.common.text import table
 
 BUDGET = (
-    "The budget follows from the size of the data, unless you give --steps N, which also repeats "
-    "exactly, or --minutes M by the wall clock. Ctrl-C saves, and --resume goes on."
+    "The budget follows from the size of the data, unless you give --steps N, which is exactly "
+    "repeatable, or --minutes M by the wall clock. Ctrl-C saves, and --resume continues."
 )
 MAIN_FLAGS = (
     *("out", "config", "resume", "overwrite", "steps", "minutes", "frames", "init", "preset"),
     *("seed", "observation", "members", "fold", "device", "evaluations"),
 )
 OWN_FLAGS = 4
-"""`--help` also shows so many of the agent's own, from the first."""
+"""`--help` also shows this many of the first fields of the agent's own config."""
 
 
 def run_train(argv: list[str]) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def run_train(argv: list[str]) -> dict[str, Any]:
 
 
 def _import_training() -> None:
-    """Without the garbage collector, which would spend a second on torch's lasting objects."""
+    """Import torch with the garbage collector off, which saves about a second."""
     if "torch" not in sys.modules:
         gc.disable()
         try:
@@ -72,7 +72,7 @@ def _usage() -> str:
 
 
 def _groups(agent: str) -> dict[str, Any]:
-    """The agent's configs, with their defaults. These imports bring torch."""
+    """The agent's configs, with their defaults. The imports are local, since they load torch."""
     from lfd.agents.base import RecipeConfig
     from lfd.training.auto import AutoConfig
     from lfd.training.config import Settings
@@ -107,7 +107,7 @@ def show_train(result: dict[str, Any]) -> str:
         ("players", ", ".join(result["players"])),
     ]
     if init := result.get("init"):
-        rows.append(("began as", f"{init}; afresh: {', '.join(result['fresh']) or 'nothing'}"))
+        rows.append(("started from", f"{init}; afresh: {', '.join(result['fresh']) or 'nothing'}"))
     if checks := result.get("scores"):
         rows.append(("score checks", "  ".join(f"{check['score']:,.5g}" for check in checks[-10:])))
     if result.get("kept_step", result["steps"]) != result["steps"]:
@@ -153,6 +153,6 @@ def _split(train: list[int], held_out: list[int]) -> str:
 
 
 def _episodes(numbers: list[int]) -> str:
-    from lfd.store.splits import in_words  # brings pandas, which --help does without
+    from lfd.store.splits import in_words  # local, so that --help need not load pandas
 
     return f"episode{'s' * (len(numbers) > 1)} {in_words(numbers)}" if numbers else "none"

@@ -47,17 +47,17 @@ AGENT_DEFAULTS: dict[str, dict[str, Any]] = {
     "iql": _APART | {"standardize": False, "baseline": "v"},
     "sac": _APART | {"scale_to_returns": False},
 }
-"""What a run of format 1 meant by lacking a setting. Both tables are frozen."""
+"""The values of settings that a run of format 1 lacks. Never update these two tables."""
 
 
 def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
-    """It gains `tilt` or `auto_head` where the weights need `migrate_networks`."""
+    """A config in format 2. It gains `tilt` or `auto_head` if `migrate_networks` must act."""
     if config["format_version"] > 1:
         return config
     settings, stats = dict(config["settings"]), config["stats"]
     stats = stats | {"reward_scale": max(1.0, abs(stats["mean_score"]))}
     config = config | {"settings": settings, "stats": stats}
-    # A fovea found the avatar by probes in the emulator.
+    # In format 1, a fovea found the avatar by playing in the emulator. Those frames still count.
     settings.pop("probes", None)
     if config["agent"] != "auto":  # auto's setting includes them already
         settings["online_frames"] = settings.get("online_frames", 0) + config.get("probe_frames", 0)
@@ -88,7 +88,7 @@ def _old_ledger(config: dict[str, Any], settings: dict[str, Any]) -> dict[str, i
 
 
 def migrate_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
-    """Add what the first checkpoints lacked."""
+    """Add the fields that early checkpoints lack."""
     feed = {"weights_checksum": None} | state["feed"]
     if "mass" in (sampler := feed["sampler"]):
         feed["sampler"] = {"unset": sampler["mass"] < 0, "starting_priority": 1.0} | sampler
@@ -96,7 +96,7 @@ def migrate_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def old_seen(record: Mapping[str, Any], dataset: Dataset, tape: Callable[[], Any]) -> Seen:
-    """The first runs knew their episodes by digests alone, so their dataset is asked for marks."""
+    """Early runs stored digests but no marks, so compute the marks from their dataset."""
     known, held_out = Seen.read(record), record["validation_episodes"]
     with suppress(LfdError):
         same = dataset.fingerprint == record["fingerprint"]
@@ -104,8 +104,8 @@ def old_seen(record: Mapping[str, Any], dataset: Dataset, tape: Callable[[], Any
         if original.fingerprint == record["fingerprint"]:
             seen = known.among(original)
             return Seen.of(original, seen.index[seen], seen.index[~seen])
-    # It is gone. If this one holds the run's tape but lacks some of its digests, it is another
-    # import, with the episodes in the same order.
+    # The run's dataset is gone. If `dataset` holds the run's tape but lacks some of its digests, it
+    # is another import of the same recordings, with the episodes in the same order.
     by_tape, digests = Seen(known.digests, tuple(marks_of(tape()))), short_digests(dataset)
     if set(known.digests) <= set(digests) or not by_tape.among(dataset).any():
         return known

@@ -1,4 +1,4 @@
-"""The networks of runs of format 1, where `migrate` finds that they need others than today's."""
+"""Load the weights of those runs of format 1 whose networks differ from today's."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,13 +14,13 @@ from lfd.runs.migrate import AUTO_HEADS
 
 
 def migrate_agent(agent: Agent, config: dict[str, Any]) -> None:
-    """Give a new agent the parts that the run's weights are for."""
+    """Give a new agent the older modules that the run's weights belong to."""
     if "tilt" in config:
         agent.steering = Tilt(agent, calibrated=config["tilt"] == "calibrated")
 
 
 def migrate_weights(agent: Agent, config: dict[str, Any], weights: dict) -> dict[str, Any]:
-    """Those that `agent` can load."""
+    """The weights in the form that `agent` loads. An old `auto` keeps only the head that played."""
     if (head := config.get("auto_head")) is None:
         return weights
     counts = weights["counts"][head]
@@ -32,14 +32,14 @@ def migrate_weights(agent: Agent, config: dict[str, Any], weights: dict) -> dict
 
 
 class Tilt(nn.Module):
-    """Stands in for `Steering`. It steers by residual logits, which advantage-weighted cloning
+    """Format 1's `Steering`. It steers by residual logits, which advantage-weighted cloning
     learns on the agent's own features. Its clone is the frozen one of --init, or the agent's β."""
 
     strength: Tensor
 
     def __init__(self, agent: Agent, calibrated: bool) -> None:
         super().__init__()
-        self._agent, self.calibrated = (agent,), calibrated  # in a tuple, or it would be saved
+        self._agent, self.calibrated = (agent,), calibrated  # the tuple avoids a submodule
         width, actions = self._own()[0].features, agent.stats.num_actions
         self.behavior, self.tilt = nn.Linear(width, actions), nn.Linear(width, actions)
         self.clone: Any = None
@@ -51,7 +51,7 @@ class Tilt(nn.Module):
         self.register_load_state_dict_post_hook(Tilt._loaded)
 
     def _loaded(self, _: object) -> None:
-        self.given = bool(self.clone and self.clone.head.weight.any())  # else it stayed at 0
+        self.given = bool(self.clone and self.clone.head.weight.any())  # all 0 without --init
 
     def beta(self, observations: Tensor, past_actions: Tensor) -> Tensor:
         encoder, head = self._own()
@@ -76,7 +76,7 @@ class Tilt(nn.Module):
         )
 
     def calibrate(self, qs: Iterable[Tensor]) -> dict[str, float]:
-        """It keeps the strength that it has."""
+        """Do nothing: the stored strength stays."""
         return {}
 
     def clone_parts(self) -> tuple[Encoder, nn.Linear]:

@@ -34,7 +34,7 @@ from lfd.store.dataset import Dataset
 
 
 def checked_metrics(path: Path, extent: dict[str, Any]) -> bytes:
-    """The part of `metrics.jsonl` that a checkpoint vouches for."""
+    """The start of `metrics.jsonl` that a checkpoint covers, checked against its checksum."""
     advice = "restore it, or train again"
     with reading(path, advice):
         content = path.read_bytes()[: extent["bytes"]]
@@ -69,15 +69,15 @@ class Run:
             stats["sprite_model"] = SpriteModel.read(stats["sprite_model"])
         self.stats = DataStats(**stats)
         self._played: str | None = None
-        """The checksum of the weights that `agent` gave, which training may since have changed."""
+        """The checksum of the weights that `agent()` loaded. Training may replace them later."""
         self._warned = False
 
     @property
     def untrained(self) -> bool:
-        """Whether it ended before any step was saved."""
+        """Whether training ended before any step was saved."""
         if not (self.path / CHECKPOINT).exists():
             return not ((self.path / MODEL).exists() or self.config["finished"])
-        with suppress(LfdError):  # a run plays without a sound checkpoint
+        with suppress(LfdError):  # a damaged checkpoint must not stop the run from playing
             return peek(self.path / CHECKPOINT)[0].get("step") == 0
         return False
 
@@ -107,16 +107,16 @@ class Run:
 
     def trained_on(self, dataset: Dataset) -> pd.Series:
         """For each of a dataset's episodes, whether this run, or one that it started from, learnt
-        from it, even as another import stored it."""
+        from it. An episode is also recognised in another import of the same recording."""
         return self.seen(dataset).among(dataset)
 
     def seen(self, dataset: Dataset) -> Seen:
-        """What recognises the training episodes, in `dataset` or elsewhere."""
+        """The digests and hashes that identify the training episodes in any dataset."""
         own = self.config["dataset"]
         return Seen.read(own) if "training_marks" in own else old_seen(own, dataset, self.tape)
 
     def tape(self) -> np.ndarray:
-        """The best training demonstration's keys: a full-set id for each frame."""
+        """The best training demonstration's actions: a full-set id for each frame."""
         return load_state(self.path / TAPE)["keys"].numpy()
 
     def metrics(self) -> list[dict[str, Any]]:
@@ -127,7 +127,7 @@ class Run:
             return [json.loads(line) for line in (self.path / METRICS).read_text().split("\n")[:-1]]
 
     def save_evaluation(self, result: dict[str, Any]) -> None:
-        """It replaces an earlier one of the same name."""
+        """Write a result to `evaluations/`, replacing an earlier one of the same name."""
         name = evaluation_name(result)
         record = result | {"weights": self._played or self._checksum()}
         try:
@@ -160,7 +160,7 @@ class Run:
         return [read_record(file, "evaluation", EVALUATION_VERSION) for file in files]
 
     def _checksum(self) -> str | None:
-        """None where only the scores were kept."""
+        """The checksum of the model file, or None if that file has been deleted."""
         return peek(self.path / MODEL)[1] if (self.path / MODEL).exists() else None
 
     def _weights(self) -> tuple[dict[str, Any], str]:

@@ -1,4 +1,4 @@
-"""Nested state in one safetensors file: no pickle, and damage is noticed."""
+"""Nested state in one safetensors file: no pickle, and a checksum to detect damage."""
 
 import hashlib
 import io
@@ -33,7 +33,7 @@ def save_state(path: Path, state: dict[str, Any]) -> None:
                 key: set_aside(item, f"{name}/{key}".lstrip("/")) for key, item in value.items()
             }
         if isinstance(value, list | tuple):
-            return [set_aside(item, f"{name}/{place}") for place, item in enumerate(value)]
+            return [set_aside(item, f"{name}/{index}") for index, item in enumerate(value)]
         return value
 
     layout = json.dumps({VERSION_KEY: FORMAT_VERSION, **set_aside(state, "")})

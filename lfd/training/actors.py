@@ -32,13 +32,13 @@ from lfd.training.config import first_seed
 from lfd.training.machine import has_bfloat16, keep_freed_memory
 
 STUCK_FRAMES, EPISODIC_STUCK_FRAMES = 3600, 1500
-"""A game that has paid nothing for so long is cut short, so that it wastes no more frames."""
+"""A game is truncated after this many frames without a reward; the second under `episodic_life`."""
 MAX_HUMAN_FRAMES = 400_000
-"""Starts come from the best demonstrations that fit, since each is replayed once."""
+"""Starts come from the best demonstrations up to this total length, since each must be replayed."""
 
 
 class Openings:
-    """No-op starts, and states within the training spans."""
+    """Draws the starts of online games: no-op starts, or states of the training demonstrations."""
 
     def __init__(self, dataset: Dataset, spans: Sequence[Span], share: float) -> None:
         episodes = dataset.episodes
@@ -66,7 +66,7 @@ class Openings:
 
 
 class Actor:
-    """Plays some games side by side, with a copy of the agent. They go on from call to call."""
+    """Plays several games side by side with a copy of the agent. Games continue across calls."""
 
     def __init__(
         self, agent: OnlineAgent, openings: Openings, data: DataConfig, games: int, seed: list[int]
@@ -82,7 +82,8 @@ class Actor:
 
     @torch.inference_mode()
     def play(self, weights: dict[str, np.ndarray], frames: int, epsilon: float) -> dict[str, Any]:
-        """Play so many frames, at random with probability ε. Gives columns and scores."""
+        """Play `frames` frames, at random with probability ε. Returns a `Rollout`'s columns, and
+        the scores of the finished games that began at a reset."""
         state = {name: torch.from_numpy(values) for name, values in weights.items()}
         self.agent.acting_network().load_state_dict(state)
         self._left, self._scores = frames, list[float]()
@@ -128,7 +129,7 @@ class Actor:
             self._scores += [game.score] if game.start.demonstration is None else []
 
     def _close(self, games: Sequence[Game]) -> None:
-        """Add the state that each reached, from which its last steps bootstrap."""
+        """End each game's segment with the state reached, which its last steps bootstrap from."""
         for game, prior in zip(games, self._explore(games)[1] if games else [], strict=True):
             self._segments[game].append((*self._state(game, prior), 0, 1, 0, 0, False))
 
@@ -148,7 +149,7 @@ class Actor:
 
 
 class Actors(ExitStack):
-    """One rank's. With `processes`, they play while the caller learns. Use it in `with`."""
+    """A rank's actors, as a context manager. With `processes`, they play as the caller learns."""
 
     def __init__(
         self,
@@ -178,19 +179,19 @@ class Actors(ExitStack):
         weights = {name: tensor.numpy(force=True) for name, tensor in state.items()}
         if self.local:
             self._pending = [partial(dict, self.local.play(weights, frames, epsilon))]
-        # Each gets whole steps, in proportion to its games.
+        # Each actor gets whole steps, in proportion to its number of games.
         skip, ends = self.agent.stats.frame_skip, np.cumsum([0, *self.games])
         edges = [min(frames, skip * math.ceil(frames * end / ends[-1] / skip)) for end in ends]
         for remote, own in zip(self.remotes, np.diff(edges).tolist(), strict=False):
             self._pending += [remote.submit("play", weights, own, epsilon).result] if own else []
 
     def wait(self) -> Rollout:
-        """What the last `start` played."""
+        """Wait for the rollout of the last `start`."""
         results, self._pending = [result() for result in self._pending], []
         self.scores += [score for result in results for score in result["scores"]]
         return joined(*(Rollout(*map(torch.from_numpy, each["columns"])) for each in results))
 
 
 def shares(total: int, count: int) -> list[int]:
-    """As equal as whole numbers can be."""
+    """Split `total` into `count` integers that differ by at most 1."""
     return [(total + index) // count for index in range(count)]

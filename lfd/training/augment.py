@@ -14,7 +14,8 @@ class Mirror:
     """Mirrors half of the samples along the game's first axis, or with `flip` along each, and swaps
     their actions to match.
 
-    The sprites say so, since few games are quite symmetric. The next states stay as they are.
+    A mirrored sample is flagged in its `MIRRORED` column, which the encoder reads, since few games
+    are exactly symmetric. Next states are not mirrored.
     """
 
     def __init__(self, model: SpriteModel, actions: int, flip: bool, device: torch.device) -> None:
@@ -43,11 +44,11 @@ class Mirror:
 
 
 def shifted(batch: Batch, pixels: int) -> Batch:
-    """Random shifts (Kostrikov et al. 2021), drawn apart for a state and those ahead of it."""
+    """Random shifts (Kostrikov et al. 2021), independent for a state and its next states."""
     if not pixels:
         return batch
     ahead = tuple(replace(a, observations=_shift(a.observations, pixels)) for a in batch.ahead)
-    if batch.windows:  # all of a window moves as one
+    if batch.windows:  # all frames of a window get the same shift
         (window,), history = batch.windows, batch.observations.shape[1]
         window = replace(window, frames=_shift(window.frames, pixels))
         latest = window.frames[:, -history:]

@@ -31,21 +31,21 @@ CANDIDATES = {
     "prior_correction": (0.2, 0.4, 0.6),
 }
 SELECTION_ROUNDS = ((8, 2), (16, 1))
-"""For `--rollouts`: the games that each candidate plays in a round, and how many then stay."""
+"""For `--rollouts`: the games that each candidate plays in a round, and how many of them stay."""
 OFFLINE_SHARE = 0.25
 """Under --frames, the share of --minutes that is spent offline."""
 PRETRAINED_PLAY = {"temperature": 0.5, "prior_correction": 0.4, "stall_steps": 64}
-"""PPO's, when it begins as a clone. It is softer than a clone's, so that it explores."""
+"""The play settings of `ppo --pretrain`. The temperature is above a clone's, for exploration."""
 
 Layer = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class AutoConfig:
-    """What `auto` may play. By default, nothing."""
+    """Whether `auto` may use the emulator. By default it plays no frame."""
 
     frames: Annotated[int | None, Range(1)] = None
-    """Go on learning in the emulator, until this many frames are used in all."""
+    """Fine-tune in the emulator, until the run has used this many online frames in all."""
     rollouts: bool = False
     """Choose a few play settings by whole games. Those are online frames, and are counted."""
 
@@ -88,7 +88,7 @@ def choose(
 
 
 def _can_steer(dataset: Dataset, layers: Sequence[Layer], asked: Layer) -> bool:
-    """Values help only on sprites, and where rewards are frequent. Detours teach only a clone."""
+    """Steering helps only on sprites with frequent rewards. --detours can train only `bc`."""
     seen = [{"observation": Run(asked["init"]).stats.observation}] if "init" in asked else []
     if observation_for([*seen, *layers], dataset) != "sprites" or asked.get("detours"):
         return False
@@ -137,7 +137,7 @@ def _select(run: Run, step: int) -> None:
     total = run.config["online_frames"] + frames
     chosen = {
         "settings": run.settings | candidates[next(iter(results))],
-        # Named by the total, which is what the recipe hands on.
+        # The key holds the total, so that `ledger.with_settings` recognises this run's recipe.
         "ledger": ledger.merged(run.ledger, {f"selection:{total}": frames}),
     }
     write_config(run.path, run.config | chosen | {"online_frames": total, "selected_at_step": step})

@@ -47,7 +47,7 @@ def resumed_settings(
     stored = {name: x for name, x in run.settings.items() if name != "tensorboard"}
     was, now = Settings.gather(kind, stored), Settings.gather(kind, stored, *layers)
     before, played = was.flat(), f"learning:{run.config['id']}" in run.ledger
-    # Once it is online, the offline phase is over.
+    # The offline budget cannot change once the online phase has begun.
     free = FREE_ON_RESUME - ({"steps", "minutes"} if played and was.learns_offline else set())
     for setting, value in now.flat().items():
         if value != before[setting] and setting not in free:
@@ -80,7 +80,7 @@ def check_rewards(agent: Agent, settings: Settings, dataset: Dataset) -> None:
 def check_auxiliary(
     agent: Agent, settings: Settings, samples: Transitions, held_out: Transitions
 ) -> None:
-    """Refuse labels that cannot be had. This also makes them once, before any loader thread."""
+    """Refuse auxiliary labels that the data lacks. This also caches them before loaders start."""
     if not (names := agent.config.auxiliary):
         return
     if settings.plays:
@@ -103,7 +103,7 @@ def _some_labels(samples: Transitions, name: str) -> Tensor:
 
 
 def warn(asked: Mapping[str, Any], settings: Settings, agent: Agent, samples: Transitions) -> None:
-    """Of the settings in `asked` that change nothing, and of data that limits the agent."""
+    """Warn of the settings in `asked` that have no effect, and of data that limits the agent."""
     data, dataset = settings.data, samples._dataset
     warn_of_unmet(asked, settings.flat(), type(settings.agent), DataConfig, TrainConfig)
     for names, reason in _without_effect(settings, agent, samples):
@@ -124,7 +124,7 @@ def warn(asked: Mapping[str, Any], settings: Settings, agent: Agent, samples: Tr
 def _without_effect(
     settings: Settings, agent: Agent, samples: Transitions
 ) -> Iterator[tuple[str, str]]:
-    """What no `Requires` can declare, since it follows from the agent or the data."""
+    """Settings that this agent or data ignores, and why. `Requires` cannot declare these."""
     data, training, dataset = settings.data, settings.training, samples._dataset
     (train, held_out), episodes = data.split(dataset.episodes), dataset.episodes
     if training.sampler != "weighted":  # which may read labels and returns itself

@@ -49,9 +49,9 @@ class TrainConfig:
     """A run to start from: its network, and its observation and play settings. Parts that do not
     fit start afresh."""
     seed: Annotated[int, Range(0, 2**32 - 1)] = 0
-    """The seed of the first weights, the sampler and the augmentation."""
+    """The seed of the initial weights, the sampler and the augmentation."""
     batch_size: Annotated[int, Range(1, 2**16)] = 256
-    """Samples in a step, for each of the --members."""
+    """The number of samples in a gradient step, for each of the --members."""
     optimizer: Literal["adam", "muon"] = "muon"
     """`muon` trains the encoders' matrices by Muon, which gets further in few steps."""
     learning_rate: NonNegative = 0.005
@@ -61,29 +61,30 @@ class TrainConfig:
     weight_decay: NonNegative = 0.1
     """Weight decay, decoupled from the gradient as in AdamW."""
     random_shift: Annotated[int, Range(0, 42), ON_PIXELS] = 4
-    """Move each frame stack by up to this many pixels."""
+    """Augment each frame stack by a random shift of up to this many pixels."""
     mirror: Annotated[bool, Requires(observation="sprites", auxiliary=None)] = True
-    """Mirror half of the sprites, with the actions, along an axis that the joystick moves."""
+    """Augment sprites by mirroring half of the samples, actions included, along a joystick axis."""
     flip: Annotated[bool, Requires(observation="sprites", mirror=True)] = False
     """With --mirror, where the avatar moves both ways: also turn half of them upside down. That
     doubles a critic's data, but misleads where there is gravity. Agents that steer have it on."""
     detours: Annotated[int, Range(0, 20_000)] = 0
-    """For `bc`: leave the recordings by chance at this many moments, and learn the way back.
-    Each takes up to 84 online frames, at a frame skip of 4."""
+    """For `bc`: branch off the recordings with random actions at this many points, and learn to
+    recover. Each takes up to 84 online frames, at a frame skip of 4."""
     sampler: Literal["uniform", "weighted", "prioritized"] = "uniform"
-    """How batches are drawn."""
+    """How batches are drawn: uniformly, by --weigh-by, or by prioritized experience replay."""
     weigh_by: Annotated[tuple[str, ...], Requires(sampler="weighted")] = ("actions",)
-    """For `weighted`, any of: actions, score, return, success, early, recency, FILE:COLUMN."""
+    """The weights that --sampler weighted multiplies. Any of: actions, score, return, success,
+    early, recency, FILE:COLUMN."""
     priority_alpha: Annotated[NonNegative, PRIORITIZED] = 0.6
     """For `prioritized`: the exponent of the priorities."""
     priority_beta: Annotated[Share, PRIORITIZED] = 0.4
-    """For `prioritized`: the first exponent of the importance weights, which rises to 1."""
+    """For `prioritized`: the initial exponent of the importance weights, which rises to 1."""
     priority_epsilon: Annotated[float, Range(1e-12), PRIORITIZED] = 1e-6
-    """For `prioritized`: added to each priority."""
+    """For `prioritized`: a constant that is added to each priority."""
     evaluations: Annotated[int, Range(0, 10**4)] = 0
-    """Check the score this many times, evenly over the budget. Their time is not counted in it."""
+    """Check the score this many times, evenly over the budget. --minutes excludes their time."""
     evaluation_episodes: Annotated[int, Range(1, 10**4), Requires(evaluations=True)] = 8
-    """Games in each score check."""
+    """The number of games in each score check."""
     evaluation_frames: Annotated[Count, Requires(evaluations=True)] = 18_000
     """Cut a score check's game short after this many frames, or a quarter of it without reward."""
     keep: Literal["last", "best", "score"] = "last"
@@ -95,12 +96,12 @@ class TrainConfig:
     """Emulator frames that went into choosing these settings. A recipe from `auto` sets it, and
     every table shows it."""
     device: str = "auto"
-    """`cpu`, `cuda`, `cuda:1`, ...; `auto` takes a GPU if there is one."""
+    """The device to train on, such as `cpu` or `cuda:1`; `auto` takes a GPU if there is one."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """The encoders' precision in training; `auto` takes bfloat16 where the hardware has it."""
     cuda_graph: Annotated[bool, Requires(auxiliary=None)] = True
-    """On a GPU, record the step once and replay it. For an agent of your own it is off by default,
-    since the loss must do the same in every step of a phase."""
+    """On a GPU, capture the gradient step as a CUDA graph, and replay it. It is off by default for
+    an agent of your own, since the loss must run the same operations in every step of a phase."""
     workers: Annotated[int, Range(0, PREFETCH - 1)] = 0
     """How many threads load batches. They change no result."""
     threads: Annotated[int | None, Range(1, 1024)] = None
@@ -164,7 +165,7 @@ class Settings:
 
     @property
     def samples_per_step(self) -> int:
-        """For each member. A sample of an agent with a memory is a window of steps."""
+        """The steps of data in each member's batch. With a memory, a sample is a window of them."""
         remembers = isinstance(self.agent, WindowConfig) and self.agent.remembers
         return self.training.batch_size * (getattr(self.agent, "context", 1) if remembers else 1)
 
@@ -192,7 +193,7 @@ def training_spans(dataset: Dataset, settings: Mapping[str, Any]) -> list[Span]:
 
 
 def first_seed(purpose: Literal["selection", "score checks", "rollouts"], seed: int) -> int:
-    """For the games that train or choose a run. Evaluations have the first block of seeds."""
+    """The first seed of the games that train or choose a run. No evaluation can use these seeds."""
     block = 1 + ("selection", "score checks", "rollouts").index(purpose)
     return (block * (MAX_SEED + 1) + seed) * MAX_EPISODES
 
@@ -200,7 +201,7 @@ def first_seed(purpose: Literal["selection", "score checks", "rollouts"], seed: 
 def _defaults(
     agent: type[Agent], given: Mapping[str, Any], dataset: Dataset | None
 ) -> dict[str, Any]:
-    """Those that differ from what the fields declare."""
+    """The defaults that differ, for this agent, data and preset, from what the fields declare."""
     sprites, paper = given.get("observation") == "sprites", given.get("preset") == "paper"
     if not is_built_in(agent):
         defaults = presets.PLAIN | dict(agent.defaults)
@@ -222,7 +223,7 @@ def _defaults(
                 defaults |= presets.RARE_REWARDS
         defaults |= {**agent.defaults, **({} if sprites else agent._on_pixels)}
     if sprites and "history" not in agent.defaults:
-        defaults["history"] = DataConfig.history  # a sprite tells its own move
+        defaults["history"] = DataConfig.history  # sprites hold their velocities
     if not agent.__module__.startswith("lfd.agents."):
         defaults["cuda_graph"] = False
     return defaults | dict(agent.paper if paper else {})

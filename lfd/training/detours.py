@@ -1,4 +1,4 @@
-"""`--detours`: leave a recording at random, and label the way back.
+"""`--detours`: branch off a recording with random actions, and label the way to recover.
 
 A person's recordings show few mistakes, so a clone does not learn to mend its own. Here the
 emulator makes them (after the perturbed trajectories of Bansal et al. 2019).
@@ -32,11 +32,11 @@ from lfd.training.ranks import Ranks
 from lfd.training.trainer import Trainer
 
 STEPS = 8
-"""Of a detour. Later, the rest of the game is too unlike the recording."""
+"""The length of a detour. After more steps, the game differs too much from the recording."""
 NOISE, MAX_NOISY_STEPS = 0.25, 2
 """The probability that a step begins a random move, and the most steps that one lasts."""
 FULL_OFFSET = 6
-"""Being so many frames behind the recording turns a label fully towards it."""
+"""An offset of this many frames from the recording moves a label one joystick position."""
 MAX_SPACING_FRAMES = 48
 _AXES = np.array(AXES)
 
@@ -72,7 +72,8 @@ class DetourLoop(OfflineLoop):
 
 
 class Detours:
-    """Each of their steps stands in for the recording's sample of the same frame."""
+    """Plays and stores the detours. Each step reuses the recording's sample of the same frame,
+    with its own observation and a corrected label."""
 
     def __init__(self, view: View, data: Transitions, config: TrainConfig) -> None:
         self.view, self.data, self.frames = view, data, 0
@@ -83,22 +84,22 @@ class Detours:
                 f"{dataset.path}: --detours are made by replay, and no training episode replays "
                 "exactly; leave them out, or use recordings that replay"
             )
-        spans.sort(key=lambda span: -dataset.episodes.at[span.episode, "score"])  # shows the most
-        keys = {span.episode: dataset.keys(span.episode)[: span.stop] for span in spans}
-        spacing = min(MAX_SPACING_FRAMES, sum(map(len, keys.values())) // config.detours)
-        moments = ((e, game) for e in keys for game in self._moments(e, keys[e], spacing))
+        spans.sort(key=lambda span: -dataset.episodes.at[span.episode, "score"])  # the best first
+        recorded = {span.episode: dataset.keys(span.episode)[: span.stop] for span in spans}
+        spacing = min(MAX_SPACING_FRAMES, sum(map(len, recorded.values())) // config.detours)
+        moments = ((e, game) for e in recorded for game in self._moments(e, recorded[e], spacing))
         samples, found = lru_cache(1)(partial(_samples, data)), []
         self.stacks = np.empty((config.detours, view.history + STEPS, *view.shape[1:]), "u1")
         for number, (episode, game) in enumerate(islice(moments, config.detours)):
             frame, write = game.frames, game.emulator.ram_write
-            # From any frame of the next step, since the moments lie whole steps apart.
+            # Branch at any frame of the next step, or all detours would begin on step boundaries.
             starts = [frame + n + 1 for n in range(view.frame_skip)]
             starts = [start for start in starts if start in samples(episode)]
             if not starts or (write and frame <= write.frame):  # the write would undo the detour
                 continue
             index = samples(episode)[start := int(self.random.choice(starts))]
             self.stacks[number, : view.history] = data.gather([index], Needs()).observations[0]
-            for step, (copy, offset) in enumerate(self._detour(game, keys[episode], start), 1):
+            for step, (copy, offset) in enumerate(self._detour(game, recorded[episode], start), 1):
                 self.stacks[number, step + view.history - 1] = copy.observation[-1]
                 if (frame := copy.frames) in samples(episode):
                     found.append((samples(episode)[frame], number, step, *offset))
@@ -119,18 +120,18 @@ class Detours:
             batch, observations=torch.from_numpy(seen), labels=torch.from_numpy(labels), extras={}
         )
 
-    def _moments(self, episode: int, keys: np.ndarray, spacing_frames: int) -> Iterator[Game]:
-        """Replay a recording, and stop about once in so many frames."""
+    def _moments(self, episode: int, recorded: np.ndarray, spacing_frames: int) -> Iterator[Game]:
+        """Replay a recording, and yield the game about once in every `spacing_frames`."""
         skip = self.view.frame_skip
         spacing = max(1, spacing_frames // skip)
         with borrowed(*self.view.setup) as emulator:
-            whole = Protocol(sticky=0, max_frames=len(keys) + 1, stuck_frames=len(keys) + 1)
+            whole = Protocol(sticky=0, max_frames=len(recorded) + 1, stuck_frames=len(recorded) + 1)
             game = Game(self.view, whole, Start(seed=0), None, emulator)
             emulator.ram_write = self.data._dataset.ram_write(episode)
-            for step, some in enumerate(keys[: len(keys) // skip * skip].reshape(-1, skip)):
+            for step, some in enumerate(recorded[: len(recorded) // skip * skip].reshape(-1, skip)):
                 if game.over:
                     break
-                if step % spacing == 0:  # a fixed beat would miss one phase of what blinks
+                if step % spacing == 0:  # jitter, since a fixed period aliases with flicker
                     chosen = step + self.random.integers(spacing)
                 before = game.frames
                 game.step_with(some.tolist(), np.zeros(skip, bool))
@@ -138,10 +139,11 @@ class Detours:
                 if step == chosen:
                     yield game
 
-    def _detour(self, game: Game, keys: np.ndarray, start: int) -> Iterator[tuple[Game, Any]]:
+    def _detour(self, game: Game, recorded: np.ndarray, start: int) -> Iterator[tuple[Game, Any]]:
         """In a copy of `game`, follow the recording up to frame `start`, and there move at random.
 
-        Gives the copy after each step, and by how many frames up and right the recording leads.
+        Yields the copy after each step, and its offset: for how many more frames the recording has
+        pressed up, and right.
         """
         skip, actions, random = self.view.frame_skip, np.array(self.view.actions), self.random
         moves = _AXES[actions][_AXES[actions, 0] == 0, 1:]
@@ -149,9 +151,9 @@ class Detours:
             copy, offset, noisy_steps = game.fork(), np.zeros(2), 0
             copy.emulator = emulator
             emulator.restore(game.emulator.save())
-            for key in keys[game.frames : start].tolist():
-                copy.step_with([key], np.zeros(1, bool), look=False)
-            for frame in range(start, len(keys), skip)[:STEPS]:
+            for action in recorded[game.frames : start].tolist():
+                copy.step_with([action], np.zeros(1, bool), look=False)
+            for frame in range(start, len(recorded), skip)[:STEPS]:
                 if copy.over:
                     break
                 if not noisy_steps and (frame == start or random.random() < NOISE):
@@ -159,8 +161,8 @@ class Detours:
                         int(random.integers(MAX_NOISY_STEPS)) + 1,
                         random.choice(moves),
                     )
-                offset = offset + _AXES[keys[frame : frame + skip], 1:].sum(0)
-                wanted = [_AXES[keys[frame], 0], *(move if noisy_steps else offset / skip)]
+                offset = offset + _AXES[recorded[frame : frame + skip], 1:].sum(0)
+                wanted = [_AXES[recorded[frame], 0], *(move if noisy_steps else offset / skip)]
                 action = actions[nearest(np.array(wanted), actions)]
                 copy.step_with([action] * skip, random.random(skip) < Protocol.sticky)
                 offset = offset - _AXES[[*copy.pressed[-skip:]], 1:].sum(0)
@@ -171,16 +173,16 @@ class Detours:
 def way_back(
     labels: np.ndarray, offsets: np.ndarray, actions: np.ndarray, noise: np.ndarray
 ) -> np.ndarray:
-    """The recording's labels [B], turned by their offsets [B, 2] with stochastic rounding."""
+    """The recording's labels [B], corrected for their offsets [B, 2] with stochastic rounding."""
     axes = _AXES[actions[labels]]
     axes[:, 1:] += np.floor(offsets / FULL_OFFSET + noise).astype(int)
     return nearest(axes, actions)
 
 
 def nearest(axes: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    """[..., 3] -> [...]: the indices in `actions` of the nearest in fire, up and right.
+    """[..., 3] -> [...]: the index in `actions` of the action nearest to each (fire, up, right).
 
-    Where a game cannot fire on the move, the move wins.
+    Where a game has no action that both fires and moves, the move is kept.
     """
     return (np.abs(axes.clip(-1, 1)[..., None, :] - _AXES[actions]) @ (2, 3, 3)).argmin(-1)
 

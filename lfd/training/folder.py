@@ -1,4 +1,4 @@
-"""Where a run is written. An earlier run gives way only to a complete one."""
+"""Where a run is written. `--overwrite` replaces an earlier run only with a finished one."""
 
 import shutil
 from collections.abc import Iterator
@@ -12,13 +12,13 @@ from lfd.runs.run import Run
 from lfd.training.trainer import Diverged
 
 STAGED = f"{PARTIAL}/run"
-"""A run that will replace the one around it, once it is finished."""
+"""Where `--overwrite` trains the new run, inside the folder of the one that it will replace."""
 MOVING = f"{PARTIAL}/finished"
 
 
 def open_folder(out: Path, resume: bool, overwrite: bool) -> tuple[Path, Run | None]:
-    """The folder to train in, and the run there to go on with."""
-    _move_in(out)  # if a kill cut it short
+    """The folder to train in, and the run in it to resume, if any."""
+    _move_in(out)  # finishes a `publish` that was killed
     staged = (out / STAGED / CONFIG).exists()
     if not (staged or (out / CONFIG).exists()):
         return out, None
@@ -33,7 +33,7 @@ def open_folder(out: Path, resume: bool, overwrite: bool) -> tuple[Path, Run | N
 
 
 def clear_run(folder: Path) -> None:
-    """The config goes first, so that no part of an earlier run passes for the next one's."""
+    """Delete a run's files. The config goes first, so that a partial deletion is no valid run."""
     for name in (CONFIG, MODEL, RECIPE, Path(CHECKPOINT).parent, TENSORBOARD, SNAPSHOTS):
         remove(folder / name)
     for evaluations in [folder / EVALUATIONS, *folder.glob(f"{EVALUATIONS}-step-[0-9]*")]:
@@ -41,7 +41,7 @@ def clear_run(folder: Path) -> None:
 
 
 def set_evaluations_aside(folder: Path, step: int) -> None:
-    """For weights that are about to change."""
+    """Archive the evaluations of weights that further training is about to change."""
     if (folder / EVALUATIONS).exists():
         earlier = folder / f"{EVALUATIONS}-step-{step}"
         shutil.copytree(folder / EVALUATIONS, earlier, dirs_exist_ok=True)
@@ -71,7 +71,7 @@ def dropping_failures(out: Path) -> Iterator[None]:
 
 
 def publish(out: Path) -> None:
-    """Put the staged run in the earlier one's place, by renames alone, which need no room."""
+    """Replace the earlier run with the staged one, by renames, which need no free disk space."""
     remove(out / MOVING)
     clear_run(out)
     (out / STAGED).rename(out / MOVING)

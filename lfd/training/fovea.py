@@ -23,7 +23,7 @@ MAX_STEPS, BATCH_SIZE, LEARNING_RATE = 600, 32, 0.04
 
 
 def teach_fovea(agent: Agent, samples: Transitions) -> None:
-    """Every locator of the agent learns the same. It plays no frame."""
+    """Train one locator on recorded frames, and copy its weights to the agent's others."""
     if not (locators := [module for module in agent.modules() if isinstance(module, Locator)]):
         return
     dataset, config = samples._dataset, samples._config
@@ -40,18 +40,18 @@ def teach_fovea(agent: Agent, samples: Transitions) -> None:
         indices = torch.randint(len(samples), (BATCH_SIZE,)).numpy()
         avatars = sprites.gather(indices, Needs()).observations[:, 0, 0].float()
         middles = (avatars[:, [TOP, LEFT]] + avatars[:, [BOTTOM, RIGHT]]) / 2
-        places = middles * torch.tensor(np.divide(SCREEN_SHAPE, screen.shape)).float()
-        return samples.gather(indices, Needs()).observations, places
+        positions = middles * torch.tensor(np.divide(SCREEN_SHAPE, screen.shape)).float()
+        return samples.gather(indices, Needs()).observations, positions
 
     first, *others = locators
     fast, steps = has_bfloat16(torch.device("cpu")), min(MAX_STEPS, len(samples) // 8 + 1)
     first.train().requires_grad_(True)
     optimizer = torch.optim.AdamW(first.parameters(), weight_decay=0.01, fused=True)
     for step in range(steps):
-        observations, places = batch()
+        observations, positions = batch()
         with torch.autocast("cpu", torch.bfloat16, enabled=fast):
             patches = locator_input(observations, torch.bfloat16 if fast else torch.float32)
-            loss = first.loss(patches, places)
+            loss = first.loss(patches, positions)
         loss.backward()
         rate = LEARNING_RATE * min(10 * (step + 1) / steps, 1 - step / steps)
         optimizer.param_groups[0]["lr"] = rate

@@ -52,7 +52,7 @@ class Init:
         return layer | rate | {"history": self.run.stats.history}
 
     def sprite_model(self, settings: Settings) -> SpriteModel | None:
-        """In the same game, the one that its weights are for."""
+        """The other run's sprite model, which its weights need, if the game is the same."""
         fits = self.run.stats.game == self.dataset.game and settings.data.observation == "sprites"
         return self.run.stats.sprite_model if fits else None
 
@@ -76,7 +76,7 @@ class Init:
         return replace(settings, data=replace(data, held_out=tuple(clean)))
 
     def start(self, agent: Agent) -> dict[str, Any]:
-        """Give `agent` the weights that fit, and say what the new run records of it."""
+        """Give `agent` the weights that fit. Returns the `init` entry of `config.json`."""
         steers = self.run.settings.get("steering") and agent.stats.game == self.run.stats.game
         if steers and type(agent) is not type(self.agent):
             log.warning("%s: its clone is taken, but not its steering", self.run.path)
@@ -92,7 +92,7 @@ class Init:
         return seen | chose | Seen.of(self.dataset, here.index[here], ())
 
     def gave_locator(self, agent: Agent) -> bool:
-        """Whether `start` has given a fovea this game's avatar."""
+        """Whether `start` has copied a fovea's locator that was trained on this game."""
         ours, theirs = (
             [part.usual for part in each.modules() if isinstance(part, Locator)]
             for each in (agent, self.agent)
@@ -111,7 +111,7 @@ class Init:
                 rate[name] = value
             if name not in rate:
                 log.warning(
-                    "%s cannot give the %s %s of %s, so its network will see otherwise",
+                    "%s cannot give the %s %s of %s, so its network's input will differ",
                     *(self.dataset.path, flag(name), value, self.run.path),
                 )
         return rate

@@ -20,8 +20,9 @@ from lfd.training.optimizers import Optimizers
 from lfd.training.ranks import Ranks
 
 WARMUP = 0.05
+"""The share of the budget over which the cosine schedule's learning rate rises."""
 EAGER_STEPS = 3
-"""Before a graph is recorded. They make the optimiser's state, and let cuDNN choose its kernels."""
+"""Ordinary steps before a graph's capture, to create optimiser state and choose cuDNN kernels."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Update:
     progress: float
     gather: Callable[[Any], Any] = lambda batch: batch
     loss: Callable[[Any, float], LossOutput] | None = None
-    """In place of the agent's `loss`."""
+    """A loss function to use instead of the agent's `loss`."""
     kind: Hashable = None
     """Updates of one kind, phase and shape have the same operations."""
     rate: float = 1.0
@@ -69,7 +70,7 @@ class Learner:
         self.graph = Graph(self._step, device) if replays else None
 
     def update(self, update: Update, step: int) -> tuple[Any, LossOutput]:
-        """Gives the batch as it was learnt from, and its loss. The next call may overwrite them."""
+        """Returns the augmented batch and its loss. The next call may overwrite them."""
         # Seeded by the step, so that dropout and augmentation have no state to save.
         seed_generators(self.device, self.config.seed, step, self.ranks.rank)
         self.learning_rate = self.config.learning_rate * update.rate
@@ -104,7 +105,7 @@ class Learner:
 
 
 def all_needs(agent: Agent, progress: float) -> Needs:
-    """The agent's own, and the labels of its auxiliary heads."""
+    """What a batch must hold: the agent's needs, and the labels of its auxiliary heads."""
     needs, labels = agent.needs(progress), [f"{name}_labels" for name in agent.config.auxiliary]
     return replace(needs, extras=(*needs.extras, *labels)) if labels else needs
 
@@ -116,7 +117,7 @@ def total_loss(agent: Agent, batch: Batch, progress: float) -> tuple[LossOutput,
     heads: Any = agent._auxiliary
     with heads.listening(batch.observations) as heard:
         output = agent.loss(batch, progress)
-    # In a phase that leaves the encoder alone, so do the heads.
+    # In a phase in which the agent freezes the encoder, the heads do not train it either.
     features = max(heard, key=lambda x: x.requires_grad, default=None)
     features = heads.features(batch.observations) if features is None else features
     total, metrics = output.per_sample, dict(output.metrics)
@@ -145,7 +146,7 @@ class _Loss(nn.Module):
 
 
 class Graph:
-    """Records `step` once for each kind of update, and replays it: one launch for hundreds."""
+    """Captures `step` as a CUDA graph for each kind of update, and replays it in one launch."""
 
     def __init__(self, step: Callable[[Update], Any], device: torch.device) -> None:
         self.step, self.stream = step, _side_stream(device)
@@ -159,7 +160,7 @@ class Graph:
             self.recorded: torch.cuda.CUDAGraph | None = None
         if self.eager_steps < EAGER_STEPS:
             self.eager_steps += 1
-            # On the stream that will record, since autograd ties a parameter to its first one.
+            # Use the capturing stream, since autograd ties a parameter to its first stream.
             self.stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self.stream):
                 self.result = self.step(update)
@@ -179,5 +180,5 @@ class Graph:
 
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for all runs, since cuBLAS keeps a workspace for each stream."""
+    """One stream for all runs, since cuBLAS keeps a workspace for each stream."""
     return torch.cuda.Stream(device)

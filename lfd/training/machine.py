@@ -1,4 +1,4 @@
-"""Make the most of the machine that training runs on."""
+"""Devices, precision, threads, memory and seeds of the machine that trains."""
 
 import ctypes
 import math
@@ -20,11 +20,11 @@ def find_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        place = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name
-        device = torch.zeros(1, device=place).cpu().to(place).device
+        wanted = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name
+        device = torch.zeros(1, device=wanted).cpu().to(wanted).device
     except (RuntimeError, AssertionError, ImportError):
         advice = "use cpu, or no more ranks than GPUs" if "LOCAL_RANK" in os.environ else "use cpu"
-        raise LfdError(f"--device {place} is not available here; {advice}") from None
+        raise LfdError(f"--device {wanted} is not available here; {advice}") from None
     if device.type == "cuda":
         torch.cuda.set_device(device)
     return device
@@ -41,31 +41,32 @@ def share_gpus(name: str, seat: int, seats: int) -> None:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware has it. Emulated, it is slower than float32."""
+    """Whether the hardware supports bfloat16. Emulating it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
 def can_replay(device: torch.device) -> bool:
+    """Whether the device supports CUDA graphs."""
     return device.type == "cuda"
 
 
 def uploaded(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """Without waiting for a GPU's earlier work."""
+    """Copy a tensor to the device, without waiting for a GPU's queued work."""
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
 
 def default_threads() -> int:
-    """Torch's own choice knows no container's limit."""
+    """Torch's default, capped by the CPU limit of a container, which torch ignores."""
     return min(torch.get_num_threads(), cores())
 
 
 @contextmanager
 def cudnn_kernels(repeatable: bool) -> Iterator[None]:
-    """Those that always round alike, or else whichever a trial shows to be the fastest."""
+    """Use cuDNN's deterministic kernels if `repeatable`, and else let it benchmark for speed."""
     cudnn = torch.backends.cudnn
     before = cudnn.deterministic, cudnn.benchmark
     cudnn.deterministic, cudnn.benchmark = repeatable, not repeatable

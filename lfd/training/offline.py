@@ -29,7 +29,7 @@ from lfd.training.ranks import Ranks
 from lfd.training.trainer import Trainer
 
 Plan = Callable[[int], tuple[float, Needs]]
-"""Gives the progress and the needs of the step that lies so many steps ahead."""
+"""Maps a number of steps from now to that step's progress and needs."""
 
 
 class OfflineLoop:
@@ -76,7 +76,7 @@ class _Request:
 
 
 class Demonstrations:
-    """A dataset's batches, drawn a fixed number of steps ahead, so that workers change nothing.
+    """A dataset's batches, drawn a fixed number of steps ahead, so --workers changes no result.
 
     Every rank draws the same batch, and reads its own slice of it. Where the data fits on a GPU, it
     is gathered there.
@@ -107,7 +107,8 @@ class Demonstrations:
         return Update(batch.to(self.device), weights, request.progress, kind=needs)
 
     def advance(self, errors: Tensor, plan: Plan) -> None:
-        """Take back the errors [ranks, B] of the last draw. Further columns are of other data."""
+        """Finish the last draw, and set its priorities from `errors` [ranks, B]. Columns beyond
+        the draw belong to detours or the replay buffer, and are ignored."""
         indices = self._queue.popleft().indices
         if isinstance(self.sampler, PrioritizedBatchSampler):
             self._unread.append((indices, errors[:, : len(indices) // len(errors)].clone()))
@@ -116,7 +117,7 @@ class Demonstrations:
         self._fill(plan)
 
     def resize(self, size: int) -> None:
-        """The priorities stay."""
+        """Change the batch size, and keep the sampler's state."""
         state = self.state_dict()["sampler"]
         self._begin(size)
         self.sampler.load_state_dict(state)

@@ -1,6 +1,6 @@
 """Learning in the emulator: collect, then update. An offline phase may come first.
 
-Each rank has its own games. A checkpoint holds no game and no replay buffer, for their size.
+Each rank has its own games. Games and replay buffers are too large to go into checkpoints.
 """
 
 import math
@@ -26,17 +26,17 @@ from lfd.training.offline import Demonstrations, OfflineLoop
 from lfd.training.trainer import Trainer
 
 OFFLINE_SHARE = 0.25
-"""Of the progress that score checks and the progress bar read."""
+"""The offline phase's share of the progress that score checks and the progress bar read."""
 MIN_PARALLEL_FRAMES = 100_000
-"""Fewer do not pay for starting processes."""
+"""With fewer frames to play, starting actor processes costs more time than it saves."""
 ROUND_STEPS = 32
-"""Of each game, between two updates of the actors' weights."""
+"""The steps that each game plays between two updates of the actors' weights."""
 FILLING_SHARE = 0.01
-"""Of the frames: played before the first update, so that no few steps are drawn again and again."""
+"""The share of the frames that fills the replay buffer before the first update."""
 
 
 class OnlineLoop(OfflineLoop):
-    """`budget` is the frames that all ranks may play, which they then do exactly."""
+    """An optional offline phase, then play. All ranks together play exactly `budget` frames."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class OnlineLoop(OfflineLoop):
         raise NotImplementedError
 
     def start_round(self, trainer: Trainer, actors: Actors, steps: int, epsilon: float) -> None:
-        """Begin to play so many steps over all ranks, or all that are left. They count at once."""
+        """Start playing `steps` steps over all ranks, or the rest. Their frames count from now."""
         frames, left = steps * self.agent.stats.frame_skip, self.budget - self.frames
         frames = int(left) if left < 1.5 * frames else frames
         self.frames += frames
@@ -103,7 +103,7 @@ class OnlineLoop(OfflineLoop):
         return super().state_dict() | (online if self.frames else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Also of an offline run. Frames that were played, and not yet learnt from, still count."""
+        """Also loads an offline run's state. Frames played but not learnt from still count."""
         super().load_state_dict(state)
         self.learnt = self.frames = state.get("frames", 0)
         self.offline_seconds = state.get("offline_seconds", math.inf)
@@ -167,7 +167,7 @@ class ReplayLoop(OnlineLoop):
         def plan(_: int) -> tuple[float, Needs]:
             return self.online_progress(trainer), Needs(n_steps=n_steps)
 
-        # The actors have the cores, and so small a network gains little from several.
+        # The actors need the cores, and this small network gains little from more threads.
         with torch_threads(max(1, torch.get_num_threads() // 4) if actors.remotes else None):
             for learnt in self._rounds(trainer, actors, buffer):
                 rows = uploaded(
@@ -184,7 +184,7 @@ class ReplayLoop(OnlineLoop):
                 yield
 
     def _rounds(self, trainer: Trainer, actors: Actors, buffer: "ReplayBuffer") -> Iterator[float]:
-        """Keeps the buffer filling. For each update, it gives the frames then learnt from."""
+        """Keep the actors filling the buffer. Yields, for each update, the frames learnt from."""
         config, filled = self.agent.config, self.frames + FILLING_SHARE * self.budget
         steps, skip = ROUND_STEPS * config.games * trainer.ranks.size, self.agent.stats.frame_skip
         self.start_round(trainer, actors, steps, config.exploration)
@@ -209,7 +209,7 @@ def _with_demonstrations(human: Update, own: Update) -> Update:
 
 
 class ReplayBuffer:
-    """A ring of the newest rollouts' rows, on their device. `steps` lists those to learn from."""
+    """A ring buffer of rollout rows, on their device. `steps` lists the rows to sample from."""
 
     rows: Rollout
 
@@ -232,7 +232,7 @@ class ReplayBuffer:
         self.steps, self._written = np.flatnonzero(self._is_step), self._written + count
 
     def gather(self, rows: Tensor) -> Batch:
-        """The steps at these rows. Their whole returns are not known."""
+        """A batch of the steps at these rows. Their Monte-Carlo returns are marked as unknown."""
         actions, zeros = self.rows.actions[rows], torch.zeros(len(rows), device=rows.device)
         kinds, none = ("discounted", "short", "final"), self.rows.past_actions[rows]
         ahead, reached = zip(*(self._ahead(rows, n) for n in self.n_steps), strict=True)
@@ -252,7 +252,7 @@ class ReplayBuffer:
         )
 
     def _ahead(self, rows: Tensor, n: int) -> tuple[Ahead, Tensor]:
-        """n steps on, or fewer where the segment ends; and the rows reached."""
+        """The n-step transitions, shorter where a segment ends, and the rows that they reach."""
         ring, span = (
             self.rows,
             (rows[:, None] + torch.arange(n, device=rows.device)) % self.capacity,

@@ -23,7 +23,7 @@ class Optimizers:
         groups.append(([p for p in heads if p not in grouped], 1.0))
         encoders = [m for m in agent.modules() if isinstance(m, Encoder)]
         matrices = {p for e in encoders for p in e.matrices() if config.optimizer == "muon"}
-        # The rates are tensors, since a CUDA graph would keep a number for ever.
+        # The rates are tensors, since a CUDA graph would freeze a Python number.
         device = next(agent.parameters()).device
         self._multiples = torch.tensor([multiple for _, multiple in groups], device=device)
         self._rates = torch.zeros_like(self._multiples)
@@ -92,7 +92,7 @@ class Muon(torch.optim.Optimizer):
             step = p.grad.lerp(self.state[p]["momentum"].lerp_(p.grad, 1 - MOMENTUM), MOMENTUM)
             steps.append(step if p.ndim == 3 else step.flatten(1)[None])
         updates = orthogonal(torch.cat(steps).to(self.precision)).float()
-        # This size matches Adam's, so that one rate serves both (Liu et al. 2025).
+        # Scale to the size of Adam's updates, so that one rate serves both (Liu et al. 2025).
         updates, kept = (
             updates * (rate * (0.2 * max(updates.shape[1:]) ** 0.5)),
             1 - rate * weight_decay,

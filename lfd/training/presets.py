@@ -22,9 +22,9 @@ PLAIN: dict[str, Any] = PLAIN_DATA | {
     "random_shift": 0,
     "mirror": False,
 }
-"""For an agent of your own."""
+"""The defaults of an agent of your own."""
 PAPER = PLAIN | asdict(AgentConfig()) | {"replay_steps": 50_000}
-"""The Nature DQN's network and observation. Each agent's `paper` goes on top."""
+"""The Nature DQN's network and observation. Each agent's `paper` overrides these."""
 PIXELS = {
     "history": 4,
     "members": 1,
@@ -40,11 +40,12 @@ PIXELS = {
     "discount": 0.9,
     "life_cost": 1.0,
 }
-"""For a built-in agent that does not see sprites."""
+"""What changes for a built-in agent that sees pixels or RAM."""
 RARE_REWARDS = {"mirror": False, "temperature": 0.5}
-"""On sprites. Play is then a long route: it has no mirror image, and a sharp clone gets stuck."""
+"""What changes on sprites where rewards are rare. Such games are long routes, which are not
+symmetric, and on which a clone at a low temperature gets stuck."""
 WITH_MEMORY = {"members": 1, "batch_size": 16, "learning_rate": 1e-3}
-"""A sample is then a whole window of steps."""
+"""What changes for an agent with a memory, whose samples are whole windows of steps."""
 
 DEFAULT_SAMPLES, MAX_PASSES = 256_000, 16
 MAX_FRAMES_PER_REWARD = 1000
@@ -52,7 +53,7 @@ FULL_STEERING_FRAMES, MIN_STEERING = 75_000, 0.35
 
 
 def observation_for(layers: Sequence[Layer], dataset: Dataset | None) -> str:
-    """What a built-in agent sees: what the strongest layer says or implies, or else sprites."""
+    """What a built-in agent sees: what the last layer to say or imply it gives, else sprites."""
     said = [layer["observation"] for layer in layers if "observation" in layer]
     for layer in reversed(layers):
         if "observation" in layer:
@@ -65,13 +66,15 @@ def observation_for(layers: Sequence[Layer], dataset: Dataset | None) -> str:
 
 
 def holds_fire(game: str) -> bool:
-    """Where FIRE joins no direction, holding it changes no move, and serves the ball."""
+    """The default of --hold-fire: on if no action combines FIRE with a direction, as in Breakout.
+    Holding FIRE then changes no move, and serves the ball."""
     return [AXES[action] for action in allowed_actions(game) if AXES[action][0]] == [(1, 0, 0)]
 
 
 def steering_strength(dataset: Dataset, spans: Sequence[Span]) -> float:
-    """On little data, a critic's advantages are mostly noise. Where rewards lie further apart than
-    it looks ahead, it sees only the dangers, and learns to stand still."""
+    """The default of --steering-strength. It is lower on little data, where advantages are mostly
+    noise. It is 0 where rewards lie beyond the critic's horizon, since the critic then sees only
+    lost lives, and learns to stand still."""
     frames = rewards = 0
     for span in spans:
         steps = dataset.steps(span.episode)[span.start : span.stop]
@@ -83,7 +86,7 @@ def steering_strength(dataset: Dataset, spans: Sequence[Span]) -> float:
 
 
 def default_steps(spans: Sequence[Span], samples_per_step: int) -> int:
-    """Enough for `DEFAULT_SAMPLES`, within one and `MAX_PASSES` passes over the data."""
+    """The steps that draw `DEFAULT_SAMPLES`, but 1 to `MAX_PASSES` passes over the data."""
     size = sum(span.stop - span.start for span in spans)
     return -(-max(size, min(DEFAULT_SAMPLES, MAX_PASSES * size)) // samples_per_step)
 

@@ -39,10 +39,10 @@ class Ranks:
     def synchronised(self, module: nn.Module) -> nn.Module:
         if self.size == 1:
             return module
-        # An agent's phases leave some parameters unused. Torch prints a warning at a step that
-        # uses them all, so this one never is.
+        # An agent's phases leave some parameters unused. DDP then warns at any step that uses
+        # them all, so add one that is never used.
         module.unused = nn.Parameter(next(module.parameters()).new_zeros(1))
-        # Kernels of width 1 differ only in the stride of that axis, which means nothing.
+        # For kernels of width 1, only the stride of that axis differs, which is harmless.
         warnings.filterwarnings("ignore", "Grad strides do not match")
         return DistributedDataParallel(module, find_unused_parameters=True)
 
@@ -52,14 +52,14 @@ class Ranks:
         distributed.all_gather(rows, values.cpu())
         return torch.stack(rows)
 
-    def mean(self, figures: dict[str, float]) -> dict[str, float]:
+    def mean(self, metrics: dict[str, float]) -> dict[str, float]:
         if self.size == 1:
-            return figures
-        means = self.joined(torch.tensor(list(figures.values()), dtype=torch.float64)).mean(0)
-        return dict(zip(figures, means.tolist(), strict=True))
+            return metrics
+        means = self.joined(torch.tensor(list(metrics.values()), dtype=torch.float64)).mean(0)
+        return dict(zip(metrics, means.tolist(), strict=True))
 
     def by_writer(self, work: Callable[[], Value]) -> Value:
-        """Only the writer does `work`; every rank gets its result, or its error."""
+        """Only rank 0 does `work`; every rank gets its result, or its error."""
         if self.size == 1:
             return work()
         outcome: list[Any] = [None]

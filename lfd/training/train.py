@@ -1,4 +1,4 @@
-"""`lfd train`: start a run or go on with one, and record what it is."""
+"""`lfd train`: start or resume a run, and write its `config.json`."""
 
 import gc
 import time
@@ -47,7 +47,7 @@ from lfd.training.trainer import Callback, Diverged, Trainer
 
 LIBRARIES = ("torch", "numpy", "ale-py")
 MIN_BUDGET_SHARE = 1 / 20
-"""Of the default steps. A run by the clock that makes fewer has learnt nothing to speak of."""
+"""A run under `--minutes` that makes less than this share of the default steps is refused."""
 
 
 def train(
@@ -68,7 +68,7 @@ def train(
         dataset: The dataset's folder.
         out: The run's folder.
         config: A TOML file of settings, which flags override.
-        resume: Go on with the run in OUT, if there is one. The budget counts from its beginning.
+        resume: Continue the run in OUT, if there is one. The budget counts from its beginning.
         overwrite: Replace the run in OUT, once the new one is finished.
         callbacks: `Callback`s, or functions that are given each row of `metrics.jsonl`.
     """
@@ -125,7 +125,7 @@ def _train(
 
 
 class Training:
-    """One call's settings, data and trainer."""
+    """The settings, data and trainer of one call of `train`."""
 
     def __init__(
         self,
@@ -152,7 +152,7 @@ class Training:
             self.settings = Settings.gather(kind, *layers, dataset=dataset)
         self.config = self.settings.training
         data: dict[str, Any] = asdict(self.settings.data) | {"sprite_model": sprite_model}
-        if issubclass(kind, Ppo):  # the emulator tells lives, even if the recordings do not
+        if issubclass(kind, Ppo):  # lost lives come from the emulator; recordings may lack them
             data["life_terminal"] = False
         self.samples = Transitions(dataset, "train", **data)
         if not len(self.samples):
@@ -163,7 +163,7 @@ class Training:
         self.validation = Validation(Transitions(dataset, "validation", **data), self.samples)
 
     def prepare(self, callbacks: Sequence[Callback], facts: dict[str, Any]) -> None:
-        """Make the trainer. The folder is touched last, so that bad input costs no earlier run."""
+        """Make the trainer. The folder is touched last, so bad input harms no earlier run."""
         config, folder, ranks = self.config, self.folder, self.ranks
         state = ranks.by_writer(self._checkpoint)
         seed_generators(torch.device("cpu"), config.seed)
@@ -235,7 +235,7 @@ class Training:
         }
 
     def _checkpoint(self) -> dict[str, Any] | None:
-        """None for a new run, and for one that was stopped before it had saved anything."""
+        """The state to resume from; None for a new run, or one that was stopped before saving."""
         if not (self.earlier and any((self.folder / f).exists() for f in (CHECKPOINT, MODEL))):
             return None
         state = migrate_checkpoint(load_state(self.folder / CHECKPOINT))
@@ -245,7 +245,7 @@ class Training:
         return state
 
     def _start(self, agent: Agent, resumed: bool) -> dict[str, Any]:
-        """Give `agent` its first weights. Gives what `config.json` says before any step."""
+        """Initialise `agent`'s weights. Returns the content of `config.json` before any step."""
         config, dataset, settings = self.config, self.dataset, self.settings.flat()
         if self.earlier and resumed:
             migrate_agent(agent, before := self.earlier.config)
@@ -307,7 +307,8 @@ class Training:
         return OfflineLoop(demonstrations)
 
     def _describe(self, trainer: Trainer) -> dict[str, Any]:
-        """`config.json` as it stands. Score checks count if they choose the weights or the end."""
+        """The present content of `config.json`. Score checks count as online frames if they
+        chose the weights, or if a callback stopped the run."""
         origin, checked = self.record["id"], self.score_checks
         own = {f"{'detours' if self.config.detours else 'learning'}:{origin}": trainer.loop.frames}
         checks_key = f"score_checks:{origin}"
@@ -332,13 +333,13 @@ class Training:
                 log.warning(
                     "these start afresh, not from %s: %s", self.config.init, ", ".join(fresh)
                 )
-            save_state(self.folder / TAPE, {"keys": torch.tensor(_best_keys(self.samples))})
+            save_state(self.folder / TAPE, {"keys": torch.tensor(_best_actions(self.samples))})
         elif not self.trainer.finished:
             folders.set_evaluations_aside(self.folder, self.trainer.step)
         folders.remove_leftovers(self.folder)
 
 
-def _best_keys(samples: Transitions) -> Any:
+def _best_actions(samples: Transitions) -> Any:
     """The `tape`: the actions of the best training episode, as far as it was trained on."""
     dataset, spans = samples._dataset, samples._table.spans
     rows = dataset.episodes

@@ -1,4 +1,4 @@
-"""Take gradient steps until the budget is spent, in a way that can stop and go on exactly."""
+"""Take gradient steps until the budget is spent. A run can stop, and resume exactly."""
 
 import math
 import signal
@@ -23,7 +23,7 @@ Row = dict[str, Any]
 
 
 class Diverged(LfdError):
-    """The loss or the weights are no longer numbers."""
+    """The loss or the weights have become NaN or infinite."""
 
 
 class Callback:
@@ -55,10 +55,10 @@ class Loop(Protocol):
     """A way of learning: `OfflineLoop`, `ReplayLoop` or `OnPolicyLoop`."""
 
     frames: int
-    """Those that all ranks have played for it."""
+    """The online frames that this loop has played, over all ranks."""
 
     def steps(self, trainer: "Trainer") -> Generator[None, None, None]:
-        """Call `trainer.update`, and yield, again and again."""
+        """Call `trainer.update` repeatedly, and yield after each call."""
 
     def progress(self, trainer: "Trainer") -> float: ...
 
@@ -89,7 +89,7 @@ class Trainer:
         self.learner = Learner(agent, config, self.device, ranks)
         self.step = 0
         self.seconds = 0.0
-        """Spent so far, before a resume too."""
+        """The training time so far, including that before a resume."""
         self.interrupted = self.stopped = False
         self._interrupt_asked = self._stop_asked = False
         self._origin = 0.0
@@ -105,11 +105,11 @@ class Trainer:
 
     @property
     def at_interval(self) -> bool:
-        """Whether this is one of the steps at which the device may be waited for."""
+        """Whether this is a logging step. Only those may synchronise with a GPU."""
         return self.step % LOG_STEPS == 0 or self.finished
 
     def spent(self, ahead: int = 0) -> float:
-        """The share of `--steps` or `--minutes` that is used, so many steps from now."""
+        """The share of `--steps` or `--minutes` that is used `ahead` steps from now."""
         if self.config.steps is not None:
             return min(1.0, (self.step + ahead) / self.config.steps)
         return min(1.0, self.seconds / (60 * self.config.minutes)) if self.config.minutes else 0.0
@@ -148,9 +148,9 @@ class Trainer:
         """Finish the run early, after one more step."""
         self._stop_asked = True
 
-    def log(self, split: str, figures: Mapping[str, Any]) -> None:
+    def log(self, split: str, metrics: Mapping[str, Any]) -> None:
         """Add a row to the run's metrics."""
-        row = {"step": self.step, "seconds": round(self.seconds, 2), "split": split, **figures}
+        row = {"step": self.step, "seconds": round(self.seconds, 2), "split": split, **metrics}
         row |= {k: None for k, x in row.items() if isinstance(x, float) and not math.isfinite(x)}
         for callback in self.callbacks if self.ranks.writes else ():
             callback.on_metrics(self, row)
@@ -161,7 +161,7 @@ class Trainer:
 
     @contextmanager
     def clock_stopped(self) -> Iterator[None]:
-        """For work that should not shorten the training under `--minutes`."""
+        """Exclude the enclosed work from the time that `--minutes` counts."""
         began = time.monotonic()
         yield
         self._origin += time.monotonic() - began

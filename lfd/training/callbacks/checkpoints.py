@@ -1,4 +1,4 @@
-"""Save what plays and what `--resume` needs; and the score checks and snapshots along the way."""
+"""Checkpoints, the model's weights, snapshots and score checks."""
 
 import math
 import shutil
@@ -23,7 +23,7 @@ Describe = Callable[[Trainer], dict[str, Any]]
 
 
 class Checkpoints(Callback):
-    """Comes last, so that a checkpoint holds all that the others did in its step."""
+    """Must be the last callback, so that a checkpoint holds the others' state after its step."""
 
     _saved = ("best",)
 
@@ -54,9 +54,9 @@ class Checkpoints(Callback):
                 ) or not best:
                     self._keep(trainer, score=score, stalled=stalled)
 
-    def _keep(self, trainer: Trainer, **figure: float) -> None:
+    def _keep(self, trainer: Trainer, **metrics: float) -> None:
         weights = {name: tensor.clone() for name, tensor in trainer.agent.state_dict().items()}
-        self.best = {**figure, "step": trainer.step, "weights": weights}
+        self.best = {**metrics, "step": trainer.step, "weights": weights}
 
     def _save(self, trainer: Trainer) -> None:
         trainer.check_weights()
@@ -65,7 +65,7 @@ class Checkpoints(Callback):
 
     def _write(self, trainer: Trainer) -> None:
         kept = {"kept_step": self.best["step"]} if self.best.get("step") else {}
-        # First, so that no frame goes uncounted.
+        # The config goes first, so that a crash cannot leave weights whose frames are uncounted.
         write_config(self.folder, self.describe(trainer) | kept)
         save_state(self.folder / CHECKPOINT, trainer.state_dict())
         if trainer.step:  # untrained weights must never pass for a run
@@ -108,7 +108,7 @@ class Snapshots(Periodic):
         super().on_start(trainer)
         for snapshot in (self.folder / SNAPSHOTS).glob("step-*") if trainer.ranks.writes else ():
             step = snapshot.name.removeprefix("step-")
-            if step.isdecimal() and int(step) > trainer.step:  # of steps that a kill undid
+            if step.isdecimal() and int(step) > trainer.step:  # later than the checkpoint
                 remove(snapshot)
 
     def act(self, trainer: Trainer) -> None:
@@ -127,7 +127,7 @@ class Snapshots(Periodic):
         )
 
 
-WIDTH = 8
+PARALLEL_GAMES = 8
 
 
 class ScoreChecks(Periodic):
@@ -146,7 +146,7 @@ class ScoreChecks(Periodic):
         first = first_seed("score checks", self.config.seed)
         starts = [Starts(protocol).make(first + number) for number in range(games)]
         with trainer.learner.playing() as agent:
-            policy = AgentPolicy(agent, next(iter(agent.players())), min(games, WIDTH))
+            policy = AgentPolicy(agent, next(iter(agent.players())), min(games, PARALLEL_GAMES))
             results = play_all(policy, protocol, starts, 1, "score")
         self.check_frames += sum(result["frames"] for result in results)
         self.check_frames += sum(len(start.keys) for start in starts)

@@ -1,8 +1,8 @@
 """Stop torch's threads from spinning against other work that has some of their cores.
 
-They spin while they wait for each other, which is quickest on quiet cores, and on taken ones keeps
-the awaited thread from running. Fewer threads are the best cure, but change how sums round. So a
-run under `--steps`, which must be repeatable, keeps its threads and calms them.
+OpenMP threads busy-wait for each other. That is fastest on idle cores, but on busy ones it keeps
+the awaited thread from running. Using fewer threads cures that, but changes how sums round. So a
+run under `--steps`, which must be repeatable, keeps its threads and makes them sleep instead.
 """
 
 import ctypes
@@ -21,7 +21,7 @@ from lfd.training.trainer import Callback, Trainer
 
 CHECK_SECONDS = 0.5
 SLACK = 0.3
-"""Of a core, which other work may take without counting."""
+"""The share of a core that other work may use before the core counts as taken."""
 
 
 class Crowding(Callback):
@@ -91,18 +91,18 @@ def _kept_apart(threads: int, cpus: list[int]) -> Iterator[None]:
     """Give each thread CPUs of its own.
 
     oneDNN's bfloat16 convolutions spin whatever OpenMP does, so two threads on one CPU waste a
-    whole time slice on every picture.
+    whole time slice on every frame.
     """
     library = ctypes.CDLL(None)
 
-    def deal(hands: int) -> None:
+    def pin(groups: int) -> None:
         def take(_: int | None) -> None:
-            os.sched_setaffinity(0, cpus[library.omp_get_thread_num() % hands :: hands])
+            os.sched_setaffinity(0, cpus[library.omp_get_thread_num() % groups :: groups])
 
         library.GOMP_parallel(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(take), None, threads, 0)
 
-    deal(threads)
+    pin(threads)
     try:
         yield
     finally:
-        deal(1)
+        pin(1)

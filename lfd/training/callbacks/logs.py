@@ -64,9 +64,8 @@ class TrainingMetrics(Callback):
 
     def on_step(self, trainer: Trainer) -> None:
         logs = trainer.at_interval or trainer.interrupted
-        if (
-            logs or not trainer.learner.graph or trainer.step % 10 == 0
-        ):  # it outlasts a graph's step
+        # Averaging takes longer than a CUDA graph's step, so under a graph it skips most steps.
+        if logs or not trainer.learner.graph or trainer.step % 10 == 0:
             self.averages.add(trainer.output, trainer.batch)
         if not logs:
             return
@@ -105,7 +104,7 @@ class MetricsFile(Callback):
 
     @property
     def logged(self) -> dict[str, Any]:
-        """How much of the file belongs to the present state."""
+        """The file's size and checksum, which a checkpoint stores."""
         return {"bytes": self.path.stat().st_size, "sha256": file_checksum(self.path)}
 
     @logged.setter

@@ -35,7 +35,7 @@ class Validation(Callback):
         self.latest: dict[str, Any] = {}
 
     def on_start(self, trainer: Trainer) -> None:
-        self.validations = min(self.validations, self._reached(trainer))  # budgets grow
+        self.validations = min(self.validations, self._reached(trainer))  # if the budget grew
 
     def on_step(self, trainer: Trainer) -> None:
         due = trainer.at_interval and self._reached(trainer) > self.validations
@@ -107,7 +107,7 @@ def validate(
 
 
 def action_metrics(confusion: Tensor) -> dict[str, Any]:
-    """From counts [label, prediction]. A rate of no cases is None."""
+    """Metrics of a confusion matrix [label, prediction]. A rate with no samples is None."""
     hits, labels, predictions = confusion.diag(), confusion.sum(1), confusion.sum(0)
 
     def rates(counts: Tensor, totals: Tensor) -> list[float | None]:
