@@ -58,8 +58,12 @@ def main(
         for agent, size in product(timed, batch_sizes):
             print(f"\n{agent} in batches of {size}, samples a second")
             shared = {"device": device, "batch_size": size}
-            _row("  lfd", partial(ours.train, agent, str(dataset), 10 * steps, shared))
             for graph in (False, True) if can_replay(find_device(device)) else (False,):
+                own = shared | {"cuda_graph": graph}
+                _row(
+                    "  lfd" + ", graph" * graph,
+                    partial(ours.train, agent, str(dataset), 10 * steps, own),
+                )
                 numbered = device if ":" in device else f"{device}:0"
                 settings = shared | {"device": numbered, "compile_graph": graph}
                 _row("  d3rlpy" + ", graph" * graph, partial(_peer, agent, arrays, steps, settings))
@@ -78,7 +82,7 @@ def _row(name: str, work: Callable[[], float | str]) -> None:
 
 
 def _try(agent: str, dataset: Path, out: Path, device: str) -> str:
-    train = partial(lfd.train, agent, dataset, out=out, device=device, resume=True)
+    train = partial(lfd.train, agent, dataset, out=out, device=device, resume=True, cuda_graph=True)
     if agent != "ppo":
         train(steps=20, sampler="prioritized")
         train(steps=40)
@@ -91,7 +95,7 @@ def _try(agent: str, dataset: Path, out: Path, device: str) -> str:
 
 def _auto(dataset: Path, out: Path, device: str) -> str:
     """With its sprites cached."""
-    return f"{lfd.train(AUTO, dataset, out=out, device=device)['seconds']:.1f}"
+    return f"{lfd.train(AUTO, dataset, out=out, device=device, cuda_graph=True)['seconds']:.1f}"
 
 
 def _peer(*arguments: object) -> float:
@@ -101,7 +105,7 @@ def _peer(*arguments: object) -> float:
 
 def _bare(name: str, dataset: Path, shared: dict[str, object]) -> float:
     """One batch that lies on the device, again and again; on a GPU, as a graph."""
-    settings = Settings.gather(agent_class(name), {"preset": "paper"}, shared)
+    settings = Settings.gather(agent_class(name), {"preset": "paper", "cuda_graph": True}, shared)
     data, config = Transitions(dataset), settings.training
     agent, device = agent_class(name)(settings.agent, data.stats()), find_device(config.device)
     batch = data.gather(range(config.batch_size), agent.needs(0)).to(device)
