@@ -1,6 +1,6 @@
 """Offline learning from human Atari demonstrations.
 
-The names below and those of `lfd.data` are the public interface. Each is imported when first
+The names below, and those of `lfd.agents` and `lfd.data`, are public. Each is imported when first
 used, so that reading data never waits for torch.
 """
 
@@ -52,8 +52,8 @@ __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "data":
-        return import_module("lfd.data")
+    if name in ("agents", "data"):
+        return import_module(f"lfd.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'lfd' has no attribute {name!r}")
     found = getattr(import_module(_HOMES[name]), name)
@@ -64,4 +64,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*__all__, "data"])
+    return sorted([*__all__, "agents", "data"])

@@ -170,6 +170,10 @@ class Batch(Tensors):
     windows: tuple[Window, ...] = ()
     """One, if `Needs.window` asks for it."""
 
+    def __getitem__(self, index: int) -> "Batch":
+        """A batch of one."""
+        return self.take(torch.tensor([index]))
+
     @property
     def targets(self) -> Tensor:
         """What a clone's cross-entropy takes: `labels` or, under `label_window` or

@@ -145,6 +145,8 @@ class Episode:
     """Lives left after each step."""
     gaze: np.ndarray | None = None
     """[steps, 2]: x and y in pixels of the raw screen, NaN where unknown."""
+    labels: np.ndarray | None = None
+    """The full-set id that a teacher would have chosen at each step, or LOST."""
     frame_skip: int = 1
     pooling: Pooling = "none"
     final_screen: bool = True
@@ -178,7 +180,7 @@ class Episode:
     def __post_init__(self) -> None:
         steps = len(self.actions)
         counts = {"pictures": self.screens.count - 1, "rewards": len(self.rewards)}
-        for name in ("actors", "frames", "lives", "gaze"):
+        for name in ("actors", "frames", "lives", "gaze", "labels"):
             if isinstance(column := getattr(self, name), np.ndarray):
                 counts[name] = len(column)
         if steps == 0:

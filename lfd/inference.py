@@ -38,6 +38,7 @@ def load(
     player: str | None = None,
     device: str = "cpu",
     *,
+    trust_code: bool = False,
     agent: type[Agent] | None = None,
     **settings: Any,
 ) -> "TrainedPolicy":
@@ -47,10 +48,11 @@ def load(
         run: The run's folder.
         player: One of the agent's players; by default its first.
         device: Where the network runs.
+        trust_code: Run the Python files that the run keeps. They can do all that you can.
         agent: The class of your own that the run was trained with.
         settings: Play settings, such as `temperature`, in place of the run's.
     """
-    opened = Run(run)
+    opened = Run(run, trust_code)
     trained = opened.agent(agent).to(find_device(device))
     player = own_player(trained, player)
     trained, changed = with_play_settings(trained, [player], settings)

@@ -1,4 +1,7 @@
-"""The built-in agents. A new one is a subclass of `Agent`, and a line in `AGENTS`."""
+"""The built-in agents. A new one is a subclass of `Agent`, and a line in `AGENTS`.
+
+Their classes are public, to subclass: `from lfd.agents import Cloning`.
+"""
 
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
@@ -38,6 +41,16 @@ SUMMARIES = {AUTO: "start here: the agent that suits the data best, with no onli
 def _home(name: str) -> str:
     kind = "Cloning" if name == "bc" else name.title().replace("-", "")
     return f"{__name__}.{name.replace('-', '_')}:{kind}"
+
+
+_HOMES = {home.partition(":")[2]: home for home in map(_home, AGENTS)}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> "type[Agent]":
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return resolve_name(_HOMES[name])
 
 
 def agent_class(name: str) -> "type[Agent]":

@@ -6,20 +6,32 @@ from functools import reduce
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
+from pydantic import AfterValidator
 from torch import Tensor, nn
 
 from lfd.agents.players import Joystick, Player, PlaySettings, RecurrentPlayer, StandardPlayer
 from lfd.batch import Batch, DataStats, Needs, ReturnKind
+from lfd.common import own_code
 from lfd.common.errors import LfdError, log
 from lfd.common.settings import NonNegative, Range, Requires, Share, field_names
 from lfd.episode import Auxiliary
 from lfd.nets import constant
 from lfd.nets.auxiliary import AuxiliaryHeads
-from lfd.nets.bodies import Norm
-from lfd.nets.encoders import Encoder, Ensemble, PixelEncoder
+from lfd.nets.bodies import BODIES, Norm
+from lfd.nets.encoders import Encoder, Ensemble, OwnEncoder, PixelEncoder
 from lfd.nets.sprites import SpriteEncoder
 
-EncoderName = Literal["nature", "impala", "local", "strips", "pyramid", "fovea", "tiny"]
+
+def _own_encoder(name: str) -> str:
+    if not (own_code.is_named(name) or own_code.is_pinned(name)):
+        raise ValueError("FILE.py:CLASS")
+    return name
+
+
+EncoderName = (
+    Literal["nature", "impala", "local", "strips", "pyramid", "fovea", "tiny"]
+    | Annotated[str, AfterValidator(_own_encoder)]
+)
 ON_PIXELS = Requires(observation=("grey", "color"))
 NO_SPRITES = Requires(observation=("grey", "color", "ram"))
 NO_REWARDS = "discount reward life_terminal life_cost terminal_bonus", "this agent learns no values"
@@ -31,7 +43,8 @@ class AgentConfig(PlaySettings):
 
     encoder: Annotated[EncoderName, ON_PIXELS] = "nature"
     """The network for pixels; naming one implies --observation grey. `local`, `strips`,
-    `pyramid` and `fovea` are small, for few recordings. `fovea` centres on the avatar."""
+    `pyramid` and `fovea` are small, for few recordings. `fovea` centres on the avatar.
+    FILE.py:CLASS is a network of your own, which can also take another --observation."""
     members: Annotated[int, Range(1, 64)] = 1
     """The size of each encoder's ensemble. Every member learns from batches of its own."""
     norm: Annotated[Norm, NO_SPRITES] = "none"
@@ -185,25 +198,29 @@ class Agent(nn.Module):
         """
         config, stats, features = self.config, self.stats, self.config.features or features
 
+        def member() -> Encoder:
+            if config.encoder not in BODIES:
+                return OwnEncoder(
+                    own_code.resolve(config.encoder), stats.observation_shape, features
+                )
+            return PixelEncoder(
+                config.encoder,
+                stats.history,
+                features,
+                norm=config.norm,
+                differences=config.frame_differences,
+                input_dropout=input_dropout,
+                dropout=dropout,
+                observation=stats.observation,
+            )
+
         encoder: Encoder
-        if model := stats.sprite_model:
+        if (model := stats.sprite_model) and config.encoder in BODIES:
             encoder = SpriteEncoder(
                 model, stats.history, features, dropout, own_motion, config.members
             )
         else:
-            members = [
-                PixelEncoder(
-                    config.encoder,
-                    stats.history,
-                    features,
-                    norm=config.norm,
-                    differences=config.frame_differences,
-                    input_dropout=input_dropout,
-                    dropout=dropout,
-                    observation=stats.observation,
-                )
-                for _ in range(config.members)
-            ]
+            members = [member() for _ in range(config.members)]
             encoder = Ensemble(members) if len(members) > 1 else members[0]
         if self.config.auxiliary and not hasattr(self, "_auxiliary"):
             self._auxiliary = AuxiliaryHeads(encoder, self.config.auxiliary)

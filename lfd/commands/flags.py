@@ -22,6 +22,7 @@ MAX_FLAGS = 20
 MAIN_FLAGS = (
     *("player", "episodes", "starts", "takeover", "prefix_frames", "max_frames", "sticky", "seed"),
     *("temperature", "steering_strength", "lookahead", "dataset", "video", "against", "format"),
+    *("failures", "teacher"),
     *("out", "noise", "append", "overwrite", "workers", "device"),
 )
 """The flags that `--help` shows for the commands that play or compare."""

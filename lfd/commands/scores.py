@@ -39,8 +39,9 @@ def show_evaluate(result: dict[str, Any]) -> str:
     lines.append(f"observation: {'/'.join(seen) or 'none'}")
     if "ram" in seen:
         lines.append("played from the console's RAM: this is no score from the screen")
-    if "videos" in result:
-        lines.append(f"videos: {len(result['videos'])} in {Path(result['videos'][0]).parent}")
+    if (videos := result.get("videos")) is not None:
+        where = f" in {Path(videos[0]).parent}" if videos else ", as no life was lost"
+        lines.append(f"videos: {len(videos)}{where}")
     if "path" in result:
         lines.append(f"saved as {result['path']}")
     if "takeover" in result:

@@ -10,7 +10,7 @@ from textwrap import fill
 from typing import Any
 
 import lfd
-from lfd.agents import AUTO, SUMMARIES, agent_class
+from lfd.agents import AUTO, SUMMARIES
 from lfd.commands import HELP
 from lfd.commands.flags import parse
 from lfd.common.errors import LfdError
@@ -40,9 +40,11 @@ def run_train(argv: list[str]) -> dict[str, Any]:
         )
     _import_training()
     agent, groups = argv[0], _groups(argv[0])
-    example = f"    lfd train {agent} data/game --out runs/{agent}"
+    example = f"    lfd train {agent} data/game --out runs/{agent.rpartition(':')[2]}"
     example += " --init runs/auto --frames 1000000" if agent == "ppo" else ""
-    opening = "\n\n".join([fill(f"{agent}: {SUMMARIES[agent]}.", 80), example, BUDGET])
+    opening = "\n\n".join(
+        [fill(f"{agent}: {SUMMARIES.get(agent, 'your own')}.", 80), example, BUDGET]
+    )
     own = [*inspect.get_annotations(type(next(iter(groups.values()))))][:OWN_FLAGS]
     hidden, main = ["agent", "callbacks"], [*MAIN_FLAGS, *own]
     flags = parse(f"train {agent}", lfd.train, argv[1:], groups, hidden, opening, main)
@@ -66,7 +68,8 @@ def _usage() -> str:
     return (
         "usage: lfd train AGENT DATASET --out RUN ...\n\n"
         "    lfd train auto data/game --out runs/auto\n\n"
-        f"AGENT is one of:\n\n{agents}\n\n{fill(BUDGET, 80)}\n"
+        f"AGENT is FILE.py:CLASS, for one of your own, or one of:\n\n{agents}\n\n"
+        f"{fill(BUDGET, 80)}\n"
         "lfd train AGENT --help lists its main flags, and --help-all the rest."
     )
 
@@ -75,9 +78,9 @@ def _groups(agent: str) -> dict[str, Any]:
     """The agent's configs, with their defaults. The imports are local, since they load torch."""
     from lfd.agents.base import RecipeConfig
     from lfd.training.auto import AutoConfig
-    from lfd.training.config import Settings
+    from lfd.training.config import Settings, named_agent
 
-    defaults = Settings.gather(agent_class("bc" if agent == AUTO else agent))
+    defaults = Settings.gather(named_agent("bc" if agent == AUTO else agent)[0])
     training = replace(defaults.training, minutes=None)  # or --steps would make two budgets
     groups = {"agent": defaults.agent, "training": training, "data": defaults.data}
     if agent == AUTO:
@@ -119,7 +122,9 @@ def show_train(result: dict[str, Any]) -> str:
     if (majority := validation.get("majority_accuracy")) is not None:
         baseline = f"the majority baseline, always the commonest action, has {majority:.1%}"
         rows.append(("accuracy", f"{validation['accuracy']:.1%} held out; {baseline}"))
-    return table([*rows, ("next", f"lfd evaluate {shlex.quote(result['path'])}")], left=2)
+    following = f"lfd evaluate {shlex.quote(result['path'])}"
+    following += " --trust-code" * bool(result.get("code"))
+    return table([*rows, ("next", following)], left=2)
 
 
 def show_run(info: dict[str, Any]) -> str:
@@ -136,6 +141,7 @@ def show_run(info: dict[str, Any]) -> str:
         ("held out", _episodes(info["held_out_episodes"])),
         ("budget", ", ".join(f"{value:,} {name}" for name, value in budget.items() if value)),
         ("flags", shlex.join(as_flags(given)) or "none"),
+        *(("own code", file) for file in info["code"]),
         ("online frames", frames_by_use(info)),
         ("evaluations", f"{info['evaluations']} saved"),
     ]

@@ -1,5 +1,6 @@
 """How stored steps become samples."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -11,7 +12,7 @@ from lfd.common.settings import Range, Requires, Share, build, flag
 from lfd.data.labels import MAX_WINDOW_FRAMES, parse_rule
 from lfd.episode import Observation, Pooling
 from lfd.store.dataset import EVERY_FRAME, Rate, common_rate, has_screens
-from lfd.store.splits import Span, parse_fold, split
+from lfd.store.splits import Span, named, parse_fold, parse_subset, split, subset
 
 PLAIN_DATA: dict[str, Any] = {
     "observation": "grey",
@@ -66,6 +67,13 @@ class DataConfig:
     """K/N holds out every Nth episode, from the Kth; `none` trains on all."""
     held_out: tuple[int, ...] | None = None
     """Hold out the episodes of these numbers, which count from 0, in place of a fold."""
+    train_episodes: tuple[int, ...] | None = None
+    """Train only on the episodes of these numbers. The held-out ones stay as they were."""
+    subset: str = "all"
+    """Train only on `best:N`, `worst:N` or `random:N` of the training episodes, and on all
+    corrections. The held-out ones stay as they were."""
+    subset_seed: Annotated[int, Range(0, 2**32 - 1)] = 0
+    """The seed of `random:N`; in training, --seed by default. A larger N adds to a smaller."""
     top_percent: Annotated[float, Range(1e-6, 100)] = 100.0
     """Train on this percentage of the episodes, the best by score."""
     include_agent_steps: bool = False
@@ -78,6 +86,7 @@ class DataConfig:
 
     def __post_init__(self) -> None:
         parse_fold(self.fold)
+        parse_subset(self.subset)
         parse_rule(self.label)
         if self.observation == "ram" and self.pooling not in (None, "none"):
             raise LfdError("--observation ram has no frames to pool; leave out --pooling")
@@ -91,6 +100,22 @@ class DataConfig:
     def split(self, episodes: pd.DataFrame) -> tuple[list[Span], list[Span]]:
         """The training and the held-out spans."""
         return split(episodes, self.fold, self.held_out)
+
+    def candidates(self, episodes: pd.DataFrame, spans: list[Span] | None = None) -> list[Span]:
+        """Those of `spans`, by default the training split, that are chosen without their scores."""
+        spans = self.split(episodes)[0] if spans is None else spans
+        if self.train_episodes is not None:
+            spans = named(episodes, spans, self.train_episodes)
+        drawn = self.subset.startswith("random:")
+        return subset(episodes, spans, self.subset, self.subset_seed) if drawn else spans
+
+    def training(self, episodes: pd.DataFrame, spans: list[Span] | None = None) -> list[Span]:
+        """Those of `spans`, by default the training split, that are trained on."""
+        spans = subset(episodes, self.candidates(episodes, spans), self.subset, self.subset_seed)
+        count = math.ceil(
+            sum(~episodes["correction"][[s.episode for s in spans]]) * self.top_percent / 100
+        )
+        return subset(episodes, spans, f"best:{count}") if count else spans
 
     def rate(self, episodes: pd.DataFrame, path: object) -> Rate:
         """The frame skip and pooling. Episodes stored at a coarser rate leave no choice."""

@@ -85,7 +85,7 @@ def _ram_and_bins(table: StepTable) -> tuple[Frames, np.ndarray]:
     """The bins [128, 256] share out evenly the values that each byte takes in training."""
     dataset, episodes = table.dataset, table.dataset.episodes
     replayable = episodes.index[episodes["replayable"]].tolist()
-    spans = [span for span in table.config.split(episodes)[0] if span.episode in replayable]
+    spans = [span for span in table.config.training(episodes) if span.episode in replayable]
     if not spans:
         raise LfdError(
             f"{dataset.path}: --auxiliary ram is made by replay, and no training episode replays "

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from lfd.common import own_code
 from lfd.common.errors import LfdError
 from lfd.common.settings import check_value, checked
 from lfd.data.transitions import Transitions
@@ -21,6 +22,8 @@ BALANCE = 0.03
 """Added to an action's frequency, so that the rarest do not swamp the rest."""
 FAILURE = 0.2
 """The weight of a step after which a life or points are lost before any are won."""
+CORRECTION = (2, 10)
+"""The least and most that a correction weighs. Between them, corrections fill half of a batch."""
 
 
 class SumTree:
@@ -232,6 +235,10 @@ def sample_weights(transitions: Transitions, by: Sequence[str]) -> np.ndarray:
             weights /= steps + steps.mean() / 4 + 1
         elif name == "recency":
             weights *= transitions.column("episode") + 1
+        elif name == "corrections":
+            weights *= _favouring(transitions.column("correction"), transitions._dataset.path)
+        elif own_code.is_pinned(name):
+            weights *= _users_function(transitions, name)
         else:
             weights *= _users_column(transitions, name)
     return weights
@@ -244,13 +251,33 @@ def _positive(values: np.ndarray) -> np.ndarray:
     return values - values.min() + (np.ptp(values) / 100 or 1)
 
 
+def _favouring(corrections: np.ndarray, path: Path) -> np.ndarray:
+    if not corrections.any():
+        raise LfdError(
+            f"{path}: --weigh-by corrections finds none to train on; append some, from "
+            "lfd record --with or lfd collect --teacher"
+        )
+    return np.where(corrections, np.clip(1 / corrections.mean() - 1, *CORRECTION), 1)
+
+
+def _users_function(transitions: Transitions, pinned: str) -> np.ndarray:
+    name = pinned.partition("@")[0]
+    weights = _checked(f"{name}'s weight", own_code.resolve(pinned)(transitions))
+    if len(weights) != len(transitions):
+        raise LfdError(
+            f"--weigh-by {name} gave {len(weights):,} weights; give one for each of the "
+            f"{len(transitions):,} samples"
+        )
+    return weights
+
+
 def _users_column(transitions: Transitions, name: str) -> np.ndarray:
     """`FILE:COLUMN` of a table keyed by `episode`, or by `episode` and `step`."""
     file, _, column = (name, "", "weight") if Path(name).is_file() else name.rpartition(":")
     if not Path(file).is_file():
         raise LfdError(
-            f"--weigh-by is {name!r}; use actions, score, return, success, early, recency, or "
-            "FILE:COLUMN of a CSV or Parquet table that exists"
+            f"--weigh-by is {name!r}; use actions, score, return, success, early, recency, "
+            "corrections, FILE.py:FUNCTION, or FILE:COLUMN of a CSV or Parquet table that exists"
         )
     table = WeightTable(Path(file), column, transitions._table.dataset.episodes["steps"].to_numpy())
     return table.weights(transitions.column("episode"), transitions.column("step"))

@@ -43,7 +43,7 @@ class DatasetSprites:
         if self._given:
             return self._given
         episodes = self.dataset.episodes
-        spans = splits.best(episodes, self.config.split(episodes)[0], self.config.top_percent)
+        spans = self.config.training(episodes)
         shards = sorted({int(episodes.at[span.episode, "shard"]) for span in spans})
         keys = [shard_key(self.dataset, shard) for shard in shards]
         name = self._name("model", [*map(astuple, spans)], keys)

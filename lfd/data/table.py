@@ -50,6 +50,12 @@ class StepTable:
         self.actions = np.zeros(size, np.int8)
         self.success = np.zeros(size, bool)
         """Whether points are won next, before a life or points are lost."""
+        self.corrected = np.zeros(size, bool)
+        """Whether a person had taken over from an agent, or a teacher labelled its step."""
+        self._taught = (
+            np.zeros(size, np.int8) if dataset.episodes["labelled"].any() else self.actions
+        )
+        """What the label rules begin from: a teacher's action, or else the one that was taken."""
         self._derived: dict[tuple, Any] = {}
         self.returns: dict[str, np.ndarray] = {
             # Doubles, since an n-step reward is the difference of two of these.
@@ -119,7 +125,7 @@ class StepTable:
         for first, last, stride in set(self.segments[["first", "last", "stride"]].tolist()):
             here, row_frames = slice(first, last + 1), self.frame_skip // stride
             for column, rule in enumerate(rules):
-                labels[here, column] = relabel(self.actions[here], rule, row_frames)
+                labels[here, column] = relabel(self._taught[here], rule, row_frames)
         return labels
 
     def _read(self, column: str) -> np.ndarray:
@@ -148,11 +154,17 @@ class StepTable:
         decides = (
             decisions(actions, stride) if config.aligned_steps else np.ones(len(actions), bool)
         )
-        actions = delayed(chosen(actions, decides), round(config.action_delay / row_frames))
+        delay = round(config.action_delay / row_frames)
+        actions = delayed(chosen(actions, decides), delay)
         # A collected game is there to be learnt from, whoever else played in the dataset.
         by_agent = (steps["actor"] == "agent").to_numpy() & (not episode["collected"])
         self.usable[here] = decides & (actions != LOST) & (self._agent_steps | ~by_agent)
-        self.actions[here] = self._fold[held(actions)]
+        self.actions[here] = self._taught[here] = self._fold[held(actions)]
+        self.corrected[here] = episode["correction"] & ~by_agent
+        if episode["labelled"]:  # only the steps with a teacher's label are samples
+            labels = delayed(chosen(steps["label"].fillna(LOST).to_numpy(np.int8), decides), delay)
+            self.usable[here] &= labels != LOST
+            self._taught[here] = self._fold[held(labels)]
 
         rewards = steps["reward"].to_numpy(np.float64)
         self.returns["final"][here] = rewards[::-1].cumsum()[::-1] / self.score_scale

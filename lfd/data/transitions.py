@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from lfd.atari.actions import AXES
 from lfd.atari.emulator import allowed_actions
@@ -32,6 +33,7 @@ class Transitions(torch.utils.data.Dataset[Batch]):
     Args:
         dataset: The dataset's folder.
         split: `train` and `validation` are divided by episode, as `fold` or `held_out` says.
+            A list of episodes' numbers gives just those.
         n_step: How far `batch.ahead[0]` looks; 0 leaves it out.
         sprite_model: For `observation="sprites"`, a run's; by default, the training episodes'.
         settings: The data settings of `lfd train`, such as `frame_skip` or `discount`.
@@ -41,7 +43,7 @@ class Transitions(torch.utils.data.Dataset[Batch]):
     def __init__(
         self,
         dataset: str | Path | Dataset,
-        split: Literal["all", "train", "validation"] = "train",
+        split: Literal["all", "train", "validation"] | Sequence[int] = "train",
         *,
         n_step: int = 1,
         sprite_model: SpriteModel | None = None,
@@ -50,6 +52,8 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         check_names(settings, DataConfig)
         check_value("n_step", n_step, 0)
         source = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+        if not isinstance(split, str):
+            split, settings = "all", settings | {"train_episodes": tuple(split), "held_out": ()}
         self._config = config = DataConfig.plain(settings)
         self._needs = Needs(n_steps=(n_step,) if n_step else ())
         self._dataset, episodes = source, source.episodes
@@ -58,8 +62,7 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         """The full-set id of each action number in a batch."""
 
         spans = splits.part(episodes, split, config.fold, config.held_out)
-        training = config.split(episodes)[0] if split == "validation" else spans
-        training = splits.best(episodes, training, config.top_percent)
+        training = config.training(episodes, None if split == "validation" else spans)
         spans = spans if split == "validation" else training
         self._sprite_model: SpriteModel | None = None
         files: Callable[[int], Path] = source.frames_file
@@ -111,7 +114,10 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         )
 
     def column(
-        self, name: Literal["episode", "step", "action", "label", "score", "return", "success"]
+        self,
+        name: Literal[
+            "episode", "step", "action", "label", "score", "return", "success", "correction"
+        ],
     ) -> np.ndarray:
         """One value for each sample, to make sampler weights from."""
         table = self._table
@@ -120,6 +126,7 @@ class Transitions(torch.utils.data.Dataset[Batch]):
             "label": table.labels,
             "return": table.returns["discounted"],
             "success": table.success,
+            "correction": table.corrected,
         }
         if name in by_row:
             return by_row[name][table.rows]
@@ -239,9 +246,13 @@ class Transitions(torch.utils.data.Dataset[Batch]):
         )
 
 
-def collate(batch: Any) -> Batch:
-    """The `collate_fn` for `Transitions`, which has already gathered the whole batch."""
-    return batch
+def collate(batch: Batch | Sequence[Batch], **_: Any) -> Batch:
+    """What a `DataLoader` does by default. `Transitions` has gathered the whole batch already,
+    but a `ConcatDataset` gives batches of one."""
+    return batch if isinstance(batch, Batch) else joined(*batch)
+
+
+default_collate_fn_map[Batch] = collate  # torch's documented way to extend its collation
 
 
 def _longs(values: np.ndarray) -> Tensor:

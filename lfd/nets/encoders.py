@@ -1,11 +1,12 @@
 """From observations to a vector of features: the contract, ensembles, frames and RAM."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
 
+from lfd.common.errors import LfdError
 from lfd.episode import RAM_BYTES, Observation
 from lfd.nets.bodies import BODIES, Norm, activation
 from lfd.nets.fovea import CELL, Fovea
@@ -71,6 +72,28 @@ class Ensemble(Encoder):
 
     def first_member(self) -> Encoder:
         return self.members[0].first_member()
+
+
+class OwnEncoder(Encoder):
+    """`--encoder FILE.py:CLASS`: the module `CLASS(shape, features)`, on uint8 [B, *shape]."""
+
+    def __init__(self, make: Callable[..., nn.Module], shape: Sequence[int], features: int) -> None:
+        super().__init__(features)
+        try:
+            self.network = make(tuple(shape), features)
+            with torch.no_grad():
+                found = self.network.eval()(torch.zeros(2, *shape, dtype=torch.uint8)).shape
+            if found != (2, features):
+                raise TypeError(f"it gave {list(found)} for a batch of 2")
+        except (TypeError, RuntimeError, AttributeError) as error:
+            raise LfdError(
+                f"--encoder {make.__name__}: {error}; it must be a module that is made from "
+                f"(shape, features), and maps uint8 [B, *{list(shape)}] to [B, {features}]"
+            ) from error
+        self.train()
+
+    def encode(self, observations: Tensor) -> Tensor:
+        return self.network(observations)
 
 
 class PixelEncoder(Encoder):

@@ -17,6 +17,7 @@ from lfd.common.errors import LfdError
 from lfd.play.protocol import Protocol
 from lfd.play.starts import Start
 from lfd.play.view import Memory, Moment, Screen, View
+from lfd.sprites.model import BOTTOM, LEFT, RIGHT, TOP
 
 _fold_table = cache(fold_table)
 
@@ -57,6 +58,11 @@ class Game:
         self.lives, self.terminated = self.emulator.lives, self.emulator.game_over
         self.life_lost = False
         """Whether the last step lost one."""
+        self.lives_lost: list[int] = []
+        """For each: the player's frames, at the end of the step that lost it."""
+        self._lost_at: list[list[float]] = []
+        self._trail = deque([*self._stack][-1:], view.life_lag // view.frame_skip + 2)
+        """The last steps' frames, back to before a fatal move."""
         self.held = int(start.keys[-1]) if len(start.keys) else NOOP
         self._fire_due = protocol.fire_on_reset and start.demonstration is None
 
@@ -102,7 +108,10 @@ class Game:
             "score": self.score + counted,
             "frames": self.frames,
             "truncated": self.truncated,
+            "lives_lost": self.lives_lost,
         }
+        if self._lost_at:
+            result["lives_lost_at"] = self._lost_at
         if human:
             result["demonstration"] = self.start.demonstration
             result["human_frames"] = len(self.start.keys)
@@ -120,7 +129,8 @@ class Game:
         fork = Game.__new__(Game)
         vars(fork).update(vars(self), watcher=None, emulator=None, _sticky_random=None)
         fork._stack, fork.past_actions = self._stack.copy(), self.past_actions.copy()
-        fork._screen = copy(self._screen)
+        fork._screen, fork._trail = copy(self._screen), deque(maxlen=0)
+        fork.lives_lost, fork._lost_at = [], []
         fork.memory, fork.pressed = Memory([*self.memory.unread], self.memory.state), bytearray()
         return fork
 
@@ -140,6 +150,13 @@ class Game:
         self.idle_frames = 0 if reward else self.idle_frames + played
         self.lives, self.terminated = self.emulator.lives, self.emulator.game_over
         self.life_lost = self.lives < lives
+        if self.life_lost:
+            self.lives_lost.append(self.frames)
+            if self._trail and (model := self.view.sprite_model) and model.avatar:
+                sides = self._trail[0][0, [[LEFT, RIGHT], [TOP, BOTTOM]]]
+                self._lost_at.append(sides.mean(1).tolist())
+        if self._stack:
+            self._trail.append(self._stack[-1])
         self._fire_due = self.protocol.fire_on_reset and (
             self.life_lost or (self._fire_due and FIRE not in pressed)
         )

@@ -199,7 +199,7 @@ class Simulator:
 
 
 BUDGET = 100
-"""Simulated frames that each real frame earns. No more are ever spent than have been earned."""
+"""Simulated frames that each real frame earns, by default. It spends no more than it has earned."""
 RESERVE_FRAMES = 30_000
 """Simulated frames that are saved for moments of danger."""
 DECISION_FRAMES = 16
@@ -214,14 +214,15 @@ NEAR_FRAMES = 32
 
 
 class Lookahead(Policy):
-    def __init__(self, policy: AgentPolicy) -> None:
+    def __init__(self, policy: AgentPolicy, budget: int = BUDGET) -> None:
         super().__init__(policy.view)
+        self.budget = budget
         self.policy = AgentPolicy(policy.agent, policy.player, width=1)
         self.networks = policy.networks
 
     def plan(self, game: Game) -> Plan:
         if game.memory.search is None:
-            game.memory.search = Search(self.policy, game)
+            game.memory.search = Search(self.policy, game, self.budget)
         return self.hold(game.memory.search.decide())
 
     def result(self, game: Game) -> dict[str, Any]:
@@ -232,8 +233,8 @@ class Lookahead(Policy):
 class Search:
     """The planner of one game."""
 
-    def __init__(self, policy: AgentPolicy, game: Game) -> None:
-        self.policy, self.game, self.random = policy, game, game.random
+    def __init__(self, policy: AgentPolicy, game: Game, budget: int = BUDGET) -> None:
+        self.policy, self.game, self.random, self.budget = policy, game, game.random, budget
         self.simulator = Simulator(policy, game)
         self.plan: list[int] = []
         self._planned_action, self._due_frame = game.held, 0
@@ -323,7 +324,7 @@ class Search:
         """Whether to try more variants. The nearer a danger, the more saved frames are spent."""
         if rounds >= MAX_ROUNDS or not self._affords(VARIANTS):
             return False
-        reserve = min(RESERVE_FRAMES, BUDGET * self.game.frames // 4)
+        reserve = min(RESERVE_FRAMES, self.budget * self.game.frames // 4)
         calm_rounds = 1 if self.simulator.rewardless else CALM_ROUNDS
         if rounds < calm_rounds and self._credit() > reserve:
             return True
@@ -360,7 +361,7 @@ class Search:
         return max(1, frames // self.game.view.frame_skip)
 
     def _credit(self) -> int:
-        return BUDGET * self.game.frames - self.simulator.frames
+        return self.budget * self.game.frames - self.simulator.frames
 
     def _affords(self, futures: int) -> bool:
         return self._credit() >= futures * self.simulator.horizon * self.game.view.frame_skip

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from lfd.atari.emulator import allowed_actions
+from lfd.atari.emulator import Emulator, allowed_actions
 from lfd.atari.games import game_id
 from lfd.atari.screen import prepare
 from lfd.batch import DataStats
@@ -19,6 +20,7 @@ from lfd.store.dataset import Dataset
 
 SHOWN = ("frame_skip", "pooling", "history", "observation", "sprite_model")
 """The fields of a `View` that decide its observations."""
+FAILURE_FRAMES = 180
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,25 @@ class View:
     def steps_seen(self) -> int:
         """How many of the last steps an observation depends on: a sprite's move takes one more."""
         return self.history and self.history + (self.observation == "sprites")
+
+    @property
+    def life_lag(self) -> int:
+        """Frames from a fatal move until the game takes the life. Only sprites measure it."""
+        return self.sprite_model.life_lag if self.sprite_model else 0
+
+    @property
+    def failure_frames(self) -> int:
+        """How long before a lost life its clip or its correction begins."""
+        return self.life_lag + FAILURE_FRAMES
+
+    def check_lives(self) -> None:
+        if not Emulator(self.game, mode=self.mode, difficulty=self.difficulty).lives:
+            raise LfdError(f"{self.game} has no lives to lose; leave out --failures")
+
+    def before_failures(self, lives_lost: Sequence[int]) -> list[int]:
+        """The frame at which to open before each lost life: on a step, and after the last one."""
+        lead = -(-self.failure_frames // self.frame_skip) * self.frame_skip
+        return [max(last, lost - lead) for last, lost in pairwise([0, *lives_lost])]
 
     @property
     def setup(self) -> tuple[str, int | None, int | None]:

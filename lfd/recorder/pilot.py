@@ -1,6 +1,7 @@
 """A run's player at the recorder's controls."""
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -11,23 +12,33 @@ import numpy as np
 from lfd.agents.base import Agent
 from lfd.atari.actions import fold_table
 from lfd.common.errors import LfdError
+from lfd.common.ledger import Ledger, merged
 from lfd.common.threads import torch_threads
 from lfd.episode import switches_of
+from lfd.play.game import Game
 from lfd.play.policies import AgentPolicy
+from lfd.play.protocol import MAX_EPISODES, Protocol
+from lfd.play.starts import Starts
 from lfd.play.view import Moment, Screen
 from lfd.recorder.take import Take
 from lfd.results.panel import Insight
 from lfd.results.video import inspect
 from lfd.runs.run import Run, own_player
+from lfd.training.config import first_seed
 
 
 class Pilot:
     """Builds the agent's observations from the take, so takeovers and rewinds keep them right."""
 
     def __init__(
-        self, run: str | Path, game: str, player: str | None, own: type[Agent] | None
+        self,
+        run: str | Path,
+        game: str,
+        player: str | None,
+        own: type[Agent] | None,
+        trust_code: bool = False,
     ) -> None:
-        opened = Run(run)
+        opened = Run(run, trust_code)
         agent, self.ledger = opened.agent(own), opened.ledger
         if agent.stats.game != game:
             raise LfdError(f"{run}: plays {agent.stats.game}, not {game}; record that game instead")
@@ -41,10 +52,36 @@ class Pilot:
         self._states: list[tuple[int, Any]] = []
         """A recurrent player's states by frame, so that a rewind also restores its memory."""
 
-    def begin(self, folder: Path) -> Take:
+    def begin(self, folder: Path, frames: Ledger | None = None) -> Take:
         """A new game, which keeps the frames that this player needs."""
-        view, switches = self.view, switches_of(vars(self.view))
-        return Take(view.game, folder, self.memory, view.observation, self.ledger, **switches)
+        view, ledger = self.view, merged(self.ledger, frames or {})
+        self._states.clear()
+        return Take(
+            view.game, folder, self.memory, view.observation, ledger, **switches_of(vars(view))
+        )
+
+    def failures(self, folder: Path) -> Iterator[Take]:
+        """A take that opens shortly before each life that the player loses, in game after game.
+
+        The games are new ones, since those of an evaluation must not be trained on.
+        """
+        self.view.check_lives()
+        while True:
+            seed = first_seed("rollouts", 0) + int(self._random.integers(MAX_EPISODES))
+            game = Game(self.view, Protocol(), start := Starts(Protocol()).make(seed))
+            while not game.over:
+                lost = len(game.lives_lost)
+                with torch_threads(1):
+                    (plan,) = self.policy.plans({0: game})
+                for keys in plan:
+                    if not game.over:
+                        game.step(keys)
+                for cut in self.view.before_failures(game.lives_lost)[lost:]:
+                    take = self.begin(folder, {f"corrections:{seed} {lost}": game.frames - cut})
+                    take.open([*start.keys.tolist(), *game.pressed[:cut]])
+                    yield take
+            if not game.lives_lost:
+                raise LfdError("the agent lost no life in a whole game; leave out --failures")
 
     def key(self, take: Take) -> int:
         """The full-set action for the next frame."""

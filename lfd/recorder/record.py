@@ -26,8 +26,11 @@ REWIND_FRAMES = 3
 class Session:
     """Play waits at first, and after a rewind, until the person is ready."""
 
-    def __init__(self, game: str, folder: Path, pilot: "Pilot | None" = None) -> None:
+    def __init__(
+        self, game: str, folder: Path, pilot: "Pilot | None" = None, failures: bool = False
+    ) -> None:
         self.game, self.folder, self.pilot = game, folder, pilot
+        self.failures = pilot.failures(folder) if pilot and failures else None
         self.finished: list[dict[str, Any]] = []
         self._insight: panel.Insight | None = None
         self._looked_at: int | None = None
@@ -72,6 +75,7 @@ class Session:
             self._insight, self._looked_at = pilot.insight(take), frame
         facts = {"frame": f"{frame:,}", "score": f"{take.score:,}", "rewinds": str(take.rewinds)}
         enter = "next game" if take.emulator.game_over else "the agent plays" if pilot else "go on"
+        enter = "next failure" if self.failures else enter
         footer = (
             f"Arrows or WASD: move    Space: fire{'    Any of these takes over' if pilot else ''}",
             f"Hold Backspace: rewind    P: pause    Enter: {enter}    Esc: quit",
@@ -80,13 +84,18 @@ class Session:
         return panel.draw(take.screen(), self._banner(), facts, key, self._insight, footer)
 
     def _begin(self) -> None:
-        self.take = self.pilot.begin(self.folder) if self.pilot else Take(self.game, self.folder)
-        self.actor = "agent" if self.pilot else "human"
+        if self.failures:
+            self.take: Take = next(self.failures)
+        else:
+            self.take = (
+                self.pilot.begin(self.folder) if self.pilot else Take(self.game, self.folder)
+            )
+        self.actor = "agent" if self.pilot and not self.failures else "human"
         self.paused, self.rewinding = True, False
         self._looked_at = None
 
     def _handle(self, pressed: frozenset[str]) -> None:
-        if self.take.emulator.game_over:
+        if self.take.emulator.game_over or (self.failures and "go" in pressed):
             if "go" in pressed:
                 self.close()
                 self._begin()
@@ -104,6 +113,8 @@ class Session:
             return "rewinding", panel.NOBODY
         if self.take.emulator.game_over:
             return "game over", panel.NOBODY
+        if self.paused and self.failures and not self.take.path:
+            return "it fails soon: take over", panel.NOBODY
         if self.paused:
             return "paused" if self.take.steps else "press Enter to start", panel.NOBODY
         if self.actor == "agent":
@@ -126,7 +137,9 @@ def record(
     out: str | Path,
     with_run: str | Path | None = None,
     player: str | None = None,
+    failures: bool = False,
     speed: float = 1.0,
+    trust_code: bool = False,
     agent: type | None = None,
 ) -> dict[str, Any]:
     """Play in a window, by keyboard or gamepad. Each frame is saved as it is played.
@@ -136,24 +149,26 @@ def record(
         out: The dump's folder. Each game becomes a new file in it.
         with_run: Or --with. A run whose agent plays until you take over by pressing a key.
         player: One of that agent's players; by default its first.
+        failures: Open shortly before each life that the agent loses, in turn, for you to take over.
         speed: 1 is the console's 60 frames a second.
+        trust_code: Run the Python files that the run keeps. They can do all that you can.
         agent: The class of your own that the run was trained with.
     """
     game, out, pilot = game_id(game), Path(out), None
     check_value("speed", speed, 0.05, 10)
     if os.path.lexists(out) and not out.is_dir():
         raise LfdError(f"{out}: is a file; give --out a folder")
-    if player is not None and with_run is None:
-        raise LfdError("--player is one of a run's players; add --with RUN")
+    if (player is not None or failures) and with_run is None:
+        raise LfdError(f"--{'failures' if failures else 'player'} is of a run; add --with RUN")
     if agent is not None and with_run is None:
         log.warning("agent= has no effect: add with_run=")
     if with_run is not None:
         from lfd.recorder.pilot import Pilot  # brings torch, which playing alone does without
 
-        pilot = Pilot(with_run, game, player, agent)
+        pilot = Pilot(with_run, game, player, agent, trust_code)
     with (
         open_window() as window,
-        closing(Session(game, out, pilot)) as session,
+        closing(Session(game, out, pilot, failures)) as session,
         suppress(KeyboardInterrupt),  # as good a way to stop as Esc
     ):
         while "quit" not in (controls := window.controls()).pressed:

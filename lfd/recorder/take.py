@@ -1,6 +1,7 @@
 """One game being recorded. It can be rewound, and its file always replays."""
 
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -52,8 +53,14 @@ class Take:
         """RGB: the maximum of the last two frames, so that flickering sprites show."""
         return np.maximum(*self._colour)
 
+    def open(self, actions: Sequence[int]) -> None:
+        """Begin with an agent's actions. They are saved only if somebody plays on."""
+        self.steps = [(action, "agent", self._act(action)) for action in actions]
+        self.score = sum(reward for *_, reward in self.steps)
+
     def play(self, action: int, actor: str) -> None:
         self.settle()
+        self._rewound = False
         if self._restored:
             # ALE's saved states miss something in about one game of seven, so they serve only
             # to show a rewind. Play goes on from a replay, as it will when it is preprocessed.
@@ -76,7 +83,7 @@ class Take:
 
     def settle(self) -> None:
         """Save the rewinds since the last frame as one, by writing that frame again."""
-        if self._rewound:
+        if self._rewound and self._writer:
             self._rewound, self.rewinds = False, self.rewinds + 1
             self._write_last()
 
@@ -107,11 +114,12 @@ class Take:
         return reward
 
     def _write_last(self) -> None:
-        numbers = count(1)
+        numbers, first = count(1), len(self.steps) - 1 if self._writer else 0
         if self._writer is None:
             self.folder.mkdir(parents=True, exist_ok=True)  # its errors must not be suppressed
         while self._writer is None:
             self.path = self.folder / f"{self.game}-{next(numbers):04d}.lfd"
             with suppress(FileExistsError):
                 self._writer = RecordingWriter(self.path, self.game, self.ledger, **self.switches)
-        self._writer.write(len(self.steps) - 1, *self.steps[-1])
+        for frame in range(first, len(self.steps)):
+            self._writer.write(frame, *self.steps[frame])

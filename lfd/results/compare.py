@@ -103,7 +103,9 @@ def _add_random(chosen: dict[Source, list[Result]], datasets: Datasets) -> None:
         settings = {name: rules[name] for name in field_names(Protocol)}
         settings |= {"game": source.game, "dataset": datasets.path(rules.get("dataset"))}
         # The random player never calls the policy, so any function can stand in for it.
-        policy = run.path if run and not run.config["own_agent"] else lambda observation: 0
+        policy = (
+            run.path if run and not (run.config["own_agent"] or run.code) else lambda observation: 0
+        )
         with suppress(LfdError):  # the note on the scale says what is missing
             result = lfd.evaluate(policy, player="random", **settings)
             if result["protocol"] == rules and origin_of(result) == origin_of(model):

@@ -34,6 +34,7 @@ def estimate(
     player: str | None = None,
     dataset: str | Path | None = None,
     samples: int = 20_000,
+    trust_code: bool = False,
     agent: type[Agent] | None = None,
 ) -> dict[str, Any]:
     """Estimate the players' returns from the recordings alone, by fitted Q evaluation.
@@ -43,10 +44,11 @@ def estimate(
         player: One of the agent's players; by default every one.
         dataset: The recordings; by default those that the run was trained on.
         samples: How many of their steps to use at most, evenly spaced.
+        trust_code: Run the Python files that the run keeps. They can do all that you can.
         agent: The class of your own that the run was trained with.
     """
     check_value("samples", samples, 100, 200_000)
-    opened = Run(run)
+    opened = Run(run, trust_code)
     trained, stats = opened.agent(agent), opened.stats
     source = Dataset(dataset or opened.config["dataset"]["path"])
     if source.game != stats.game:

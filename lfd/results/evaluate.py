@@ -9,7 +9,7 @@ from lfd.agents.players import PlaySettings
 from lfd.common.errors import LfdError, log
 from lfd.common.files import write_record
 from lfd.common.settings import check_names
-from lfd.play.lookahead import Lookahead
+from lfd.play.lookahead import BUDGET, Lookahead
 from lfd.play.outside import Predictor
 from lfd.play.protocol import Protocol
 from lfd.play.rollouts import play_all
@@ -27,15 +27,18 @@ def evaluate(
     *,
     player: str | None = None,
     lookahead: bool = False,
+    lookahead_budget: int = BUDGET,
     dataset: str | Path | None = None,
     out: str | Path | None = None,
     name: str | None = None,
     video: str | Path | None = None,
+    failures: bool = False,
     saliency: bool = False,
     overwrite: bool = False,
     workers: int | None = None,
     ray: str | None = None,
     device: str = "cpu",
+    trust_code: bool = False,
     agent: type[Agent] | None = None,
     game: str | None = None,
     **settings: Any,
@@ -47,12 +50,14 @@ def evaluate(
             a model of Stable-Baselines3, or what `lfd.load` gave.
         player: One of the agent's players, by default its first; `random`, `noop` or `tape`; or
             `all`, for every one on the same starts.
-        lookahead: Let the player try futures in copies of the emulator, at most 100 frames of them
-            for each real one. Its score is no policy's, and is kept apart.
+        lookahead: Let the player try futures in copies of the emulator. Its score is no policy's,
+            and is kept apart.
+        lookahead_budget: How many simulated frames it may try for each real one.
         dataset: Where human starts come from; by default the dataset that the run was trained on.
         out: Also save the result as this .json file, or in this folder, for compare and report.
         name: What tables call the result in --out or --json; by default the name of its agent.
         video: A folder for a video of each episode, PLAYER-SEED.mp4.
+        failures: Film only the seconds before each lost life, as PLAYER-SEED-lifeN.mp4.
         saliency: In the videos, colour the sprites or spots that sway the agent's choice. It is
             slow.
         overwrite: Replace videos and an --out of the same names.
@@ -60,16 +65,17 @@ def evaluate(
         ray: The address of a Ray cluster to play on.
         device: Where a run's network runs. On a GPU, one process plays 32 games side by side,
             which pays for large networks; its other rounding can change the scores.
+        trust_code: Run the Python files that the run keeps. They can do all that you can.
         agent: The class of your own that the run was trained with.
         game: The game that a function plays, if no dataset names it.
     """
     check_names(settings.keys() - set(STATED), Protocol, PlaySettings)
-    if saliency and video is None:
-        raise LfdError("--saliency is drawn in videos; add --video DIR")
+    if (saliency or failures) and video is None:
+        raise LfdError(f"--{'saliency' if saliency else 'failures'} is for videos; add --video DIR")
     if (asked := find_device(device)).type != "cpu" and (ray or video or (workers or 1) > 1):
         raise LfdError(f"--device {device} plays in one process, without videos; use cpu")
     recordings = None if dataset is None else Dataset(dataset)
-    policies = Policies(run, agent, game, recordings, asked, settings)
+    policies = Policies(run, agent, game, recordings, asked, settings, trust_code)
     if asked.type not in ("cpu", policies.device.type):
         raise LfdError("device= is for a run's folder; move this policy there yourself")
     if ray and policies.device.type != "cpu":
@@ -81,7 +87,7 @@ def evaluate(
         players.append("random")  # from some states points come whatever one does
     recordings, starts, rules = _starts(protocol, policies)
 
-    playing, view = policies.make(players, lookahead), policies.view
+    playing, view = policies.make(players, lookahead, lookahead_budget), policies.view
     from_run, opens = policies.run is not None, protocol.has_prefix
     unused = {
         "--dataset": (dataset and from_run and not opens, "add --starts human"),
@@ -111,7 +117,10 @@ def evaluate(
     named = {} if name is None else {"agent": str(name)}
     path = None if out is None else record_path(Path(out), results[players[0]] | named, overwrite)
     filmed = [] if video is None else players if player == "all" else players[:1]
-    studios = {p: Studio(Path(video or "").resolve(), p, recordings, saliency) for p in filmed}
+    folder = Path(video or "").resolve()
+    studios = {p: Studio(folder, p, recordings, saliency, failures=failures) for p in filmed}
+    if failures:
+        view.check_lives()
     for studio in studios.values():
         studio.check(starts, overwrite)
 
@@ -128,7 +137,9 @@ def evaluate(
     if len(players) > 1 or protocol.takeover:
         result["players"] = results
     if studios:
-        result["videos"] = [str(s.path(start)) for s in studios.values() for start in starts]
+        result["videos"] = [
+            str(x) for s in studios.values() for start in starts for x in s.files(start)
+        ]
     if path:
         write_record(path, "evaluation", EVALUATION_VERSION, result)
         result["path"] = str(path)

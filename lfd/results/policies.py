@@ -17,10 +17,10 @@ from lfd.agents.players import PlaySettings
 from lfd.atari.games import game_id
 from lfd.common.errors import LfdError, log, unknown
 from lfd.common.files import file_checksum
-from lfd.common.settings import field_names, flag
+from lfd.common.settings import check_value, field_names, flag
 from lfd.data.config import DataConfig
 from lfd.inference import TrainedPolicy
-from lfd.play.lookahead import Lookahead
+from lfd.play.lookahead import BUDGET, Lookahead
 from lfd.play.outside import FunctionPolicy, ModelPolicy, env_attribute, trained_view
 from lfd.play.policies import AgentPolicy, Policy, Random, Tape, with_play_settings
 from lfd.play.starts import episodes_of
@@ -59,9 +59,10 @@ class Policies:
         dataset: Dataset | None,
         device: torch.device,
         settings: dict[str, Any],
+        trust_code: bool = False,
     ) -> None:
         """It removes from `settings` those that are not the protocol's."""
-        self.source, self.dataset = source, dataset
+        self.source, self.dataset, self.marks = source, dataset, dict[str, Any]()
         self.play = {x: settings.pop(x) for x in field_names(PlaySettings) if x in settings}
         stated = {name: settings.pop(name) for name in STATED if name in settings}
         stated |= {"game": game_id(game)} if game else {}
@@ -73,9 +74,12 @@ class Policies:
                 source.online_frames,
             )
         elif isinstance(source, str | Path):
-            self.stored = Run(source)
+            self.stored = Run(source, trust_code)
             self._open_run(self.stored, self.stored.agent(own).to(device), stated)
             self.facts["run"] = str(source)
+            if edits := self.stored.edits(own):
+                log.warning("%s: was trained with another version of this class", source)
+                self.marks = {"edited_class": edits[:8]}
         else:
             self._open_outside(source, stated)
         self.view.check(dataset)
@@ -86,13 +90,21 @@ class Policies:
             raise unknown("player", player, [*self.names, "all"])
         return list(self.names) if player == "all" else [player or self.names[0]]
 
-    def make(self, names: list[str], lookahead: bool = False) -> dict[str, Playing]:
-        changed: dict[str, dict[str, Any]] = {}
+    def make(
+        self, names: list[str], lookahead: bool = False, budget: int = BUDGET
+    ) -> dict[str, Playing]:
+        check_value("lookahead_budget", budget, 1, 10**5)
+        if budget != BUDGET and not lookahead:
+            raise LfdError("--lookahead-budget is for a player that looks ahead; add --lookahead")
         if lookahead and not (self.run and set(names) - set(REFERENCES)):
             raise LfdError(f"--lookahead needs a run's own player, not {names[0]}")
+        changed: dict[str, dict[str, Any]] = {}
         if self.run:
-            self.agent, changed = with_play_settings(self.agent, names, self.play)
-        return {name: (self._policy(name, lookahead), changed.get(name, {})) for name in names}
+            self.agent, settings = with_play_settings(self.agent, names, self.play)
+            # These give a player a label of its own, so that it replaces no other's score.
+            marks = self.marks | ({"lookahead_budget": budget} if budget != BUDGET else {})
+            changed = {name: x | marks for name, x in settings.items() if name not in REFERENCES}
+        return {x: (self._policy(x, budget * lookahead), changed.get(x, {})) for x in names}
 
     def demonstrations(self) -> tuple[Dataset, list[int]]:
         """A dataset, and those of its episodes that neither trained nor chose the policies."""
@@ -167,7 +179,7 @@ class Policies:
             "online_frames": getattr(source, "online_frames", frames),
         }
 
-    def _policy(self, name: str, lookahead: bool) -> Policy:
+    def _policy(self, name: str, budget: int) -> Policy:
         if name == "random":
             return Random(self.view)
         if name in REFERENCES:
@@ -175,7 +187,7 @@ class Policies:
         if self.run is None:
             return self.outside
         policy = AgentPolicy(self.agent, name)
-        return Lookahead(policy) if lookahead else policy
+        return Lookahead(policy, budget) if budget else policy
 
     def _seen(self) -> tuple[Dataset, pd.Series]:
         """The dataset of starts, and for each episode whether it trained or chose the policies."""

@@ -129,7 +129,8 @@ def _command(choice: Choice, rules: Rules, datasets: Datasets) -> str:
         fingerprint = named.fingerprint if named else rules.get("dataset")
         if not (own and fingerprint in (None, own.fingerprint)):
             given["dataset"] = datasets.path(fingerprint) or "DATASET"
-    if source.run and not source.run.config["own_agent"]:
+    if source.run and ("agent_code" in source.run.config or not source.run.config["own_agent"]):
+        given |= {"trust_code": True} if source.run.code else {}
         return shlex.join(["lfd", "evaluate", source.name, *as_flags(given)])
     subject = f"policy, game={source.game!r}"
     subject = f"{source.name!r}, agent={source.agent}" if source.run else subject

@@ -43,6 +43,7 @@ def report(
     against: Given | None = None,
     figures: str | Path | None = None,
     overwrite: bool = False,
+    trust_code: bool = False,
     agent: type[Agent] | None = None,
 ) -> dict[str, Any]:
     """Show datasets and runs in one HTML file that opens offline. Several runs are compared.
@@ -54,6 +55,7 @@ def report(
         against: A baseline for paired differences: RUN, RUN:PLAYER, or the name of a row.
         figures: A folder for each plot as PDF and PNG, with its numbers as CSV.
         overwrite: Replace an earlier report and its figures.
+        trust_code: Run the Python files that the runs keep, to show how they play.
         agent: The class of your own that the runs were trained with.
     """
     _, _, style = (import_extra(name, "report") for name in ("av", "jinja2", "matplotlib.style"))
@@ -70,7 +72,7 @@ def report(
             raise LfdError(f"{out}: holds a report; add --overwrite to replace it")
     with style.context(["default", TEMPLATES / "plots.mplstyle"]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        page, files = _render(_content(paths, against, agent), folder)
+        page, files = _render(_content(paths, against, agent, trust_code), folder)
     for path in (path for path in files if path.exists() and not overwrite):
         raise LfdError(f"{path}: exists; add --overwrite, or choose another --figures")
     for path, written in (files | {out: page}).items():
@@ -79,7 +81,9 @@ def report(
     return {"path": str(out), "figures": list(map(str, files))}
 
 
-def _content(paths: Sequence[Given], against: Given | None, own: type[Agent] | None) -> Result:
+def _content(
+    paths: Sequence[Given], against: Given | None, own: type[Agent] | None, trust_code: bool
+) -> Result:
     """What `page.html` shows."""
     if not paths:
         raise LfdError("there is nothing to report on; name a run or a dataset")
@@ -106,6 +110,7 @@ def _content(paths: Sequence[Given], against: Given | None, own: type[Agent] | N
     names = {path: Path(*path.parts[-depth:]).as_posix() for path in folders}
     sections, curves = {}, []
     for path, run in progress_bar(runs.items(), desc="runs"):
+        run.trusted = set(run.code if trust_code else ())
         section = sections[names[path]] = run_section(run, datasets.of(run), own)
         curves.append(section["held_out_curves"].assign(label=names[path]))
     scored = {source: source.results for source in sources if source.results}
@@ -265,6 +270,9 @@ def _by_setting(rows: pd.DataFrame, where: str, ylabel: str) -> Iterator[plots.P
 
 
 def _order(value: str) -> list[Any]:
-    """Numbers by size, also within words, and an unset value last."""
+    """Numbers by size, also within words, and `all` or an unset value last."""
     parts = re.split(r"(-?\d+\.?\d*(?:e-?\d+)?)", value)
-    return [value == "None", *(float(x) if index % 2 else x for index, x in enumerate(parts))]
+    return [
+        value in ("None", "all"),
+        *(float(x) if index % 2 else x for index, x in enumerate(parts)),
+    ]

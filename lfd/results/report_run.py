@@ -14,6 +14,7 @@ import torch
 
 from lfd.agents.base import Agent
 from lfd.atari.actions import ACTION_NAMES
+from lfd.atari.emulator import Emulator
 from lfd.batch import Needs
 from lfd.common.errors import LfdError, import_extra
 from lfd.common.settings import build
@@ -27,6 +28,7 @@ from lfd.play.starts import Starts
 from lfd.results import panel, plots
 from lfd.results.plots import BLUE, ORANGE, Plot
 from lfd.results.scales import recorded_games
+from lfd.results.scores import REFERENCES, newest, player_label
 from lfd.results.video import Studio
 from lfd.runs.run import Run, own_player
 from lfd.sprites.model import BOTTOM, LEFT, RIGHT, TOP
@@ -68,6 +70,7 @@ def run_section(run: Run, dataset: Dataset | None, own: type[Agent] | None) -> d
         "curves": plots.curves("Learning curves", curves[headline]),
         "held_out_curves": curves[headline & (curves["label"] == "held out")],
         "others": plots.curves("Other training figures", curves[~headline], columns=4),
+        "failures": _failures(run),
         "confusion": _confusion(run, held_out["confusion"]) if "confusion" in held_out else None,
     }
     try:
@@ -92,6 +95,29 @@ def _score_checks(run: Run, metrics: list[dict[str, Any]], dataset: Dataset | No
         numbers = pd.concat([numbers, theirs])
     unit = "online frames" if by_frames else "gradient steps"
     return plots.lines("Score while training", numbers, unit, "score")
+
+
+def _failures(run: Run) -> Plot | None:
+    """Where the avatar stood at each fatal move, in the saved evaluations of one player."""
+    rows = [
+        (player_label(result), *place)
+        for result in newest(run.evaluations())
+        if result["player"] not in REFERENCES and not result.get("lookahead")
+        for episode in result["episodes"]
+        for place in episode.get("lives_lost_at", ())
+    ]
+    if (numbers := pd.DataFrame(rows, columns=["player", "x", "y"])).empty:
+        return None
+    numbers = numbers[numbers["player"] == numbers["player"].iloc[0]]
+    emulator = Emulator(run.stats.game, mode=run.stats.mode, difficulty=run.stats.difficulty)
+    for _ in range(60):  # some games open on a blank screen
+        emulator.act(0)
+    plot = Plot("Where it loses its lives", numbers, height=3.8)
+    axes = plot.figure.add_subplot()
+    axes.imshow(emulator.rgb() // 2, aspect=2 / 3, interpolation="nearest")
+    axes.scatter(numbers["x"], numbers["y"], s=45, color="#ffe628", alpha=0.55, linewidths=0)
+    axes.set_axis_off()
+    return plot
 
 
 def _confusion(run: Run, confusion: list[list[int]]) -> Plot:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import lfd
-from lfd.agents import AGENTS, AUTO, agent_class
+from lfd.agents import AGENTS, AUTO
+from lfd.common import own_code
 from lfd.common.errors import LfdError, explain, log, unknown
 from lfd.common.files import claim, file_checksum, json_checksum, read_record, remove, write_record
 from lfd.common.settings import build, check_value, field_names, read_toml, underscored
@@ -27,13 +28,23 @@ from lfd.runs.run import Run
 from lfd.store import splits
 from lfd.store.dataset import Dataset
 from lfd.training.auto import AutoConfig, choose
-from lfd.training.config import MACHINE_SETTINGS, Settings
+from lfd.training.config import MACHINE_SETTINGS, Settings, named_agent
 from lfd.training.machine import find_device, share_gpus
 
 KEYS = ("agents", "datasets", "seeds", "folds", "train", "grid", "evaluate")
 RECORD = "sweep.json"
 
 Table = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """An [evaluate] table. The reference players are always added to its `player`."""
+
+    protocol: Protocol
+    player: str | None
+    starts_from: dict[str, Path]
+    """By game: the dataset that gives every cell its starts, in place of the cell's own."""
 
 
 def sweep(
@@ -96,8 +107,7 @@ class Cell:
     settings: Table
     asked: frozenset[str]
     """The settings that the sweep's file gives. The others are defaults."""
-    evaluations: list[tuple[Protocol, str | None]]
-    """Each has its `--player`. The reference players are always added."""
+    evaluations: list[Evaluation]
     folds: int | None = None
 
     @property
@@ -108,7 +118,7 @@ class Cell:
         """Train and evaluate, skipping whatever is already done."""
         cores = self.settings.get("threads") or cores
         trained = self._train(cores)
-        played = sum(self._evaluate(*evaluation, cores) for evaluation in self.evaluations)
+        played = sum(self._evaluate(evaluation, cores) for evaluation in self.evaluations)
         return {"path": str(self.folder), "trained": trained, "evaluations_played": played}
 
     def _train(self, cores: int) -> bool:
@@ -131,51 +141,67 @@ class Cell:
             return set() if "result" in record else set(record["asked"])
         return set(config.get("asked") or ())
 
+    def _named(self) -> list[str]:
+        """What may name a file."""
+        return [self.agent, str(self.settings.get("encoder")), *self.settings.get("weigh_by", ())]
+
     def _digest(self) -> str:
         asked = {name: self.settings[name] for name in self.asked - MACHINE_SETTINGS}
         files = [self.folder / name for name in (CONFIG, MODEL, TAPE)]
-        files += filter(None, map(_weight_table, asked.get("weigh_by", ())))
+        files += filter(None, map(_file_of, self._named()))
         checksums = [file_checksum(file) for file in files]
         return json_checksum([self.agent, Dataset(self.dataset).fingerprint, asked, checksums])
 
-    def _evaluate(self, protocol: Protocol, asked: str | None, cores: int) -> int:
-        run, played = Run(self.folder), 0
+    def _evaluate(self, evaluation: Evaluation, cores: int) -> int:
+        run, protocol, asked, played = Run(self.folder), evaluation.protocol, evaluation.player, 0
+        # The run may run only what the sweep's file names.
+        run.trusted = {own_code.pin(x) for x in self._named() if own_code.is_named(x)}
         own = list(run.agent().players())
+        source = Dataset(evaluation.starts_from.get(run.stats.game, self.dataset))
+        saved = partial(_saved, protocol=protocol, starts=source.fingerprint)
         for player in [*{None: own[:1], "all": own}.get(asked, [str(asked)]), *REFERENCES]:
-            if _saved(run, protocol, player):
+            if saved(run, player):
                 continue
-            if player in REFERENCES and (shared := self._shared(run, protocol, player)):
+            if player in REFERENCES and (shared := self._shared(run, player, saved)):
                 facts = {name: run.config[name] for name in ("agent", "online_frames")}
                 run.save_evaluation(shared | facts | {"run": str(self.folder)})
                 continue
-            rules, dataset = asdict(protocol), self.dataset if protocol.has_prefix else None
-            lfd.evaluate(self.folder, player=player, dataset=dataset, workers=cores, **rules)
-            if not _saved(run, protocol, player):
+            rules: Table = asdict(protocol) | (
+                {"dataset": source.path} if protocol.has_prefix else {}
+            )
+            lfd.evaluate(self.folder, player=player, workers=cores, trust_code=True, **rules)
+            if not saved(run, player):
                 raise LfdError(f"the scores of {player} could not be saved; check the disk")
             played += 1
         return played
 
-    def _shared(self, run: Run, protocol: Protocol, player: str) -> Table | None:
+    def _shared(self, run: Run, player: str, saved: Callable[..., Any]) -> Table | None:
         """A reference player's result from a cell with the same split, frame skip and actions."""
 
         def inputs(run: Run) -> tuple[object, ...]:
-            return run.config["dataset"] | {"path": None}, run.stats.frame_skip, run.stats.actions
+            tape = run.tape().tobytes() if player == "tape" else None  # a subset has its own
+            return (
+                run.config["dataset"] | {"path": None},
+                run.stats.frame_skip,
+                run.stats.actions,
+                tape,
+            )
 
         for config in sorted(self.folder.parents[1].glob(f"*/*/{CONFIG}")):
             with suppress(LfdError, OSError):  # the other cell reports its own errors
                 other = Run(config.parent)
-                if inputs(other) == inputs(run) and (result := _saved(other, protocol, player)):
+                if inputs(other) == inputs(run) and (result := saved(other, player)):
                     return result
         return None
 
 
-def _saved(run: Run, protocol: Protocol, player: str) -> Table | None:
-    """The player's result under this protocol, with starts from the run's own dataset."""
+def _saved(run: Run, player: str, protocol: Protocol, starts: str) -> Table | None:
+    """The player's result under this protocol, with starts from the dataset of that fingerprint."""
     rules = protocol.describe()
     if protocol.takeover:
         del rules["episodes"]  # they are rounded up to whole rounds
     if protocol.has_prefix:
-        rules["dataset"] = run.config["dataset"]["fingerprint"]
+        rules["dataset"] = starts
     for saved in saved_results(run):
         fits = saved["player"] == player and rules.items() <= saved["protocol"].items()
         if fits and len(saved["episodes"]) >= protocol.episodes:
@@ -216,35 +242,36 @@ def _cells(content: Table, home: Path, out: Path) -> Iterator[Cell]:
     for key in content.keys() - set(KEYS):
         raise unknown("key", key, KEYS)
     agents = _listed("agents", content.get("agents"), str, '["bc", "cql"]')
-    for agent in set(agents) - {*AGENTS, AUTO}:
-        raise unknown("agent", agent, [*AGENTS, AUTO])
+    agents = [_resolved(x, home) if own_code.is_named(x) else x for x in agents]
+    for agent in (x for x in agents if x not in (*AGENTS, AUTO) and not own_code.is_named(x)):
+        raise unknown("agent", agent, [*AGENTS, AUTO, "FILE.py:CLASS"])
     seeds = _listed("seeds", content.get("seeds", [0]), int, "[0, 1, 2]")
     paths = _listed("datasets", content.get("datasets"), str, '["data/qbert"]')
     datasets = [Dataset(_resolved(path, home)) for path in paths]
     tables = content.get("evaluate", {})
     tables = _listed("evaluate", [tables] if isinstance(tables, dict) else tables, dict, "[{}]")
     with _within("[evaluate]"):
-        evaluations = [_evaluation(underscored(table), datasets) for table in tables]
+        evaluations = [_evaluation(underscored(table), datasets, home) for table in tables]
     folds = content.get("folds")
     parts = [{}] if folds is None else _folds(folds, datasets, evaluations)
 
     for seed, part, dataset, agent in product(seeds, parts, datasets, agents):
-        train, (shared, own) = (_tables(content, name, agent) for name in ("train", "grid"))
+        train, (shared, own) = (_tables(content, name, _short(agent)) for name in ("train", "grid"))
         grid = {name: _listed(name, x, object, "[1, 2]") for name, x in (shared | own).items()}
         for values in product(*grid.values()):
             point = dict(zip(grid, values, strict=True))
-            with _within(agent):
+            with _within(_short(agent)):
                 layers = [layer for table in [*train, point] for layer in _layers(table, home)]
                 if part and any(layer.keys() & {"fold", "held_out"} for layer in layers):
                     raise LfdError("folds sets what is held out; leave out fold and held_out")
                 settings, asked = _settings(agent, dataset, [*layers, part, {"seed": seed}])
             words = [f"{name}={_word(value)}" for name, value in sorted(point.items())]
             name = f"seed-{seed}" + (f",fold={_word(part['fold'])}" if part else "")
-            folder = out / dataset.path.name / ",".join([agent, *words]) / name
+            folder = out / dataset.path.name / ",".join([_short(agent), *words]) / name
             yield Cell(folder, agent, dataset.path, settings, asked, evaluations, folds)
 
 
-def _folds(count: object, datasets: list[Dataset], evaluations: list[Any]) -> list[Table]:
+def _folds(count: object, datasets: list[Dataset], evaluations: list[Evaluation]) -> list[Table]:
     """Each fold's setting. Together they must hold out every recording once."""
     if not (isinstance(count, int) and 2 <= count <= 1000):
         raise LfdError(f"folds is {count!r}; give a number from 2 to 1,000, such as folds = 4")
@@ -253,9 +280,9 @@ def _folds(count: object, datasets: list[Dataset], evaluations: list[Any]) -> li
         held_out = [[s.episode for s in splits.split(dataset.episodes, x)[1]] for x in folds]
         if sum(map(len, held_out)) > len(set().union(*held_out)):
             raise LfdError(f"{dataset.path}: has too few recordings for {count} folds; use fewer")
-        for (protocol, _), episodes in product(evaluations, held_out):
-            if protocol.has_prefix:
-                Starts(protocol, dataset, episodes)
+        for each, episodes in product(evaluations, held_out):
+            if each.protocol.has_prefix:
+                Starts(each.protocol, dataset, episodes)
     return [{"fold": fold} for fold in folds]
 
 
@@ -265,7 +292,7 @@ def _tables(content: Table, section: str, agent: str) -> list[Table]:
     if not isinstance(table, dict):
         raise LfdError(f"{section} is {table!r}; write it as a table, under a line [{section}]")
     own = {name: value for name, value in table.items() if isinstance(value, dict)}
-    for name in own.keys() - set(content["agents"]):
+    for name in own.keys() - set(map(_short, content["agents"])):
         raise LfdError(f"[{section}.{name}] names none of the agents; add it, or mend the name")
     shared = {name: value for name, value in table.items() if name not in own}
     return [underscored(shared), underscored(own.get(agent, {}))]
@@ -279,6 +306,8 @@ def _layers(table: Table, home: Path) -> Iterator[Table]:
     for layer in (file, {name: value for name, value in table.items() if name != "config"}):
         if "init" in layer:
             layer["init"] = _resolved(layer["init"], home)
+        if own_code.is_named(layer.get("encoder")):
+            layer["encoder"] = _resolved(layer["encoder"], home)
         if "weigh_by" in layer:  # the built-in weights are single words
             names = _listed("weigh_by", layer["weigh_by"], str, '["score", "w.csv:weight"]')
             layer["weigh_by"] = [x if x.isidentifier() else _resolved(x, home) for x in names]
@@ -288,39 +317,47 @@ def _layers(table: Table, home: Path) -> Iterator[Table]:
 def _settings(agent: str, dataset: Dataset, layers: list[Table]) -> tuple[Table, frozenset[str]]:
     """Every setting, and the names of those that the file gives."""
     given, own = {name: value for layer in layers for name, value in layer.items()}, {}
+    named = {name: given[name] for name in own_code.SETTINGS if name in given}  # each worker pins
+    layers = [*map(own_code.with_pins, layers)]
     if agent == AUTO:
         kind, layers, _ = choose(dataset, layers)
         own = asdict(AutoConfig()) | given
     else:
-        kind = agent_class(agent)
+        kind, _ = named_agent(agent)
     settings = Settings.gather(kind, *layers, dataset=dataset)
     settings.data.rate(dataset.episodes, dataset.path)
-    settings.data.split(dataset.episodes)
+    settings.data.training(dataset.episodes)
     if settings.training.init:
         Run(settings.training.init)
     for name in settings.training.weigh_by:
-        if not (name.isidentifier() or _weight_table(name)):
+        if not (name.isidentifier() or own_code.is_pinned(name) or _file_of(name)):
             raise LfdError(f"weigh_by names {name}, which is no file; paths start from this one")
-    return settings.flat() | own, frozenset(given)
+    return settings.flat() | own | named, frozenset(given)
 
 
-def _evaluation(table: Table, datasets: list[Dataset]) -> tuple[Protocol, str | None]:
-    for name in table.keys() - {*(known := [*field_names(Protocol), "player"])}:
+def _evaluation(table: Table, datasets: list[Dataset], home: Path) -> Evaluation:
+    for name in table.keys() - {*(known := [*field_names(Protocol), "player", "dataset"])}:
         raise unknown("setting", name, known)
-    protocol = Protocol.of({name: x for name, x in table.items() if name != "player"})
-    for dataset in datasets if protocol.has_prefix else ():
+    player, paths = table.pop("player", None), table.pop("dataset", [])
+    named = [Dataset(_resolved(x, home)) for x in (paths if isinstance(paths, list) else [paths])]
+    protocol, by_game = Protocol.of(table), {each.game: each for each in named}
+    if named and not protocol.has_prefix:
+        raise LfdError('dataset gives the openings; add starts = "human"')
+    if len(by_game) < len(named) or by_game.keys() - {each.game for each in datasets}:
+        raise LfdError("dataset must name at most one for each of the sweep's games")
+    for dataset in (by_game.get(each.game, each) for each in datasets if protocol.has_prefix):
         Starts(protocol, dataset, dataset.episodes.index.tolist())
-    return protocol, str(table["player"]) if "player" in table else None
+    return Evaluation(protocol, player and str(player), {x.game: x.path for x in named})
 
 
 def _check_players(cells: list[Cell]) -> None:
     """Only a built agent knows its players, so build each on one episode's statistics."""
-    if not (named := {player for _, player in cells[0].evaluations} - {None, "all", *REFERENCES}):
+    if not (named := {each.player for each in cells[0].evaluations} - {None, "all", *REFERENCES}):
         return
     stats = Transitions(cells[0].dataset, "all", top_percent=1e-6, cache_mb=0).stats()
     for cell in {cell.folder.parent.name: cell for cell in cells if cell.agent != AUTO}.values():
-        kind = agent_class(cell.agent)
-        players = kind(build(kind.Config, cell.settings), stats).players()
+        kind, _ = named_agent(cell.agent)
+        players = kind(build(kind.Config, own_code.with_pins(cell.settings)), stats).players()
         for player in named - players.keys():
             raise unknown(f"{cell.agent} player", player, [*players, "all"])
 
@@ -336,9 +373,15 @@ def _resolved(path: object, home: Path) -> str:
     return normpath(home / Path(str(path)).expanduser())
 
 
-def _weight_table(name: str) -> Path | None:
-    """The file of a `weigh_by` entry, which is FILE or FILE:COLUMN."""
-    return next(filter(Path.is_file, map(Path, [name, name.rpartition(":")[0]])), None)
+def _file_of(name: str) -> Path | None:
+    """The file of FILE or FILE:NAME, whose path is absolute."""
+    paths = map(Path, [name, name.rpartition(":")[0]])
+    return next((path for path in paths if path.is_absolute() and path.is_file()), None)
+
+
+def _short(agent: str) -> str:
+    """What folders and tables call an agent: of FILE.py:CLASS, the class."""
+    return agent.rpartition(":")[2]
 
 
 def _word(value: object) -> str:

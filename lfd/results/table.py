@@ -27,6 +27,7 @@ from lfd.results.scores import (
 )
 from lfd.runs.run import Run
 from lfd.training.config import BUDGETS, MACHINE_SETTINGS
+from lfd.training.presets import FROM_THE_DATA
 
 PARTIAL = {"snapshot", "unfinished"}
 
@@ -111,7 +112,7 @@ def row_settings(sources: list[Source], datasets: Datasets) -> Iterator[tuple[So
             names = {name for name in ours | theirs if ours.get(name) != theirs.get(name)}
             # Name the cause of a difference, and not the defaults that follow from it.
             asked = {"dataset", *_asked(one.run), *_asked(other.run)}
-            varied[one.agent] |= names & {"result", "init"} or names & asked or names
+            varied[one.agent] |= names & {"result", "init"} or names & {*asked, "code"} or names
     versions: dict[object, dict[str, Source]] = defaultdict(dict)
     for source, recipe in recipes.items():
         settings = {name: x for name, x in recipe.items() if name in varied[source.agent]}
@@ -135,6 +136,10 @@ def settings_of(run: Run, datasets: Datasets, asked: bool = True) -> dict[str, A
     if folds := folds_of(run):  # defaults such as the budget follow from each fold's data
         kept = set(_asked(run)) - {"fold"}
         settings = {name: x for name, x in settings.items() if name in kept} | {"folds": folds}
+    if run.settings["subset"].startswith("random:"):  # and from each seed's
+        ignored |= {"subset_seed", *FROM_THE_DATA} - set(_asked(run))
+    if version := run.config.get("agent_code") or run.config.get("class_checksum"):
+        settings = settings | {"code": version[-16:-8]}
     facts = run.config["dataset"]
     dataset = {"dataset": datasets.names.get(facts["fingerprint"], facts["path"])}
     return {name: x for name, x in settings.items() if name not in ignored} | dataset
@@ -179,4 +184,7 @@ def _origin(run: Run) -> Run | None:
 
 def _asked(run: Run | None) -> Iterable[str]:
     """The names of the settings that the user gave, or all if that was not recorded."""
-    return (run.config.get("auto", run.config).get("asked") or run.settings) if run else ()
+    if run is None:
+        return ()
+    asked = run.config.get("auto", run.config).get("asked")
+    return run.settings if asked is None else asked

@@ -4,8 +4,9 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import cv2
@@ -21,6 +22,7 @@ from lfd.play.game import Game, Situation
 from lfd.play.lookahead import Lookahead
 from lfd.play.policies import AgentPolicy, Policy
 from lfd.play.starts import Start
+from lfd.play.view import Moment
 from lfd.results import panel
 from lfd.sprites.model import EMPTY, KIND
 from lfd.store.dataset import Dataset
@@ -33,6 +35,8 @@ FAINT = 0.1
 """A change in probability under this is drawn dimly, even where it is the frame's largest."""
 Change = Callable[[Tensor], np.ndarray]
 """For each of some altered observations: the total variation of the player's probabilities."""
+Image = Callable[[], np.ndarray]
+"""Draws one image of a video."""
 LEGEND = (
     "Boxes: the sprites that the network reads.    Cyan ring: the avatar.",
     "Yellow to red: the share of the probabilities that moves when that sprite is removed.",
@@ -50,38 +54,45 @@ class Studio:
     saliency: bool = False
     on_decision: Callable[[int, np.ndarray, panel.Insight], None] | None = None
     """Called with each decision's frame number, screen and insight."""
+    failures: bool = False
+    """Film only the seconds before each lost life, each in a file of its own."""
 
-    def path(self, start: Start) -> Path:
-        return self.folder / "{}-{:03d}.mp4".format(re.sub(r"\W", "_", self.player), start.seed)
+    def path(self, start: Start, life: object = "") -> Path:
+        player, part = re.sub(r"\W", "_", self.player), f"-life{life}" * bool(life)
+        return self.folder / f"{player}-{start.seed:03d}{part}.mp4"
+
+    def files(self, start: Start) -> list[Path]:
+        """Those of this episode that exist."""
+        return sorted(self.folder.glob(self.path(start, "*" * self.failures).name))
 
     def check(self, starts: Sequence[Start], overwrite: bool) -> None:
         """Refuse before any game is played."""
         import_extra("av", "report")
         if self.folder.is_file():
             raise LfdError(f"{self.folder}: is a file; give --video a folder")
-        for path in map(self.path, starts):
-            if path.exists() and not overwrite:
-                raise LfdError(f"{path}: exists; add --overwrite, or choose another --video")
+        for path in (path for start in starts for path in self.files(start) if not overwrite):
+            raise LfdError(f"{path}: exists; add --overwrite, or choose another --video")
 
     @contextmanager
     def __call__(self, policy: Policy, start: Start) -> Iterator["Camera"]:
-        av = import_extra("av", "report")
-        with (
-            atomic(self.path(start)) as temporary,
-            av.open(temporary, "w", "mp4", options={"movflags": "faststart"}) as file,
-        ):
-            options = {"preset": "veryfast", "crf": "24", "threads": "1"}
-            stream = file.add_stream("libx264", FRAMES_PER_SECOND, options)
+        actors = self._opening_actors(start)
+        if not self.failures:
+            with _film(self.path(start)) as write:
+                yield (camera := Camera(self, policy, actors, write))
+                camera.flush()
+            return
+        # Drawing is slow, so an image is drawn only once a life has been lost soon after it.
+        recent, made = deque[Image](maxlen=policy.view.failure_frames // 2), list[Path]()
 
-            def write(image: np.ndarray) -> None:
-                if not stream.codec_context.is_open:
-                    stream.height, stream.width = image.shape[:2]
-                file.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
+        def cut() -> None:
+            made.append(self.path(start, f"{len(made) + 1:02d}"))
+            with _film(made[-1]) as write:
+                while recent:
+                    write(recent.popleft())
 
-            camera = Camera(self, policy, self._opening_actors(start), write)
-            yield camera
-            camera.flush()
-            file.mux(stream.encode())
+        yield Camera(self, policy, actors, recent.append, cut)
+        for earlier in set(self.files(start)) - set(made):
+            earlier.unlink()
 
     def _opening_actors(self, start: Start) -> list[str]:
         """Who plays each frame of the opening."""
@@ -93,19 +104,41 @@ class Studio:
         return (actors + " (replay)").fillna("demonstrator (replay)").tolist()
 
 
+@contextmanager
+def _film(path: Path) -> Iterator[Callable[[Image], None]]:
+    av = import_extra("av", "report")
+    with (
+        atomic(path) as temporary,
+        av.open(temporary, "w", "mp4", options={"movflags": "faststart"}) as file,
+    ):
+        options = {"preset": "veryfast", "crf": "24", "threads": "1"}
+        stream = file.add_stream("libx264", FRAMES_PER_SECOND, options)
+
+        def write(draw: Image) -> None:
+            image = draw()
+            if not stream.codec_context.is_open:
+                stream.height, stream.width = image.shape[:2]
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
+
+        yield write
+        file.mux(stream.encode())
+
+
 class Camera:
     def __init__(
         self,
         studio: Studio,
         policy: Policy,
         opening_actors: list[str],
-        write: Callable[[np.ndarray], None],
+        write: Callable[[Image], None],
+        on_lost_life: Callable[[], None] | None = None,
     ) -> None:
+        self.on_lost_life, self.lives = on_lost_life, 0
         self.studio, self.opening_actors, self.write = studio, opening_actors, write
         self.policy = policy.policy if isinstance(policy, Lookahead) else policy
         self.kind = {AgentPolicy: "agent", Lookahead: "look-ahead"}.get(type(policy), "player")
         sees_sprites = isinstance(self.policy, AgentPolicy) and self.policy.view.sprite_model
-        self.insight: panel.Insight | None = None
+        self.insight: Callable[[], panel.Insight | None] = lambda: None
         self.screens: deque[np.ndarray] = deque(maxlen=2)
         self.legend = LEGEND[: 1 + studio.saliency] if sees_sprites else ()
         self.written = self.decided = 0
@@ -114,10 +147,11 @@ class Camera:
 
     def deciding(self, game: Game) -> None:
         if isinstance(self.policy, AgentPolicy):
-            self.insight = inspect(self.policy, game, self.studio.saliency)
-            self.decided = self.frames
+            now = Moment(game.observation, [*game.past_actions], game.random, copy(game.memory))
+            look = cache(partial(inspect, self.policy, now, self.studio.saliency))
+            self.insight, self.decided = look, self.frames
             if self.studio.on_decision and self.screens:
-                self.studio.on_decision(self.frames, self._screen(), self.insight)
+                self.studio.on_decision(self.frames, self._screen(), look())
 
     def played(self, emulator: Emulator, key: int, reward: int) -> None:
         # An image waits for the next frame, so that it can show the decision made on it.
@@ -126,6 +160,10 @@ class Camera:
         self.frames, self.key, self.score = self.frames + 1, key, self.score + reward
         self.opening_score += reward * (self.frames <= len(self.opening_actors))
         self.screens.append(emulator.rgb())
+        lost, self.lives = emulator.lives < self.lives, emulator.lives
+        if lost and self.on_lost_life and self.frames > len(self.opening_actors):
+            self.flush()
+            self.on_lost_life()
 
     def flush(self) -> None:
         if self.frames == self.written:
@@ -138,8 +176,8 @@ class Camera:
             if self.opening_score:
                 facts["since the handover"] = f"{self.score - self.opening_score:,}"
         age = (self.frames - self.decided) / self.policy.view.frame_skip
-        shown = self._screen(), banner, facts, self.key, self.insight, self.legend, age
-        self.write(panel.draw(*shown))
+        shown, insight = (self._screen(), banner, facts, self.key), self.insight
+        self.write(lambda: panel.draw(*shown, insight(), self.legend, age))
         self.written = self.frames
 
     def _screen(self) -> np.ndarray:

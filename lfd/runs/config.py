@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from lfd.common import own_code
 from lfd.common.errors import LfdError
-from lfd.common.files import read_record, write_record
+from lfd.common.files import atomic, read_record, write_record
 from lfd.runs.migrate import migrate_config
 
 FORMAT_VERSION, EVALUATION_VERSION = 2, 1
@@ -17,6 +18,19 @@ CHECKPOINT = "checkpoint/state.safetensors"
 EVALUATIONS = "evaluations"
 TENSORBOARD = "tensorboard"
 SNAPSHOTS = "snapshots"
+CODE = "code"
+
+
+def code_files(config: dict[str, Any]) -> dict[str, str]:
+    """The user's files that a run keeps, by pinned name."""
+    pins = [config.get("agent_code", ""), *own_code.pins_in(config["settings"])]
+    return {pin: f"{CODE}/{pin.replace('@', '-')}.py" for pin in filter(own_code.is_pinned, pins)}
+
+
+def write_code(folder: Path, config: dict[str, Any]) -> None:
+    for pin, file in code_files(config).items():
+        with atomic(folder / file) as temporary:
+            temporary.write_bytes(own_code.source_of(pin))
 
 
 def write_config(folder: Path, config: dict[str, Any]) -> None:

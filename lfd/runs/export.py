@@ -28,6 +28,7 @@ def export(
     lossless: bool = False,
     player: str | None = None,
     overwrite: bool = False,
+    trust_code: bool = False,
     agent: type | None = None,
 ) -> dict[str, Any]:
     """Write a dataset for another library to train on, or a run's policy as ONNX.
@@ -42,6 +43,7 @@ def export(
         lossless: Write the stored rows with ALE's 18 action ids, which preprocess reads back whole.
         player: For ONNX: which of the run's players; its first by default.
         overwrite: Replace an earlier export at OUT.
+        trust_code: Run the Python files that the run keeps. They can do all that you can.
         agent: Your own agent class, if the run was trained with one.
     """
     path, out, is_folder = Path(path), Path(out), to in ("minari", "huggingface")
@@ -56,7 +58,7 @@ def export(
 
         if split or frame_skip or lossless or fold != "1/8":
             raise LfdError("--split, --fold, --frame-skip and --lossless are for a dataset")
-        return export_onnx(path, out, player, agent)
+        return export_onnx(path, out, player, agent, trust_code)
     if player is not None or agent is not None or (path / "config.json").exists():
         raise LfdError(f"--to {to} takes a dataset; a run, and --player, go with --to onnx")
     split = split or ("all" if lossless else "train")

@@ -5,7 +5,7 @@ from typing import Any
 
 from lfd.common import ledger
 from lfd.parallel import progress_bar
-from lfd.runs.config import CONFIG, EVALUATIONS, read_config
+from lfd.runs.config import CONFIG, EVALUATIONS, code_files, read_config
 from lfd.store.dataset import Dataset, listed_files
 from lfd.store.dataset import info as dataset_info
 
@@ -32,6 +32,7 @@ def info(dataset: str | Path) -> dict[str, Any]:
         "online_frames_by_use": ledger.by_use(config["ledger"]),
         "settings": config["settings"],
         "asked": config["asked"],
+        "code": [*code_files(config).values()],
         "evaluations": len([*(Path(dataset) / EVALUATIONS).glob("*.json")]),
     }
 

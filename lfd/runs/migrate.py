@@ -25,6 +25,7 @@ SHARED_DEFAULTS: dict[str, Any] = {
     **{"mirror": False, "flip": False, "detours": 0, "target_return": None, "stall_steps": 0},
     **{"evaluations": 0, "evaluation_episodes": 8, "evaluation_frames": 18_000},
     **{"snapshots": False, "cuda_graph": False, "steering_strength": 1.0},
+    **{"train_episodes": None, "subset": "all", "subset_seed": 0},
 }
 _OFFLINE = {
     **{"frames": None, "online_minutes": None, "games": 16, "human_starts": 0.5, "sticky": 0.25},
@@ -47,7 +48,7 @@ AGENT_DEFAULTS: dict[str, dict[str, Any]] = {
     "iql": _APART | {"standardize": False, "baseline": "v"},
     "sac": _APART | {"scale_to_returns": False},
 }
-"""The values of settings that a run of format 1 lacks. Never update these two tables."""
+"""The values of settings that a run of format 1 lacks. A value here must never change."""
 
 
 def migrate_config(config: dict[str, Any]) -> dict[str, Any]:

@@ -55,11 +55,15 @@ class _Playing(nn.Module):
 
 
 def export_onnx(
-    run: Path, out: Path, player: str | None = None, agent: type | None = None
+    run: Path,
+    out: Path,
+    player: str | None = None,
+    agent: type | None = None,
+    trust_code: bool = False,
 ) -> dict[str, Any]:
     """Write one of the run's players, by default its first. Gives what the model says of itself."""
     import_extra("onnxscript", "onnx")
-    trained = Run(run).agent(agent)
+    trained = Run(run, trust_code).agent(agent)
     player = own_player(trained, player)
     # A batch of two, since a size of one would be fixed in the graph.
     shape = 2, *trained.stats.observation_shape

@@ -13,6 +13,7 @@ import pandas as pd
 from lfd.agents import agent_class
 from lfd.agents.base import Agent
 from lfd.batch import DataStats
+from lfd.common import own_code
 from lfd.common.errors import LfdError, log, reading, unknown
 from lfd.common.files import json_checksum, read_record, write_record
 from lfd.common.settings import build
@@ -23,6 +24,7 @@ from lfd.runs.config import (
     METRICS,
     MODEL,
     TAPE,
+    code_files,
     read_config,
 )
 from lfd.runs.migrate import old_seen
@@ -59,9 +61,12 @@ def evaluation_name(result: dict[str, Any]) -> str:
 
 
 class Run:
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, trust_code: bool = False) -> None:
         self.path = Path(path)
         self.config = read_config(self.path)
+        self.code = code_files(self.config)
+        self.trusted = set(self.code if trust_code else ())
+        """The pinned names of the code that may be run."""
         self.ledger: dict[str, int] = self.config["ledger"]
         self.settings: dict[str, Any] = self.config["settings"]
         stats = _tupled(self.config["stats"])
@@ -81,17 +86,36 @@ class Run:
             return peek(self.path / CHECKPOINT)[0].get("step") == 0
         return False
 
+    def run_code(self, pin: str) -> Any:
+        """A class or function from the run's own copy of a user's file."""
+        if pin not in self.trusted:
+            raise LfdError(
+                f"{self.path}: needs to run its file {self.code[pin]}; read that, and add "
+                "--trust-code if you trust it"
+            )
+        own_code.run(self._source(pin), str(self.path / self.code[pin]))
+        return own_code.resolve(pin)
+
     def agent_class(self, own: type[Agent] | None = None) -> type[Agent]:
-        """A user's own class must be passed in: a name in a file is never imported."""
+        """A user's class is `own`, or else comes from the file that the run keeps."""
         name = self.config["agent"]
+        if self.settings["encoder"] in self.code:
+            self.run_code(self.settings["encoder"])
         if not self.config["own_agent"]:
             return agent_class(self.config.get("played_by", name))  # `auto` names its choice
+        if own is None and self.config.get("agent_code") in self.code:
+            return self.run_code(self.config["agent_code"])
         if own is None or own.__name__ != name:
             raise LfdError(
                 f"{self.path}: was trained with your own class {name}; "
                 f"open it from Python, and pass agent={name}"
             )
         return own
+
+    def edits(self, own: type[Agent] | None) -> str | None:
+        """The checksum of the class `own`, if it is known to differ from the one that trained."""
+        now = own_code.class_checksum(own) if own else None
+        return None if self.config.get("class_checksum") in (None, now) else now
 
     def agent(self, own: type[Agent] | None = None) -> Agent:
         """The trained agent, on the CPU and ready to play."""
@@ -153,7 +177,15 @@ class Run:
         self._weights()
         self.tape()
         self.metrics()
-        return 4 + (self.path / CHECKPOINT).exists() + len(self._saved_evaluations())
+        others = [*map(self._source, self.code), *self._saved_evaluations()]
+        return 4 + (self.path / CHECKPOINT).exists() + len(others)
+
+    def _source(self, pin: str) -> bytes:
+        with reading(path := self.path / self.code[pin], "restore it"):
+            source = path.read_bytes()
+        if not pin.endswith(own_code.checksum(source)):
+            raise LfdError(f"{path}: is not the file that the run was trained with; restore it")
+        return source
 
     def _saved_evaluations(self) -> list[dict[str, Any]]:
         files = sorted((self.path / EVALUATIONS).glob("*.json"), key=lambda f: f.stat().st_mtime_ns)

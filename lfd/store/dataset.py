@@ -21,7 +21,8 @@ from lfd.common.ledger import merged
 from lfd.episode import LOST, Pooling, RamWrite
 
 FORMAT_VERSION = 3
-"""2 adds a mode and a difficulty, and 3 full screens. A dataset gets the lowest that it needs."""
+"""2 adds a mode and a difficulty, and 3 full screens and a teacher's labels. A dataset gets the
+lowest that it needs."""
 MANIFEST = "manifest.json"
 EPISODES = "episodes.parquet"
 FULL_SCREENS = "screens"
@@ -75,6 +76,7 @@ EPISODE_SCHEMA = pa.schema(
         "player_seen": pa.string(),
         "import_number": pa.int32(),
         "unknown_rewards": pa.bool_(),
+        "labelled": pa.bool_(),
     }
 )
 
@@ -119,14 +121,14 @@ class Dataset:
     def episodes(self) -> pd.DataFrame:
         """A row for each episode, indexed by its number. Four columns are derived:
 
-        `collected`: `lfd collect` made it. `correction`: a person took over from an agent.
-        `human`: a demonstrator played all of it. `unchecked`: it is a replay of actions alone,
-        which may be another game than was recorded.
+        `collected`: `lfd collect` made it. `correction`: a person took over from an agent, or a
+        teacher labelled its steps. `human`: a demonstrator played all of it. `unchecked`: it is a
+        replay of actions alone, which may be another game than was recorded.
         """
         # Columns that an older lfd did not store are null.
         stored = self.table(self.manifest["episodes"]).to_pylist()
         episodes = pa.Table.from_pylist(stored, EPISODE_SCHEMA).to_pandas(use_threads=False)
-        for column in ("episodic_life", "full_screens", "unknown_rewards"):
+        for column in ("episodic_life", "full_screens", "unknown_rewards", "labelled"):
             episodes[column] = episodes[column].eq(True)
         episodes["import_number"] = episodes["import_number"].fillna(0).astype(int)
         episodes["unchecked"] = episodes["verified"].eq(False) & episodes["replayable"]
@@ -144,7 +146,7 @@ class Dataset:
         return episodes.assign(
             collected_frames=cost,
             collected=cost.notna(),
-            correction=agent_played & cost.isna() & (recorded | ~only_agent),
+            correction=agent_played & cost.isna() & (recorded | ~only_agent) | episodes["labelled"],
             human=~agent_played & cost.isna(),
         )
 

@@ -41,6 +41,11 @@ class Source:
     ) -> None:
         self.dataset, self.split, self.lossless, self.steps = dataset, split, lossless, 0
         self.spans, episodes = splits.part(dataset.episodes, split, fold), dataset.episodes
+        if episodes["labelled"].any():
+            raise LfdError(
+                f"{dataset.path}: holds a teacher's labels, for which no export has a place; "
+                "export a dataset without them"
+            )
         rate: Any = tuple(episodes.loc[0, ["frame_skip", "pooling"]])
         if not lossless:
             if (rate := common_rate(episodes)) == EVERY_FRAME:

@@ -1,6 +1,5 @@
 """Which episodes train, and which are held out."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -87,11 +86,37 @@ def part(
     return parts[name]
 
 
-def best(episodes: pd.DataFrame, spans: list[Span], percent: float) -> list[Span]:
-    """The spans of the highest-scoring episodes, at least one, in their own order."""
-    scores = episodes["score"].to_numpy()[[span.episode for span in spans]]
-    kept = np.argsort(-scores, kind="stable")[: math.ceil(len(spans) * percent / 100)]
-    return [spans[index] for index in np.sort(kept)]
+def named(episodes: pd.DataFrame, spans: list[Span], numbers: Sequence[int]) -> list[Span]:
+    """The spans of these episodes, for `--train-episodes`."""
+    if not numbers:
+        raise LfdError("--train-episodes names no episode; name some, or leave it out")
+    if wrong := set(numbers) - {span.episode for span in spans}:
+        cause = "is held out" if min(wrong) in episodes.index else "does not exist"
+        choices = in_words([span.episode for span in spans])
+        raise LfdError(f"--train-episodes: episode {min(wrong)} {cause}; choose among {choices}")
+    wanted = set(numbers)
+    return [span for span in spans if span.episode in wanted]
+
+
+def parse_subset(rule: str) -> tuple[str, int] | None:
+    if not (match := re.fullmatch(r"all|(best|worst|random):([1-9]\d{0,8})", rule)):
+        raise LfdError(f"--subset is {rule!r}; use best:N, worst:N or random:N, N from 1, or all")
+    return (match[1], int(match[2])) if match[1] else None
+
+
+def subset(episodes: pd.DataFrame, spans: list[Span], rule: str, seed: int = 0) -> list[Span]:
+    """The spans that a `--subset` keeps, in their own order. Corrections are always kept."""
+    if not (parsed := parse_subset(rule)):
+        return spans
+    (kind, count), rows = parsed, episodes.loc[[span.episode for span in spans]]
+    ranks = rows["score"] * (-1 if kind == "best" else 1)
+    if kind == "random":  # by episode number, so that appending keeps the others' order
+        ranks[:] = np.random.default_rng(seed).random(len(episodes))[rows.index]
+    ranks = ranks[~rows["correction"]]
+    if count > len(ranks):
+        raise LfdError(f"--subset is {rule}, but {len(ranks)} episode(s) can train; ask for fewer")
+    left_out = set(ranks.sort_values(kind="stable").index[count:])
+    return [span for span in spans if span.episode not in left_out]
 
 
 def warn_of_odd_split(dataset: Dataset, fold: str, held_out: Sequence[int] | None) -> None:

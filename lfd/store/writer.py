@@ -148,7 +148,10 @@ def _step_table(episode: Episode) -> pa.Table:
         "gaze_y": pa.array(gaze[:, 1].astype(np.float32), from_pandas=True),
         "actor": actors.tolist() if isinstance(actors, np.ndarray) else [actors] * steps,
     }
-    return pa.table(columns).cast(STEP_SCHEMA)
+    table = pa.table(columns).cast(STEP_SCHEMA)
+    if (labels := episode.labels) is not None:
+        return table.append_column("label", pa.array(labels, pa.int8(), labels == LOST))
+    return table
 
 
 def _episode_row(episode: Episode, steps: pa.Table, source: str) -> dict[str, Any]:
@@ -156,7 +159,8 @@ def _episode_row(episode: Episode, steps: pa.Table, source: str) -> dict[str, An
     # The digest covers what happened, and not what the episode is called or who played it.
     pixels = episode.screens.grey.digest.hexdigest()
     digest = hashlib.sha256(f"{episode.game} {episode.pooling} {pixels}".encode())
-    for column in ("action", "reward", "frames", "terminated"):
+    labelled = episode.labels is not None
+    for column in ("action", "reward", "frames", "terminated", *["label"] * labelled):
         digest.update(steps[column].cast("f8").fill_null(LOST).to_numpy().astype("<f8").data)
     return {fact: getattr(episode, fact) for fact in FACTS} | {
         "source": source,
@@ -167,6 +171,7 @@ def _episode_row(episode: Episode, steps: pa.Table, source: str) -> dict[str, An
         "terminated": bool(episode.terminated),
         "verified": episode.replayable and episode.verified,
         "full_screens": episode.full_screens is not None,
+        "labelled": labelled,
         "agent_frames": None if episode.actors is None else int(frames[actors == "agent"].sum()),
         "ram_write_frame": episode.ram_write.frame if episode.ram_write else None,
         "ram_write": episode.ram_write.ram.hex() if episode.ram_write else None,
@@ -194,7 +199,8 @@ def _hdf5(episode: Episode) -> io.BytesIO:
 
 
 def _parquet(tables: list[pa.Table]) -> io.BytesIO:
-    pq.write_table(pa.concat_tables(tables), content := io.BytesIO(), compression="zstd")
+    table = pa.concat_tables(tables, promote_options="default")  # only some have labels
+    pq.write_table(table, content := io.BytesIO(), compression="zstd")
     return content
 
 
@@ -261,7 +267,8 @@ def write_dataset(
         "episodes": _save(work, EPISODES, _parquet([pa.Table.from_pylist(rows, EPISODE_SCHEMA)])),
         "shards": shards,
     }
-    version = 3 if any(row.get("full_screens") for row in rows) else 2 if switches else 1
+    newest = any(row.get("full_screens") or row.get("labelled") for row in rows)
+    version = 3 if newest else 2 if switches else 1
     write_record(work / MANIFEST, "dataset", version, manifest)
 
 

@@ -98,7 +98,7 @@ def _can_steer(dataset: Dataset, layers: Sequence[Layer], asked: Layer) -> bool:
 
 def finish(folder: Path, step: int) -> dict[str, Any]:
     """Choose the play settings if asked to, and write the recipe."""
-    run = Run(folder)
+    run = Run(folder, trust_code=True)  # training has run it
     rollouts = run.config["auto"]["asked"].get("rollouts")
     if rollouts and run.config.get("selected_at_step") != step:
         _select(run, step)

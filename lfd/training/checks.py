@@ -10,6 +10,7 @@ from torch import Tensor
 from lfd.agents import is_built_in
 from lfd.agents.base import NO_REWARDS, Agent
 from lfd.agents.players import PlaySettings
+from lfd.common import own_code
 from lfd.common.errors import LfdError, log
 from lfd.common.settings import field_names, flag, warn_of_unmet
 from lfd.data.config import DataConfig
@@ -39,6 +40,19 @@ def check_resumable(run: Run, agent: str, dataset: Dataset) -> None:
         raise LfdError(
             f"{run.path}: is a snapshot, which has weights alone; give it as --init to a new run"
         )
+
+
+def check_code(run: Run, pin: str | None, asked: Mapping[str, Any]) -> None:
+    """Refuse to resume with edited code, and run what the command does not name again."""
+    kept = run.config.get("agent_code")
+    if kept and pin != kept:
+        raise LfdError(
+            f"{run.path}: was trained with another version of this class; resume it with "
+            f"{run.path / run.code[kept]}:{run.config['agent']}, or use --overwrite"
+        )
+    for setting in set(own_code.SETTINGS) - asked.keys():
+        for other in own_code.pins_in({setting: run.settings[setting]}):
+            run.run_code(other)
 
 
 def resumed_settings(
@@ -106,6 +120,9 @@ def _some_labels(samples: Transitions, name: str) -> Tensor:
 def warn(asked: Mapping[str, Any], settings: Settings, agent: Agent, samples: Transitions) -> None:
     """Warn of the settings in `asked` that have no effect, and of data that limits the agent."""
     data, dataset = settings.data, samples._dataset
+    wanted_sprites = observation_for([asked], None) == "sprites"
+    if own_code.is_pinned(settings.agent.encoder):  # it takes any observation
+        asked = {name: x for name, x in asked.items() if name != "encoder"}
     warn_of_unmet(asked, settings.flat(), type(settings.agent), DataConfig, TrainConfig)
     for names, reason in _without_effect(settings, agent, samples):
         for name in (name for name in names.split() if name in asked):
@@ -113,7 +130,7 @@ def warn(asked: Mapping[str, Any], settings: Settings, agent: Agent, samples: Tr
     if (model := agent.stats.sprite_model) and not model.avatar:
         log.warning("no sprite follows the joystick, so all are measured from the screen's middle")
     lacking = int((~has_screens(dataset.episodes)).sum())
-    if lacking and is_built_in(type(agent)) and observation_for([asked], None) == "sprites":
+    if lacking and is_built_in(type(agent)) and wanted_sprites:
         log.warning(
             "%s: %d episode(s) have no full screens, so this run sees grey frames, which teach far "
             "less than sprites",
@@ -135,6 +152,8 @@ def _without_effect(
     yield " ".join(unread), "none of this agent's players can use it"
     if agent.needs(0).window:
         yield "mirror label_window success_weight", "an agent with a memory learns from plain steps"
+    if own_code.is_pinned(settings.agent.encoder):
+        yield "norm frame_differences dropout input_dropout", "the encoder is your own"
     if settings.agent.encoder == "fovea":
         yield "random_shift", "the fovea follows the avatar"
     if training.cuda_graph and not can_replay(find_device(training.device)):

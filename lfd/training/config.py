@@ -6,16 +6,25 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from lfd.agents import is_built_in
+from lfd.agents import agent_class, is_built_in
 from lfd.agents.base import ON_PIXELS, Agent, AgentConfig
 from lfd.agents.parts.memory import WindowConfig
 from lfd.agents.parts.steering import SteeringConfig
 from lfd.agents.ppo import PpoConfig
+from lfd.common import own_code
 from lfd.common.errors import LfdError
-from lfd.common.settings import Count, NonNegative, Range, Requires, Share, build, check_names
+from lfd.common.settings import (
+    Count,
+    NonNegative,
+    Range,
+    Requires,
+    Share,
+    build,
+    check_names,
+    check_types,
+)
 from lfd.data.config import DataConfig
 from lfd.play.protocol import MAX_EPISODES, MAX_SEED
-from lfd.store import splits
 from lfd.store.dataset import Dataset
 from lfd.store.splits import Span
 from lfd.training import presets
@@ -73,8 +82,8 @@ class TrainConfig:
     sampler: Literal["uniform", "weighted", "prioritized"] = "uniform"
     """How batches are drawn: uniformly, by --weigh-by, or by prioritized experience replay."""
     weigh_by: Annotated[tuple[str, ...], Requires(sampler="weighted")] = ("actions",)
-    """The weights that --sampler weighted multiplies. Any of: actions, score, return, success,
-    early, recency, FILE:COLUMN."""
+    """Draw samples by the product of these weights, which implies --sampler weighted. Any of:
+    actions, score, return, success, early, recency, corrections, FILE:COLUMN, FILE.py:FUNCTION."""
     priority_alpha: Annotated[NonNegative, PRIORITIZED] = 0.6
     """For `prioritized`: the exponent of the priorities."""
     priority_beta: Annotated[Share, PRIORITIZED] = 0.4
@@ -141,9 +150,11 @@ class Settings:
             given["init"] = str(Path(given["init"]).resolve())
         if given.get("keep") == "score" and not given.get("evaluations"):
             given["evaluations"] = DEFAULT_CHECKS
+        if given.get("weigh_by"):
+            given.setdefault("sampler", "weighted")
         if is_built_in(agent):
             given["observation"] = presets.observation_for(layers, dataset)
-        merged = _defaults(agent, given, dataset) | given
+        merged = _defaults(agent, given, dataset) | _seeded(given) | given
         settings = cls(*(build(each, merged) for each in (agent.Config, DataConfig, TrainConfig)))  # type: ignore[arg-type]
         small = settings.training.batch_size < 2 and settings.data.observation != "sprites"
         if small and settings.agent.norm == "batch":
@@ -184,12 +195,26 @@ class Settings:
         return replace(self, training=training)
 
 
+def named_agent(name: str) -> tuple[type[Agent], str | None]:
+    """The class of a name that the user gave, and its pinned name if it is `FILE.py:CLASS`."""
+    if not own_code.is_named(name):
+        return agent_class(name), None
+    kind = own_code.resolve(pin := own_code.pin(name))
+    if not (isinstance(kind, type) and issubclass(kind, Agent)):
+        raise LfdError(f"{name}: is no agent; name a subclass of lfd.Agent")
+    return kind, pin
+
+
 def training_spans(dataset: Dataset, settings: Mapping[str, Any]) -> list[Span]:
-    split = {
-        name: settings[name] for name in ("fold", "held_out", "top_percent") if name in settings
-    }
-    data = build(DataConfig, split)
-    return splits.best(dataset.episodes, data.split(dataset.episodes)[0], data.top_percent)
+    names = "fold", "held_out", "train_episodes", "subset", "subset_seed", "top_percent"
+    split = {name: settings[name] for name in names if name in settings}
+    return build(DataConfig, _seeded(settings) | split).training(dataset.episodes)
+
+
+def _seeded(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Each seed draws its own random subset, so that intervals cover the luck of the draw."""
+    drawn = str(settings.get("subset")).startswith("random:")
+    return {"subset_seed": check_types(TrainConfig, settings).get("seed", 0)} if drawn else {}
 
 
 def first_seed(purpose: Literal["selection", "score checks", "rollouts"], seed: int) -> int:

@@ -7,7 +7,16 @@ from pathlib import Path
 
 from lfd.common.errors import LfdError
 from lfd.common.files import PARTIAL, remove
-from lfd.runs.config import CHECKPOINT, CONFIG, EVALUATIONS, MODEL, RECIPE, SNAPSHOTS, TENSORBOARD
+from lfd.runs.config import (
+    CHECKPOINT,
+    CODE,
+    CONFIG,
+    EVALUATIONS,
+    MODEL,
+    RECIPE,
+    SNAPSHOTS,
+    TENSORBOARD,
+)
 from lfd.runs.run import Run
 from lfd.training.trainer import Diverged
 
@@ -34,7 +43,7 @@ def open_folder(out: Path, resume: bool, overwrite: bool) -> tuple[Path, Run | N
 
 def clear_run(folder: Path) -> None:
     """Delete a run's files. The config goes first, so that a partial deletion is no valid run."""
-    for name in (CONFIG, MODEL, RECIPE, Path(CHECKPOINT).parent, TENSORBOARD, SNAPSHOTS):
+    for name in (CONFIG, MODEL, RECIPE, Path(CHECKPOINT).parent, TENSORBOARD, SNAPSHOTS, CODE):
         remove(folder / name)
     for evaluations in [folder / EVALUATIONS, *folder.glob(f"{EVALUATIONS}-step-[0-9]*")]:
         remove(evaluations)

@@ -1,6 +1,6 @@
 """`--init RUN`: start from what another run has learnt."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,15 +22,18 @@ from lfd.training.presets import observation_for
 
 
 class Init:
-    def __init__(self, path: Any, kind: type[Agent], dataset: Dataset) -> None:
+    def __init__(
+        self, path: Any, kind: type[Agent], dataset: Dataset, opened: Callable[[Any], Run]
+    ) -> None:
         check_types(TrainConfig, {"init": str(path) if isinstance(path, Path) else path})
-        self.run, self.kind, self.dataset = Run(path), kind, dataset
-        if self.run.config["own_agent"] and (own := self.run.config["agent"]) != kind.__name__:
+        self.run, self.kind, self.dataset = opened(path), kind, dataset
+        same_class = (own := self.run.config["agent"]) == kind.__name__
+        if self.run.config["own_agent"] and not (same_class or "agent_code" in self.run.config):
             raise LfdError(
                 f"{path}: was trained with your own class {own}, and only that class can start "
                 f"from it; train {own}, or give another --init"
             )
-        self.agent = self.run.agent(kind)
+        self.agent = self.run.agent(kind if same_class else None)
         self.same_data = self.run.config["dataset"]["fingerprint"] == dataset.fingerprint
 
     def layer(self, asked: Mapping[str, Any]) -> dict[str, Any]:

@@ -46,6 +46,8 @@ RARE_REWARDS = {"mirror": False, "temperature": 0.5}
 symmetric, and on which a clone at a low temperature gets stuck."""
 WITH_MEMORY = {"members": 1, "batch_size": 16, "learning_rate": 1e-3}
 """What changes for an agent with a memory, whose samples are whole windows of steps."""
+FROM_THE_DATA = ("steps", "steering_strength", "flip", *RARE_REWARDS)
+"""The settings whose defaults follow from the training episodes."""
 
 DEFAULT_SAMPLES, MAX_PASSES = 256_000, 16
 MAX_FRAMES_PER_REWARD = 1000

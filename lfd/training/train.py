@@ -12,17 +12,17 @@ from typing import Any
 import torch
 
 from lfd import __version__
-from lfd.agents import AUTO, agent_class, agent_name
+from lfd.agents import AUTO, agent_name
 from lfd.agents.base import Agent
 from lfd.agents.online import ReplayAgent
 from lfd.agents.ppo import Ppo
-from lfd.common import ledger
+from lfd.common import ledger, own_code
 from lfd.common.errors import LfdError, log
 from lfd.common.files import claim, json_checksum
 from lfd.common.settings import read_toml
 from lfd.common.threads import torch_threads
 from lfd.data.transitions import Transitions
-from lfd.runs.config import CHECKPOINT, CONFIG, METRICS, MODEL, TAPE, TENSORBOARD
+from lfd.runs.config import CHECKPOINT, CONFIG, METRICS, MODEL, TAPE, TENSORBOARD, write_code
 from lfd.runs.migrate import migrate_checkpoint, stored_result
 from lfd.runs.migrate_networks import migrate_agent
 from lfd.runs.run import Run
@@ -35,7 +35,7 @@ from lfd.training.callbacks.checkpoints import Checkpoints, ScoreChecks, Snapsho
 from lfd.training.callbacks.crowding import Crowding
 from lfd.training.callbacks.logs import MetricsFile, RowFunction, TensorBoard, TrainingMetrics
 from lfd.training.callbacks.validation import Validation
-from lfd.training.config import Settings
+from lfd.training.config import Settings, named_agent
 from lfd.training.detours import DetourLoop
 from lfd.training.fovea import teach_fovea
 from lfd.training.init import Init
@@ -58,28 +58,30 @@ def train(
     config: str | Path | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    trust_code: bool = False,
     callbacks: Sequence[Callback | Callable[[dict[str, Any]], object]] = (),
     **settings: Any,
 ) -> dict[str, Any]:
     """Train an agent on a dataset. Ctrl-C saves the run.
 
     Args:
-        agent: An agent's name, `auto` or, from Python, a class of your own.
+        agent: An agent's name, `auto`, `FILE.py:CLASS` or, from Python, a class of your own.
         dataset: The dataset's folder.
         out: The run's folder.
         config: A TOML file of settings, which flags override.
         resume: Continue the run in OUT, if there is one. The budget counts from its beginning.
         overwrite: Replace the run in OUT, once the new one is finished.
+        trust_code: Run the Python files that the run of --resume or --init keeps.
         callbacks: `Callback`s, or functions that are given each row of `metrics.jsonl`.
     """
     if resume and overwrite:
         raise LfdError("--resume and --overwrite are both given; choose one")
     for wrong in (each for each in callbacks if isinstance(each, type)):
         raise LfdError(f"train: callbacks holds the class {wrong.__name__}; pass an instance of it")
-    layers = [read_toml(config) if config else {}, settings]
+    layers = [*map(own_code.with_pins, [read_toml(config) if config else {}, settings])]
     own = [each if isinstance(each, Callback) else RowFunction(each) for each in callbacks]
     try:
-        return _train(agent, dataset, Path(out), resume, overwrite, layers, own)
+        return _train(agent, dataset, Path(out), resume, overwrite, trust_code, layers, own)
     finally:
         if torch.cuda.is_initialized():  # give its memory back
             gc.collect()
@@ -92,29 +94,41 @@ def _train(
     out: Path,
     resume: bool,
     overwrite: bool,
+    trust_code: bool,
     layers: list[dict[str, Any]],
     callbacks: Sequence[Callback],
 ) -> dict[str, Any]:
     started = time.monotonic()
-    kind = None if agent == AUTO else agent_class(agent) if isinstance(agent, str) else agent
+    kind, pin = None, None
+    if agent != AUTO:
+        kind, pin = named_agent(agent) if isinstance(agent, str) else (agent, None)
+    named = {pin, *own_code.pins_in(layers[0]), *own_code.pins_in(layers[1])}
+
+    def opened(path: Any) -> Run:
+        """What this command names has been run already, so it needs no trust."""
+        run = Run(path, trust_code)
+        run.trusted |= run.code.keys() & named
+        return run
+
     name, recordings = agent_name(kind) if kind else AUTO, Dataset(dataset)
     with join_ranks() as ranks, ExitStack() as held:
         ranks.by_writer(lambda: held.enter_context(claim(out, CONFIG, "run")))
         folder, earlier = ranks.by_writer(lambda: folders.open_folder(out, resume, overwrite))
-        if earlier:
+        if earlier := earlier and opened(earlier.path):
             checks.check_resumable(earlier, name, recordings)
+            checks.check_code(earlier, pin, layers[0] | layers[1])
             if result := stored_result(earlier.path, earlier.config, layers[0] | layers[1]):
                 return result | {"path": str(out)}
         facts: dict[str, Any] = {}
         if kind is None:
             kind, layers, facts = auto.choose(recordings, layers, earlier)
         with torch.random.fork_rng([]):
-            training = Training(kind, name, recordings, folder, earlier, layers, ranks)
+            training = Training(kind, name, recordings, folder, earlier, layers, ranks, opened)
         device = find_device(training.config.device)
         held.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         held.enter_context(torch_threads(training.config.threads or default_threads()))
         held.enter_context(cudnn_kernels(repeatable=training.config.minutes is None))
-        training.prepare(callbacks, facts)
+        training.prepare(callbacks, facts | ({"agent_code": pin} if pin else {}))
         if folder != out and ranks.writes:
             held.enter_context(folders.dropping_failures(out))
         training.run(started, out)
@@ -136,7 +150,9 @@ class Training:
         earlier: Run | None,
         layers: Sequence[Mapping[str, Any]],
         ranks: Ranks,
+        opened: Callable[[Any], Run],
     ) -> None:
+        self.opened = opened
         self.kind, self.name, self.dataset, self.folder = kind, name, dataset, folder
         self.earlier, self.ranks, self.init, sprite_model = earlier, ranks, None, None
         self.asked = {setting: value for layer in layers for setting, value in layer.items()}
@@ -144,7 +160,7 @@ class Training:
             self.settings = checks.resumed_settings(earlier, kind, layers, dataset)
             sprite_model = earlier.stats.sprite_model
         elif self.asked.get("init"):
-            self.init = Init(self.asked["init"], kind, dataset)
+            self.init = Init(self.asked["init"], kind, dataset, opened)
             gathered = Settings.gather(kind, self.init.layer(self.asked), *layers, dataset=dataset)
             self.settings = self.init.unseen_split(gathered)
             sprite_model = self.init.sprite_model(self.settings)
@@ -171,6 +187,8 @@ class Training:
         checks.check_rewards(agent, self.settings, self.samples._dataset)
         checks.check_auxiliary(agent, self.settings, self.samples, self.validation.data)
         self.record = self._start(agent, resumed=state is not None) | facts
+        if self.record["own_agent"]:
+            self.record["class_checksum"] = own_code.class_checksum(self.kind)
         self.score_checks = ScoreChecks(config, sum(self.record["ledger"].values()))
         self.checkpoints = Checkpoints(folder, self._describe)
         callbacks = [
@@ -232,6 +250,7 @@ class Training:
             "kept_step": self.checkpoints.best.get("step") or trainer.step,
             "init": self.config.init,
             "fresh": init and init["fresh"],
+            "code": [*run.code.values()],
         }
 
     def _checkpoint(self) -> dict[str, Any] | None:
@@ -253,17 +272,19 @@ class Training:
             own = [f"{use}:{before['id']}" for use in ("learning", "detours", "score_checks")]
             carried = {key: x for key, x in self.earlier.ledger.items() if key not in own}
             return before | {"settings": settings, "ledger": carried}
-        init = self.init or (Init(config.init, self.kind, dataset) if config.init else None)
+        init = self.init
+        if config.init and not init:
+            init = Init(config.init, self.kind, dataset, self.opened)
         origin = init.start(agent) if init else None
         if not (init and init.gave_locator(agent)):
             teach_fovea(agent, self.samples)
         train, held_out = (
             [s.episode for s in x] for x in self.settings.data.split(dataset.episodes)
         )
-        seen, carried = (
-            Seen.of(dataset, train, held_out),
-            dataset.ledger(train + held_out * (config.keep == "best")),
-        )
+        # Episodes that were ranked by their scores cost their frames, even if they were left out.
+        ranked = [span.episode for span in self.settings.data.candidates(dataset.episodes)]
+        carried = dataset.ledger(ranked + held_out * (config.keep == "best"))
+        seen = Seen.of(dataset, train, held_out)
         if init:
             seen, carried = seen | init.seen(), ledger.merged(carried, init.run.ledger)
         return {
@@ -336,6 +357,7 @@ class Training:
             save_state(self.folder / TAPE, {"keys": torch.tensor(_best_actions(self.samples))})
         elif not self.trainer.finished:
             folders.set_evaluations_aside(self.folder, self.trainer.step)
+        write_code(self.folder, self.record)
         folders.remove_leftovers(self.folder)
 
 

@@ -11,7 +11,7 @@ from lfd.play.policies import AgentPolicy
 from lfd.play.protocol import Protocol
 from lfd.play.rollouts import merit, play_all
 from lfd.play.starts import Starts
-from lfd.runs.config import CHECKPOINT, METRICS, MODEL, SNAPSHOTS, TAPE, write_config
+from lfd.runs.config import CHECKPOINT, METRICS, MODEL, SNAPSHOTS, TAPE, write_code, write_config
 from lfd.runs.tensors import save_state
 from lfd.training.config import DEFAULT_CHECKS, TrainConfig, first_seed
 from lfd.training.trainer import Callback, Row, Trainer
@@ -122,9 +122,8 @@ class Snapshots(Periodic):
         save_state(snapshot / MODEL, trainer.agent.state_dict())
         for file in (TAPE, METRICS):
             shutil.copyfile(self.folder / file, snapshot / file)
-        write_config(
-            snapshot, self.describe(trainer) | {"finished": True, "snapshot": trainer.step}
-        )
+        write_code(snapshot, config := self.describe(trainer))
+        write_config(snapshot, config | {"finished": True, "snapshot": trainer.step})
 
 
 PARALLEL_GAMES = 8
