@@ -21,12 +21,8 @@ peers: benchmarks/work/peers/installed
 bench: venv peers
 	$(BIN)/python -m benchmarks.speed
 
-results: venv
-	$(BIN)/python -m benchmarks.offline $(DATA)/* --agents auto --seeds 1 2 3
-	$(BIN)/python -m benchmarks.offline $(DATA)/* --agents auto --seeds 1 --mid-game
-	$(BIN)/python -m benchmarks.offline $(DATA)/* --agents bc detached lfd-dqn behavioral-dist --seeds 0
-	$(BIN)/python -m benchmarks.practice $(DATA)/*
-	$(BIN)/python -m benchmarks.lookahead runs/offline-benchmark/*/auto/seed-1
+results: venv peers
+	$(BIN)/python -m benchmarks.results $(DATA)
 
 demo: venv
 	$(BIN)/lfd demo --overwrite

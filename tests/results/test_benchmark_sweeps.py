@@ -43,8 +43,8 @@ def test_the_rbi_experiment_counts_the_openings(scripted, tmp_path):
     sweep = load("rbi-2020.toml", scripted)
     sweep["evaluate"].pop("prefix_frames", None)  # the scripted games are short
     (tmp_path / "sweep.toml").write_text(tomli_w.dumps(sweep))
-    ((protocol, _),) = read_sweep(tmp_path / "sweep.toml", tmp_path)[0].evaluations
-    assert (protocol.starts, protocol.include_prefix) == ("open-loop", True)
+    (each,) = read_sweep(tmp_path / "sweep.toml", tmp_path)[0].evaluations
+    assert (each.protocol.starts, each.protocol.include_prefix) == ("open-loop", True)
 
 
 def test_the_rbi_experiment_runs_on_the_grand_challenge_sample(samples, tmp_path):

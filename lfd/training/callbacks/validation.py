@@ -52,7 +52,7 @@ class Validation(Callback):
             return
         # At most a few percent of the time that training takes.
         share = trainer.step * trainer.config.batch_size // (16 * max(1, self.validations))
-        samples = min(4096, max(256, share))
+        samples = min(512 if trainer.loop.frames else 4096, max(256, share))
         self.latest = validate(trainer.agent, self.data, progress, samples, trainer.device)
         self.latest |= {name: float(value) for name, value in metrics.items()}
         trainer.log("validation", self.latest)

@@ -1,0 +1,1 @@
+"""The scores in docs/results.md."""

@@ -1,0 +1,63 @@
+"""Write tables into the manual, each between `<!-- NAME -->` and `<!-- end -->`."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+TITLES = {
+    "ms_pacman": "Ms. Pac-Man",
+    "qbert": "Q*bert",
+    "space_invaders": "Space Invaders",
+    "montezuma_revenge": "Montezuma's Revenge",
+}
+HEADLINE = {
+    "the people": ("offline", "the people"),
+    "offline": ("offline", "`auto`"),
+    "fine-tuned": ("fine-tuned", "fine-tuned"),
+    "looking ahead": ("look-ahead", "100"),
+}
+"""The README's columns, and the table and column that each repeats."""
+
+
+def write_row(root: Path, name: str, header: Sequence[str], game: str, row: Sequence[str]) -> None:
+    with FileLock(root / "benchmarks/.results.lock"):
+        results = root / "docs/results.md"
+        rows = read_table(results, name)
+        title = TITLES.get(game, game.replace("_", " ").title())
+        rows[title] = dict(zip(header, (cell.replace("-", "−") for cell in row), strict=True))
+        write_table(results, name, header, rows)
+        tables = {table: read_table(results, table) for table, _ in HEADLINE.values()}
+        headline = {
+            game: {
+                shown: tables[table].get(game, {}).get(column, "").partition(" (")[0]
+                for shown, (table, column) in HEADLINE.items()
+            }
+            for game in tables["offline"]
+        }
+        write_table(root / "README.md", "headline", [*HEADLINE], headline)
+
+
+def read_table(path: Path, name: str) -> dict[str, dict[str, str]]:
+    """The cells by game and column."""
+    lines = _found(path, name)[1].splitlines()
+    header, _, *rows = [[x.strip() for x in line.split("|")[1:-1]] for line in lines] or [[], []]
+    return {row[0]: dict(zip(header[1:], row[1:], strict=True)) for row in rows}
+
+
+def write_table(
+    path: Path, name: str, header: Sequence[str], rows: dict[str, dict[str, str]]
+) -> None:
+    lines = [["game", *header], ["---"] * (1 + len(header))]
+    lines += [[game, *(row.get(x) or "not measured" for x in header)] for game, row in rows.items()]
+    found, table = _found(path, name), "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    text = found.string[: found.start(1)] + table + found.string[found.end(1) :]
+    path.write_text(text, encoding="utf-8")
+
+
+def _found(path: Path, name: str) -> re.Match[str]:
+    text = path.read_text(encoding="utf-8")
+    if not (found := re.search(f"<!-- {name} -->\n\n(.*?)\n<!-- end -->", text, re.DOTALL)):
+        raise SystemExit(f"{path}: has no <!-- {name} --> line")
+    return found
