@@ -53,7 +53,7 @@ def score(run: Path, player: str | None = None, protocol: Protocol = DEFAULT, **
 
 
 def interval(results: Iterable[Result], baseline: Iterable[Result] = ()) -> str:
-    """The mean of a result for each seed, or its difference from the baseline's, paired by start."""
+    """The mean of a result for each seed, or its paired difference from the baseline's."""
     sides = [[result["episodes"] for result in side] for side in (results, baseline)]
     ours, theirs = (np.array([[e["score"] for e in seed] for seed in side]).T for side in sides)
     demonstrations = np.array([episode.get("demonstration", -1) for episode in sides[0][0]])

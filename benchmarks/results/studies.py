@@ -8,7 +8,7 @@ import lfd
 
 
 def study(name: str, figure: str, data: Path, out: Path, root: Path, workers: int) -> None:
-    """Run NAME.toml on the datasets in `data`, and copy one of its report's figures to the manual."""
+    """Run NAME.toml on the datasets in `data`, and copy a figure of its report to the manual."""
     sweep = Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8")
     out.mkdir(parents=True, exist_ok=True)
     file = out / "sweep.toml"

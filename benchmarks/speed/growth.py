@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import lfd
-from benchmarks.speed.timing import PLAIN
 
 
 def preprocess(dump: str, workers: int) -> list[float]:
@@ -20,7 +19,7 @@ def train(dataset: str, steps: int) -> list[float]:
 
     torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports for seconds
     settings = {"steps": steps, "cache_mb": 0, "device": "cpu", "tensorboard": False}
-    return _cost(lfd.train, "bc", dataset, config=PLAIN, **settings)
+    return _cost(lfd.train, "bc", dataset, preset="paper", **settings)
 
 
 def _cost(command: Callable[..., Any], *arguments: str, **options: Any) -> list[float]:
