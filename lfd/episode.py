@@ -67,7 +67,6 @@ class Chunks:
     def __init__(self, size: int, level: int) -> None:
         self.size, self.level, self.count, self.shape = size, level, 0, tuple[int, ...]()
         self.compressed: list[bytes] = []
-        self.digest = hashlib.sha256()  # of the pixels, so that no compressor changes it
         self._pending = bytearray()
 
     def add(self, frame: np.ndarray) -> bool:
@@ -80,10 +79,16 @@ class Chunks:
             self.finish()
         return True
 
+    def checksum(self) -> str:
+        """Of the pixels, so that no compressor changes it."""
+        digest = hashlib.sha256()
+        for chunk in self.compressed:
+            digest.update(zstandard.decompress(chunk))
+        return digest.hexdigest()
+
     def finish(self) -> "Chunks":
         if self._pending:
             chunk = self._pending.ljust(self.size * math.prod(self.shape), b"\0")
-            self.digest.update(chunk)
             # A copy: the compressor's result keeps the memory of its worst case.
             self.compressed.append(bytes(memoryview(zstandard.compress(chunk, self.level))))
             self._pending.clear()

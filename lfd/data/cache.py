@@ -8,25 +8,26 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import islice
+from functools import partial
 from pathlib import Path
 
 import h5py
-import hdf5plugin
 import numpy as np
 import pooch
-import zstandard
+import torch
 
 from lfd.atari.emulator import Emulator
 from lfd.atari.palette import to_rgb
 from lfd.atari.replay import diverged
 from lfd.atari.screen import prepare, read, shrink
 from lfd.common.files import atomic, file_checksum, json_checksum
-from lfd.episode import CHUNK_SCREENS, Observation, Pooling
-from lfd.parallel import progress_bar
+from lfd.episode import CHUNK_SCREENS, Chunks, Observation, Pooling
+from lfd.parallel import cores, run_jobs
 from lfd.store.dataset import Dataset
+from lfd.store.writer import store_chunks
 
 CACHE = "cache"
+Arrays = Callable[[int], Iterator[np.ndarray]]
 
 
 def cached(dataset: Dataset, shard: int, name: str, make: Callable[[], bytes]) -> Path:
@@ -50,20 +51,20 @@ def cached(dataset: Dataset, shard: int, name: str, make: Callable[[], bytes]) -
         return made.replace(home / f"{stem}-{file_checksum(made)[:16]}")
 
 
-def cached_arrays(
-    dataset: Dataset, shard: int, name: str, arrays: Callable[[int], Iterator[np.ndarray]]
-) -> Path:
-    """An HDF5 file of `arrays(episode)`: one for the reset and one for each step, or none."""
+def arrays_file(dataset: Dataset, shard: int, label: str, arrays: Arrays) -> bytes:
+    """An HDF5 file of `arrays(episode)`: one for the reset and one for each step, or none.
 
-    def make() -> bytes:
-        episodes = dataset.episodes.query(f"shard == {shard}")["steps"]
-        content = io.BytesIO()  # in memory, since HDF5 does not fail cleanly on a full disk
-        with h5py.File(content, "w") as file:
-            for episode, steps in progress_bar([*episodes.items()], desc=name.partition("_")[0]):
-                _write(file, str(episode), steps + 1, arrays(episode))
-        return content.getvalue()
-
-    return cached(dataset, shard, name, make)
+    The episodes are shared among as many cores as torch may use.
+    """
+    episodes = dataset.episodes.query(f"shard == {shard}").index.tolist()
+    workers = None if torch.get_num_threads() >= cores() else 1
+    made = run_jobs(lambda episode: _compressed(arrays(episode)), episodes, workers, label)
+    content = io.BytesIO()  # in memory, since HDF5 does not fail cleanly on a full disk
+    with h5py.File(content, "w") as file:
+        for episode, chunks in zip(episodes, made, strict=True):
+            if chunks.count:
+                store_chunks(file, str(episode), chunks)
+    return content.getvalue()
 
 
 def observations_file(
@@ -80,7 +81,8 @@ def observations_file(
             yield prepare(before, after, observation, pooling)
             before = after
 
-    return cached_arrays(dataset, shard, f"{observation}_{pooling}", arrays)
+    make = partial(arrays_file, dataset, shard, observation, arrays)
+    return cached(dataset, shard, f"{observation}_{pooling}", make)
 
 
 def replayed(dataset: Dataset, episode: int, observation: Observation) -> Iterator[np.ndarray]:
@@ -115,16 +117,11 @@ def _raw_frames(dataset: Dataset, episode: int, observation: Observation) -> Ite
     return replayed(dataset, episode, observation)
 
 
-def _write(file: h5py.File, name: str, count: int, arrays: Iterator[np.ndarray]) -> None:
-    compressor, first = zstandard.ZstdCompressor(), 0
-    while some := [*islice(arrays, CHUNK_SCREENS)]:
-        chunk = np.zeros((CHUNK_SCREENS, *(shape := some[0].shape)), np.uint8)
-        chunk[: len(some)] = some
-        if not first:
-            layout = {"maxshape": (None, *shape), "chunks": chunk.shape, **hdf5plugin.Zstd()}
-            stored = file.create_dataset(name, (count, *shape), "u1", **layout)
-        stored.id.write_direct_chunk((first, *[0] * len(shape)), compressor.compress(chunk.data))
-        first += CHUNK_SCREENS
+def _compressed(arrays: Iterator[np.ndarray]) -> Chunks:
+    chunks = Chunks(CHUNK_SCREENS, level=3)
+    for array in arrays:
+        chunks.add(array)
+    return chunks.finish()
 
 
 def _writable(folder: Path) -> bool:

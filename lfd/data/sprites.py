@@ -15,7 +15,7 @@ from lfd.atari.actions import held
 from lfd.atari.emulator import allowed_actions
 from lfd.common.files import json_checksum
 from lfd.common.threads import torch_threads
-from lfd.data.cache import cached, cached_arrays, replayed, shard_key
+from lfd.data.cache import arrays_file, cached, replayed, shard_key
 from lfd.data.config import DataConfig
 from lfd.sprites.model import SpriteModel
 from lfd.store import splits
@@ -53,16 +53,28 @@ class DatasetSprites:
     def file(self, shard: int) -> Path:
         """The tokens of a shard's episodes."""
         name = self._name("sprites", self.model.backdrop, self.model.max_size, self.model.avatar)
-        return cached_arrays(self.dataset, shard, name, self._tokens)
+
+        def make() -> bytes:
+            rows = self.dataset.episodes.query(f"shard == {shard}")
+            if not rows["full_screens"].all():
+                self._replayed(shard)  # here, or each worker would replay them
+            return arrays_file(self.dataset, shard, "sprites", self._tokens)
+
+        return cached(self.dataset, shard, name, make)
 
     def screens(self, episode: int, rows: slice = slice(None)) -> Iterator[np.ndarray]:
         """In ALE's palette values: stored, or made by replay."""
         if self.dataset.episodes.at[episode, "full_screens"]:
             return self.dataset.full_screens(episode, rows)
-        if (shard := self.dataset.episodes.at[episode, "shard"]) not in self._replays:
-            arrays = partial(replayed, self.dataset, observation="sprites")
-            self._replays[shard] = cached_arrays(self.dataset, shard, "screens", arrays)
-        return streamed(self._replays[shard], str(episode), rows)
+        file = self._replayed(self.dataset.episodes.at[episode, "shard"])
+        return streamed(file, str(episode), rows)
+
+    def _replayed(self, shard: int) -> Path:
+        if shard not in self._replays:
+            screens = partial(replayed, self.dataset, observation="sprites")
+            make = partial(arrays_file, self.dataset, shard, "replay", screens)
+            self._replays[shard] = cached(self.dataset, shard, "screens", make)
+        return self._replays[shard]
 
     def _name(self, kind: str, *facts: object) -> str:
         return f"{kind}_{json_checksum([VERSION, self.frame_skip, self.flicker, *facts])[:16]}"

@@ -197,7 +197,9 @@ class Import:
                 base = Dataset(folder) if self.append and (folder / MANIFEST).exists() else None
                 first, credits = len(self.skipped), dict.fromkeys(part.credit for part in parts)
                 sources = [{"format": self.format, "credit": credit} for credit in credits]
-                episodes, sources = ([], sources) if self.format else _stored(Dataset(self.dump))
+                episodes, sources = (
+                    ([], sources) if self.format else stored_episodes(Dataset(self.dump))
+                )
                 for good, bad, said in islice(results, len(parts) if self.format else 0):
                     self._skip(bad)
                     episodes, warnings = episodes + good, warnings + said
@@ -266,7 +268,7 @@ class Import:
             log.warning("skipped %s: %s", entry["name"], entry["cause"])
 
 
-def _stored(dataset: Dataset) -> tuple[list[Staged], list[dict[str, Any]]]:
+def stored_episodes(dataset: Dataset) -> tuple[list[Staged], list[dict[str, Any]]]:
     """A dataset's episodes, to be copied as they are, and its sources."""
     episodes = []
     for row in dataset.table(dataset.manifest["episodes"]).to_pylist():

@@ -26,7 +26,7 @@ from lfd.common.files import (
     remove,
     write_record,
 )
-from lfd.episode import FACTS, LOST, SCREEN_SHAPE, Episode, switches_of
+from lfd.episode import FACTS, LOST, SCREEN_SHAPE, Chunks, Episode, switches_of
 from lfd.formats.base import Part, Pending, SourceOptions
 from lfd.parallel import captured_warnings
 from lfd.store.dataset import (
@@ -157,7 +157,7 @@ def _step_table(episode: Episode) -> pa.Table:
 def _episode_row(episode: Episode, steps: pa.Table, source: str) -> dict[str, Any]:
     frames, actors = steps["frames"].to_numpy(), steps["actor"].to_numpy(zero_copy_only=False)
     # The digest covers what happened, and not what the episode is called or who played it.
-    pixels = episode.screens.grey.digest.hexdigest()
+    pixels = episode.screens.grey.checksum()
     digest = hashlib.sha256(f"{episode.game} {episode.pooling} {pixels}".encode())
     labelled = episode.labels is not None
     for column in ("action", "reward", "frames", "terminated", *["label"] * labelled):
@@ -184,18 +184,22 @@ def _hdf5(episode: Episode) -> io.BytesIO:
     arrays = {"0": episode.screens.grey, f"{FULL_SCREENS}/0": episode.full_screens}
     with h5py.File(content := io.BytesIO(), "w") as file:
         for name, chunks in ((name, chunks) for name, chunks in arrays.items() if chunks):
-            array = file.create_dataset(
-                name,
-                shape=(chunks.count, *chunks.shape),
-                maxshape=(None, *chunks.shape),  # lets a chunk be longer than a short episode
-                dtype=np.uint8,
-                chunks=(chunks.size, *chunks.shape),
-                track_times=False,
-                **hdf5plugin.Zstd(),
-            )
-            for index, chunk in enumerate(chunks.compressed):
-                array.id.write_direct_chunk((index * chunks.size, 0, 0), chunk)
+            store_chunks(file, name, chunks)
     return content
+
+
+def store_chunks(file: h5py.File, name: str, chunks: Chunks) -> None:
+    array = file.create_dataset(
+        name,
+        shape=(chunks.count, *chunks.shape),
+        maxshape=(None, *chunks.shape),  # lets a chunk be longer than a short episode
+        dtype=np.uint8,
+        chunks=(chunks.size, *chunks.shape),
+        track_times=False,
+        **hdf5plugin.Zstd(),
+    )
+    for index, chunk in enumerate(chunks.compressed):
+        array.id.write_direct_chunk((index * chunks.size, *[0] * len(chunks.shape)), chunk)
 
 
 def _parquet(tables: list[pa.Table]) -> io.BytesIO:

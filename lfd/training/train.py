@@ -170,13 +170,15 @@ class Training:
         data: dict[str, Any] = asdict(self.settings.data) | {"sprite_model": sprite_model}
         if issubclass(kind, Ppo):  # lost lives come from the emulator; recordings may lack them
             data["life_terminal"] = False
-        self.samples = Transitions(dataset, "train", **data)
+        with torch_threads(self.config.threads):
+            self.samples = Transitions(dataset, "train", **data)
+            data["cache_mb"] = 0
+            held_out = Transitions(dataset, "validation", **data)
         if not len(self.samples):
             raise LfdError(
                 f"{dataset.path}: no training step has a known action; use other recordings"
             )
-        data["cache_mb"] = 0
-        self.validation = Validation(Transitions(dataset, "validation", **data), self.samples)
+        self.validation = Validation(held_out, self.samples)
 
     def prepare(self, callbacks: Sequence[Callback], facts: dict[str, Any]) -> None:
         """Make the trainer. The folder is touched last, so bad input harms no earlier run."""
