@@ -53,16 +53,18 @@ def calls(data: Path, folder: Path) -> Iterator[tuple[str, Call]]:
     rules = "".join(f"{name} = {value}\n" for name, value in PLAY.items())
     grid = 'agents = ["bc"]\ndatasets = ["data"]\nseeds = [0, 1]\ntrain.steps = 50\n'
     sweep.write_text(f"{grid}[evaluate]\n{rules}")
+    digests = Dataset(data).episodes["digest"]
+    held_out = digests.index[digests == digests[0]].tolist()  # every copy, or none gives a start
     yield "info", ("info", [data], {})
     yield "verify", ("verify", [data], {})
     yield "preprocess DATASET", ("preprocess", [data], {"out": out})
     yield "export --to d3rlpy", ("export", [data], {"to": "d3rlpy", "out": out})
-    yield "train auto", ("train", ["auto", data], {"out": run, "steps": 50})
+    yield "train auto", ("train", ["auto", data], {"out": run, "steps": 50, "held_out": held_out})
     yield "evaluate", ("evaluate", [run], PLAY)
     yield "evaluate --starts human", ("evaluate", [run], PLAY | {"starts": "human"})
     yield "estimate", ("estimate", [run], {})
     yield "collect", ("collect", [run], PLAY | {"out": out})
-    yield "compare", ("compare", [[run]], {"starts": "noop"})
+    yield "compare", ("compare", [[run]], {"starts": "human"})
     yield "report RUN", ("report", [[run]], {"out": out})
     yield "report DATASET", ("report", [[data]], {"out": out})
     yield "export --to onnx", ("export", [run], {"to": "onnx", "out": out})

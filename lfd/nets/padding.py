@@ -1,4 +1,4 @@
-"""Spend no convolutions on the blank observations that pad a batch of games."""
+"""Spare an encoder's lower layers the blank observations that pad a batch of games."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lfd.nets.encoders import PixelEncoder
+from lfd.nets.sprites import SpriteEncoder
 
 
 @contextmanager
@@ -23,16 +24,16 @@ def sparing_blanks(networks: Iterable[nn.Module]) -> Iterator[None]:
             vars(encoder).pop("maps", None)
 
 
-def _suits(module: nn.Module) -> TypeGuard[PixelEncoder]:
+def _suits(module: nn.Module) -> TypeGuard[PixelEncoder | SpriteEncoder]:
     return (
-        isinstance(module, PixelEncoder)
-        and not (module.training or module.observation == "ram")
+        isinstance(module, PixelEncoder | SpriteEncoder)
+        and not (module.training or getattr(module, "observation", "") == "ram")
         and next(module.parameters()).is_cpu
     )
 
 
 class _Sparing:
-    def __init__(self, encoder: PixelEncoder) -> None:
+    def __init__(self, encoder: PixelEncoder | SpriteEncoder) -> None:
         self.maps = encoder.maps
         self._blank: Tensor | None = None
         self._verdicts: dict[tuple[int, int], bool] = {}
@@ -43,7 +44,7 @@ class _Sparing:
             return self.maps(observations)
         if self._blank is None:
             self._blank = self.maps(torch.zeros_like(observations[:1]))
-        maps = self._blank.repeat(len(observations), 1)
+        maps = self._blank.repeat_interleave(len(observations), 0)
         if not len(rows):
             return maps
         # A lone row takes another kernel, so it gets company.

@@ -50,7 +50,8 @@ _shared: ContextVar[dict | None] = ContextVar("shared", default=None)
 
 @contextmanager
 def shared_features() -> Iterator[None]:
-    """Within it, one agent's encoders compute the features of the same observations only once."""
+    """Within it, one agent's encoders compute the features of the same observations only once.
+    The weights must stand still meanwhile."""
     token = _shared.set({} if (known := _shared.get()) is None else known)
     try:
         yield
@@ -102,19 +103,23 @@ class SpriteEncoder(Encoder):
         self.norm_bias = nn.Parameter(torch.zeros(members, 1, features))
 
     def encode(self, observations: Tensor) -> Tensor:
-        (first, second, third, fourth), count = self.weights, observations.shape[0]
-        apart = self.training or self.always_apart
-        each, own = self._shared_inputs(observations, len(first) if apart else 1)
-        if observations.is_cpu and (apart or self.in_bfloat16):  # faster one member at a time
-            peaks = torch.cat([*map(self._peaks, cycle(x[0] for x in each), first, second)])
+        (_, _, third, fourth), count = self.weights, observations.shape[0]
+        if apart := self.training or self.always_apart:
+            x = self._pooled(observations, apart)
         else:
-            peaks = self._peaks(each[0].expand(len(first), -1, -1), first, second)
-        own = (own * self.own_mask).expand(len(first), -1, -1, -1)
-        x = torch.cat([peaks.reshape(*own.shape[:3], WIDTH), own], dim=3).flatten(2)
+            x = self.maps(observations).transpose(0, 1).contiguous()
         x = torch.baddbmm(self.biases[0], self.dropout(x), third.mT)
         x = torch.addcmul(self.norm_bias, layer_norm(x, (self.features,)), self.norm_gain).relu()
         x = torch.baddbmm(self.biases[1], x, fourth.mT).relu()
         return x.transpose(0, 1).flatten(0, 1)[:count] if apart else x.mean(0)
+
+    def maps(self, observations: Tensor) -> Tensor:
+        """In play: what each member's upper layers read, [B, members, F]."""
+        known = _shared.get() if not torch.is_grad_enabled() else None
+        known, key = {} if known is None else known, (self, id(observations))
+        if key not in known:
+            known[key] = self._pooled(observations, apart=False).transpose(0, 1)
+        return known[key]
 
     def first_member(self) -> Encoder:
         member = deepcopy(self)
@@ -124,6 +129,17 @@ class SpriteEncoder(Encoder):
 
     def matrices(self) -> list[Tensor]:
         return [*self.weights]
+
+    def _pooled(self, observations: Tensor, apart: bool) -> Tensor:
+        """[members, B, F]: the maxima over each step's sprites, and the avatar's own features."""
+        first, second, _, _ = self.weights
+        each, own = self._shared_inputs(observations, len(first) if apart else 1)
+        if observations.is_cpu and (apart or self.in_bfloat16):  # faster one member at a time
+            peaks = torch.cat([*map(self._peaks, cycle(x[0] for x in each), first, second)])
+        else:
+            peaks = self._peaks(each[0].expand(len(first), -1, -1), first, second)
+        own = (own * self.own_mask).expand(len(first), -1, -1, -1)
+        return torch.cat([peaks.reshape(*own.shape[:3], WIDTH), own], dim=3).flatten(2)
 
     def _peaks(self, each: Tensor, first: Tensor, second: Tensor) -> Tensor:
         """The sprites' features [..., sprites, F] -> each step's maxima, for one member or all."""

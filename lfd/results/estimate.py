@@ -16,12 +16,13 @@ from lfd.common.errors import LfdError
 from lfd.common.settings import check_value
 from lfd.data.transitions import Transitions
 from lfd.inference import first_encoder
+from lfd.nets import shared_features
 from lfd.parallel import progress_bar
 from lfd.results.policies import STATED
 from lfd.runs.run import Run, own_player
 from lfd.store.dataset import Dataset
 
-COMPONENTS, BATCH_SIZE = 64, 128
+COMPONENTS, BATCH_SIZE = 64, 32
 RETURN = {"reward": "clip", "life_cost": 1.0, "discount": 0.95}
 RIDGE = 1e-3
 """The L2 penalty for each sample. It shrinks the Q of a rare action towards the state's mean."""
@@ -86,11 +87,13 @@ def _read(
     for start in progress_bar(range(0, len(indices), BATCH_SIZE), desc="estimate"):
         batch = data.gather(indices[start : start + BATCH_SIZE], needs)
         (ahead,) = batch.ahead
-        parts = {"now": encoder(batch.observations), "next": encoder(ahead.observations)}
+        with shared_features():
+            parts = {"now": encoder(batch.observations), "next": encoder(ahead.observations)}
+            state = ahead.observations, ahead.past_actions
+            parts |= {f"player {name}": agent.players()[name](*state) for name in players}
         parts |= {"actions": batch.actions, "rewards": ahead.rewards, "discounts": ahead.discounts}
         parts["demonstrators"] = torch.eye(actions)[ahead.actions]
         for name in players:
-            parts[f"player {name}"] = agent.players()[name](ahead.observations, ahead.past_actions)
             if parts[f"player {name}"].shape[1] != actions:
                 raise LfdError(f"{run.path}: chooses options, not single actions; use lfd evaluate")
         for name, part in parts.items():

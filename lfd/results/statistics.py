@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
-from scipy.stats import trim_mean
 
 SKEW_TERM = (2 * 1.96**2 + 1) / 6
 """From the Cornish-Fisher expansion of the t statistic (Johnson 1978)."""
@@ -145,6 +144,8 @@ def mean_over_games(games: Sequence[Estimate], weights: np.ndarray | None = None
 
 def interquartile_mean(games: Sequence[Estimate]) -> Estimate:
     """Of all games' seeds (Agarwal et al. 2021). A stratified bootstrap gives its variance."""
+    from scipy.stats import trim_mean  # slow to import, and `evaluate` does without
+
     random, draws = np.random.default_rng(0), []
     for game in games:
         count = len(game.seeds)
