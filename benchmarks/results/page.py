@@ -26,7 +26,8 @@ def write_row(root: Path, name: str, header: Sequence[str], game: str, row: Sequ
         results = root / "docs/results.md"
         rows = read_table(results, name)
         title = TITLES.get(game, game.replace("_", " ").title())
-        rows[title] = dict(zip(header, (cell.replace("-", "−") for cell in row), strict=True))
+        measured = {name: x.replace("-", "−") for name, x in zip(header, row, strict=True) if x}
+        rows[title] = rows.get(title, {}) | measured
         write_table(results, name, header, rows)
         tables = {table: read_table(results, table) for table, _ in HEADLINE.values()}
         headline = {

@@ -23,6 +23,7 @@ class Bench:
     dataset: Path
     out: Path
     online_seeds: tuple[int, ...]
+    budgets: tuple[int, ...]
 
     @property
     def game(self) -> str:

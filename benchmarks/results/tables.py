@@ -104,9 +104,11 @@ def gail(bench: Bench) -> list[str]:
 
 def look_ahead(bench: Bench) -> list[str]:
     run, rules = bench.train("auto", 1), Protocol(episodes=3, max_frames=30_000)
-    budgets = [{} if x == BUDGET else {"lookahead_budget": x} for x in BUDGETS]
-    played = [score(run, None, rules, lookahead=True, **x) for x in budgets]
-    return [interval([x]) for x in (score(run, None, rules), *played)]
+    cells = [interval([score(run, None, rules)])]
+    for budget in BUDGETS:
+        how = {"lookahead": True} | ({} if budget == BUDGET else {"lookahead_budget": budget})
+        cells.append(interval([score(run, None, rules, **how)]) if budget in bench.budgets else "")
+    return cells
 
 
 def corrections(bench: Bench) -> list[str]:
