@@ -44,7 +44,7 @@ def main(
     workers = workers or cores()
     for name in tables:
         if name in studies.FIGURES:
-            studies.FIGURES[name](data.absolute(), out / name, root, workers)
+            studies.FIGURES[name](data.absolute(), out, root, workers)
             continue
         table = TABLES[name]
         chosen = [x for x in table.games or present if x in present and x in (games or present)]
