@@ -1,8 +1,8 @@
 """The README's and the manual's commands and Python run as printed, but on tiny budgets.
 
 A page's commands run in order, in one folder. A dump, dataset or run that a page of the manual
-takes as given is supplied; the README must make its own. What needs a network, a window or
-minutes is only parsed.
+takes as given is supplied; the README and the tutorial must make their own. What needs a network,
+a window or minutes is only parsed.
 """
 
 import re
@@ -36,7 +36,8 @@ PAGES = {
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 TRAINING = {"steps": 2, "encoder": "tiny", "tensorboard": False}
 RULES = {"episodes": 1, "max_frames": 8}
-GAMES = ("breakout", "ms_pacman", "qbert")
+GAMES = ("ms_pacman", "qbert")
+SELF_CONTAINED = ("README.md", "docs/tutorial.md")
 
 
 def blocks(page, *languages):
@@ -91,12 +92,16 @@ def evaluate(function, run, **settings):
     return function(run, **settings | RULES | {"workers": 1})
 
 
+def collect(function, run, **settings):
+    return function(run, **settings | RULES | {"workers": 1, "max_frames": 40})
+
+
 def sweep(function, file, **settings):
     read_sweep(Path(file), Path("runs"))  # all of it is checked, and a run of each agent made
     grid = tomllib.loads(Path(file).read_text(encoding="utf-8"))
     grid |= {"datasets": grid["datasets"][:1], "seeds": [0], "grid": {}, "train": TRAINING}
     tables = grid.get("evaluate", {})
-    grid["evaluate"] = (tables[0] if isinstance(tables, list) else tables) | RULES
+    grid["evaluate"] = [x | RULES for x in (tables if isinstance(tables, list) else [tables])]
     Path(file).write_text(tomli_w.dumps(grid), encoding="utf-8")
     return function(file, **settings)
 
@@ -104,7 +109,7 @@ def sweep(function, file, **settings):
 @pytest.fixture
 def supply(scripted_dump, scripted, run, tmp_path, monkeypatch):
     """Budgets are cut, and `supply(path)` makes what a page takes as given, if it is not there."""
-    for replacement in (train, evaluate, sweep):
+    for replacement in (train, evaluate, collect, sweep):
         wrap(monkeypatch, replacement.__name__, replacement)
     monkeypatch.setattr(report_run, "CLIP_FRAMES", 8)
     monkeypatch.chdir(tmp_path)
@@ -138,16 +143,22 @@ def write_imitations(folder):
         writer.write_table(table)
 
 
-def stand_in_for_download(name):
+def stand_in_for_download(words, scripted_dump):
+    dump = Path(*Path(words[1]).parts[:2])
+    if "breakout" in words:
+        shutil.copytree(scripted_dump, dump, dirs_exist_ok=True)
+        return
     for game in GAMES:
-        folder = Path("datasets", name.partition("/")[0], game)
+        folder = dump / game
         folder.mkdir(parents=True, exist_ok=True)
         for key in ("NOOP", "FIRE"):
             (folder / f"{key}.csv").write_text("action\n" + f"{key}\n" * 300)
 
 
 def write_files(page, words, supply):
-    """A table or a sweep that the page shows is the file that its command names."""
+    """A table, a sweep or code that the page shows is the file that its command names."""
+    for file, name in re.findall(r"(\w+\.py):(\w+)", " ".join(words)):
+        Path(file).write_text(next(b for b in blocks(page, "python") if f" {name}(" in b))
     if words[0] == "preprocess" and words[1].endswith(".csv"):
         Path(words[1]).write_text(next(b for b in blocks(page, "") if b.startswith("action")))
     if words[0] == "sweep":
@@ -160,7 +171,7 @@ def write_files(page, words, supply):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
-def test_a_pages_commands_run(page, supply, cli, tmp_path):
+def test_a_pages_commands_run(page, supply, cli, scripted_dump, tmp_path):
     for program, *words in commands(page):
         print(program, *words)
         words = [re.sub("^~", lambda _: str(tmp_path), word) for word in words]
@@ -181,10 +192,10 @@ def test_a_pages_commands_run(page, supply, cli, tmp_path):
             assert all((ROOT / word).exists() for word in words if word.startswith("benchmarks/"))
         else:
             if words[0] == "preprocess" and words[1].startswith("datasets/"):
-                stand_in_for_download(words[1].removeprefix("datasets/"))
+                stand_in_for_download(words, scripted_dump)
             write_files(page, words, supply)
             for before, word in pairwise(words):
-                if page != "README.md" and before != "--out":
+                if page not in SELF_CONTAINED and before != "--out":
                     supply(word)
             cli(*words)
 
@@ -217,6 +228,20 @@ def test_python_runs(text, supply):
     for name in re.findall(r'(?<!out=)"(data/[^"]+)"', text):
         supply(name)
     exec(text, {"__name__": "manual"})
+
+
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md", "examples/README.md"])
+def test_links_lead_somewhere(page):
+    def prose(path):
+        return FENCE.sub("", path.read_text(encoding="utf-8"))
+
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(ROOT / page)):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", prose(target).lower())
+            anchors = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+            assert anchor in anchors, file
 
 
 def test_the_pages_are_understood():

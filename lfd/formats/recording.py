@@ -1,6 +1,6 @@
 """lfd's own recordings: `<name>.lfd`, a line for each frame from reset, appended during play.
 
-docs/data.md describes the format. Frames come from a replay, which the rewards verify.
+docs/formats.md describes the format. Frames come from a replay, which the rewards verify.
 """
 
 import json

@@ -71,7 +71,7 @@ def preprocess(
         clipped_rewards: The dump's rewards were clipped to between -1 and 1.
         episodic_life: The dump's episodes end at a lost life, and not at game over.
         column: ROLE=NAME says what a table's column or array is, such as action=key; ROLE=none
-            leaves a role out. docs/data.md lists the roles.
+            leaves a role out. docs/formats.md lists the roles.
         workers: Processes; one for each core by default.
         ray: The address of a Ray cluster to work on. Its nodes must see DUMP and OUT at the same
             paths.
