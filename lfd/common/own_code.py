@@ -53,6 +53,8 @@ def with_pins(settings: Mapping[str, Any]) -> dict[str, Any]:
     def pinned(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [*map(pinned, value)]
+        if is_pinned(value):  # copied from `info`, perhaps; it must not stand in for --trust-code
+            resolve(value)
         return pin(value) if is_named(value) else value
 
     return {name: pinned(x) if name in SETTINGS else x for name, x in settings.items()}
@@ -81,7 +83,7 @@ def run(source: bytes, file: str) -> ModuleType:
 def resolve(pinned: str) -> Any:
     name, _, key = pinned.partition("@")
     if not hasattr(module := _modules.get(key, [None])[0], name):
-        raise LfdError(f"{pinned} is code that no command has named; train again with it")
+        raise LfdError(f"{pinned} has not been run; name its file, as FILE.py:{name}")
     return getattr(module, name)
 
 

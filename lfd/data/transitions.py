@@ -33,7 +33,7 @@ class Transitions(torch.utils.data.Dataset[Batch]):
     Args:
         dataset: The dataset's folder.
         split: `train` and `validation` are divided by episode, as `fold` or `held_out` says.
-            A list of episodes' numbers gives just those.
+            `all` gives both, and a list of episodes' numbers just those.
         n_step: How far `batch.ahead[0]` looks; 0 leaves it out.
         sprite_model: For `observation="sprites"`, a run's; by default, the training episodes'.
         settings: The data settings of `lfd train`, such as `frame_skip` or `discount`.
@@ -43,7 +43,7 @@ class Transitions(torch.utils.data.Dataset[Batch]):
     def __init__(
         self,
         dataset: str | Path | Dataset,
-        split: Literal["all", "train", "validation"] | Sequence[int] = "train",
+        split: str | Sequence[int] = "train",
         *,
         n_step: int = 1,
         sprite_model: SpriteModel | None = None,

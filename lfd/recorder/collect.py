@@ -96,7 +96,8 @@ def collect(
         raise LfdError("--failures needs a player that takes over; add --lookahead or --teacher")
     if teacher is not None:
         source, name = split_player(teacher) if isinstance(teacher, str | Path) else (teacher, None)
-        other = Policies(source, agent, policies.view.game, recordings, cpu, {}, trust_code)
+        game = None if isinstance(source, Path) else policies.view.game
+        other = Policies(source, agent, game, recordings, cpu, {}, trust_code)
         players.append((other, other.chosen(name)[0]))
         workers = workers or (None if other.run else 1)
     taught = failures or teacher is not None
@@ -108,11 +109,8 @@ def collect(
         teaching, changed = other.make([name], *ahead)[name]
         credit += f", {'corrected' if failures else 'labelled'} by "
         credit += _credit(other, name, changed | {"lookahead": lookahead})
-        if (teaching.view.setup, teaching.view.frame_skip) != (
-            policy.view.setup,
-            policy.view.frame_skip,
-        ):
-            raise LfdError(f"{teacher}: plays another mode or frame skip; choose another --teacher")
+        if len({(x.view.setup, x.view.frame_skip) for x in (teaching, policy)}) > 1:
+            raise LfdError(f"{teacher}: has another game, mode or frame skip; change --teacher")
     if failures:
         policy.view.check_lives()
     games = Games(Collector(policy, noise), protocol, _origin(players), teaching, failures)

@@ -126,12 +126,12 @@ class Source:
 
     @cached_property
     def players(self) -> list[str]:
-        """The agent's players, the default first, if its class is known."""
+        """The agent's players, the default first, if they are known."""
         with suppress(LfdError):
             if run := self.run:
                 kind = run.agent_class()
                 return list(kind(build(kind.Config, run.settings), run.stats).players())
-        return []
+        return self.run.config.get("players", []) if self.run else []
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import product
 from os.path import normpath
@@ -25,6 +25,7 @@ from lfd.play.starts import Starts
 from lfd.results.scores import REFERENCES, TRAINED, saved_results
 from lfd.runs.config import CONFIG, MODEL, TAPE
 from lfd.runs.run import Run
+from lfd.runs.seen import Seen
 from lfd.store import splits
 from lfd.store.dataset import Dataset
 from lfd.training.auto import AutoConfig, choose
@@ -53,6 +54,7 @@ def sweep(
     out: str | Path | None = None,
     workers: int | None = None,
     ray: str | None = None,
+    trust_code: bool = False,
 ) -> dict[str, Any]:
     """Train and score a grid of runs. Run it again to go on where it stopped.
 
@@ -63,12 +65,13 @@ def sweep(
         workers: How many runs train at once and share the cores; by default one for each core.
         ray: The address of a Ray cluster to work on, whose nodes see the datasets and OUT at the
             same paths.
+        trust_code: Run the Python files that the runs of `init` keep.
     """
     check_value("workers", workers, 1)
     if workers is not None and ray is not None:
         log.warning("--workers has no effect: with --ray, the cluster's cores set how many run")
     out = Path("runs", Path(file).stem) if out is None else Path(out)
-    cells = read_sweep(Path(file), out.absolute())
+    cells = [replace(x, trust_code=trust_code) for x in read_sweep(Path(file), out.absolute())]
     if ray is None:
         for device in {cell.device for cell in cells}:
             find_device(device)
@@ -109,6 +112,7 @@ class Cell:
     """The settings that the sweep's file gives. The others are defaults."""
     evaluations: list[Evaluation]
     folds: int | None = None
+    trust_code: bool = False
 
     @property
     def device(self) -> str:
@@ -129,7 +133,7 @@ class Cell:
         # A line that was removed from the file counts as a change, but a new default does not.
         names = self.asked | self._asked_before()
         settings: Table = {k: x for k, x in self.settings.items() if k in names}
-        settings["threads"] = cores
+        settings |= {"threads": cores, "trust_code": self.trust_code}
         lfd.train(self.agent, self.dataset, out=self.folder, resume=True, **settings)
         record = {"digest": self._digest(), "folds": self.folds}
         write_record(self.folder / TRAINED, "cell", 1, record)
@@ -153,9 +157,9 @@ class Cell:
         return json_checksum([self.agent, Dataset(self.dataset).fingerprint, asked, checksums])
 
     def _evaluate(self, evaluation: Evaluation, cores: int) -> int:
-        run, protocol, asked, played = Run(self.folder), evaluation.protocol, evaluation.player, 0
-        # The run may run only what the sweep's file names.
-        run.trusted = {own_code.pin(x) for x in self._named() if own_code.is_named(x)}
+        protocol, asked, played = evaluation.protocol, evaluation.player, 0
+        run = Run(self.folder, self.trust_code)  # what the sweep's file names needs no trust
+        run.trusted |= {own_code.pin(x) for x in self._named() if own_code.is_named(x)}
         own = list(run.agent().players())
         source = Dataset(evaluation.starts_from.get(run.stats.game, self.dataset))
         saved = partial(_saved, protocol=protocol, starts=source.fingerprint)
@@ -234,6 +238,7 @@ def read_sweep(file: Path, out: Path) -> list[Cell]:
             advice = "list each value once, and give each dataset's folder its own name"
             raise LfdError(f"two runs would share {twice[0]}; {advice}")
         _check_players(cells)
+        _check_starts(cells)
     return cells
 
 
@@ -360,6 +365,24 @@ def _check_players(cells: list[Cell]) -> None:
         players = kind(build(kind.Config, own_code.with_pins(cell.settings)), stats).players()
         for player in named - players.keys():
             raise unknown(f"{cell.agent} player", player, [*players, "all"])
+
+
+def _check_starts(cells: list[Cell]) -> None:
+    """Of a shared `dataset`, a run starts from what it did not train on. That must agree."""
+    sources = {path for each in cells[0].evaluations for path in each.starts_from.values()}
+    sides = {(x.dataset, x.settings["fold"], str(x.settings["held_out"])): x for x in cells}
+    for source in map(Dataset, sources):
+        first: dict[object, set[int]] = {}
+        for (path, fold, _), cell in sides.items():
+            if (data := Dataset(path)).game == source.game:
+                parts = splits.split(data.episodes, fold, cell.settings["held_out"])
+                seen = Seen.of(data, *([span.episode for span in x] for x in parts)).among(source)
+                unseen = set(seen.index[~seen & source.episodes["human"]])
+                if first.setdefault(cell.folds and fold, unseen) != unseen:
+                    raise LfdError(
+                        f"the runs train on different episodes of {source.path}, so its starts "
+                        "would differ; give [evaluate] a dataset that none of them trains on"
+                    )
 
 
 def _listed(name: str, value: Any, kind: type, example: str) -> list[Any]:

@@ -136,7 +136,7 @@ def settings_of(run: Run, datasets: Datasets, asked: bool = True) -> dict[str, A
     if folds := folds_of(run):  # defaults such as the budget follow from each fold's data
         kept = set(_asked(run)) - {"fold"}
         settings = {name: x for name, x in settings.items() if name in kept} | {"folds": folds}
-    if run.settings["subset"].startswith("random:"):  # and from each seed's
+    if run.settings.get("subset", "").startswith("random:"):  # and from each seed's
         ignored |= {"subset_seed", *FROM_THE_DATA} - set(_asked(run))
     if version := run.config.get("agent_code") or run.config.get("class_checksum"):
         settings = settings | {"code": version[-16:-8]}

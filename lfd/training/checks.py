@@ -42,13 +42,17 @@ def check_resumable(run: Run, agent: str, dataset: Dataset) -> None:
         )
 
 
-def check_code(run: Run, pin: str | None, asked: Mapping[str, Any]) -> None:
+def check_code(
+    run: Run, kind: type[Agent] | None, pin: str | None, asked: Mapping[str, Any]
+) -> None:
     """Refuse to resume with edited code, and run what the command does not name again."""
     kept = run.config.get("agent_code")
-    if kept and pin != kept:
+    edited = pin != kept if kept else run.edits(kind)
+    if edited:
+        first = f"{run.path / run.code[kept]}:{run.config['agent']}" if kept else "that version"
         raise LfdError(
-            f"{run.path}: was trained with another version of this class; resume it with "
-            f"{run.path / run.code[kept]}:{run.config['agent']}, or use --overwrite"
+            f"{run.path}: was trained with another version of this class; resume it with {first}, "
+            "or use --overwrite"
         )
     for setting in set(own_code.SETTINGS) - asked.keys():
         for other in own_code.pins_in({setting: run.settings[setting]}):

@@ -197,11 +197,15 @@ class Settings:
 
 def named_agent(name: str) -> tuple[type[Agent], str | None]:
     """The class of a name that the user gave, and its pinned name if it is `FILE.py:CLASS`."""
+    if name.endswith(".py"):
+        raise LfdError(f"{name}: name a class in it, as in {name}:MyAgent")
     if not own_code.is_named(name):
         return agent_class(name), None
     kind = own_code.resolve(pin := own_code.pin(name))
     if not (isinstance(kind, type) and issubclass(kind, Agent)):
         raise LfdError(f"{name}: is no agent; name a subclass of lfd.Agent")
+    if kind.loss is Agent.loss or kind.players is Agent.players:
+        raise LfdError(f"{name}: an agent needs the methods `loss` and `players`; define both")
     return kind, pin
 
 

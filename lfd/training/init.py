@@ -74,7 +74,7 @@ class Init:
             raise LfdError(f"--held-out: {cause}; hold out others")
         clean = [episode for episode in held_out if not seen[episode]]
         if not clean and seen.any() and len(held_out) < len(episodes):
-            clean = episodes.index[~seen][: len(held_out)].tolist()
+            clean = episodes.index[~seen & ~episodes["correction"]][: len(held_out)].tolist()
         log.warning("%s, so this run holds out %s", cause, splits.in_words(clean) or "nothing")
         return replace(settings, data=replace(data, held_out=tuple(clean)))
 

@@ -116,7 +116,7 @@ def _train(
         folder, earlier = ranks.by_writer(lambda: folders.open_folder(out, resume, overwrite))
         if earlier := earlier and opened(earlier.path):
             checks.check_resumable(earlier, name, recordings)
-            checks.check_code(earlier, pin, layers[0] | layers[1])
+            checks.check_code(earlier, kind, pin, layers[0] | layers[1])
             if result := stored_result(earlier.path, earlier.config, layers[0] | layers[1]):
                 return result | {"path": str(out)}
         facts: dict[str, Any] = {}
@@ -191,6 +191,7 @@ class Training:
         self.record = self._start(agent, resumed=state is not None) | facts
         if self.record["own_agent"]:
             self.record["class_checksum"] = own_code.class_checksum(self.kind)
+            self.record["players"] = list(agent.players())  # `compare` runs no code
         self.score_checks = ScoreChecks(config, sum(self.record["ledger"].values()))
         self.checkpoints = Checkpoints(folder, self._describe)
         callbacks = [

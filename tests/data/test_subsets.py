@@ -63,9 +63,27 @@ def test_a_choice_that_cannot_be_met_is_refused(data, tmp_path, cli, words, caus
     assert cause in cli.fails("train", "bc", data, "--out", tmp_path / "run", *words)
 
 
+def test_a_run_that_moves_its_split_for_init_holds_out_no_correction(data, tmp_path):
+    lfd.train("bc", data, out=tmp_path / "first", steps=1, held_out=[2, 5], **PLAIN)
+    settings = {"init": tmp_path / "first", "steps": 1, "fold": "1/4", **PLAIN}  # holds out 0 and 4
+    assert lfd.train("bc", data, out=tmp_path / "run", **settings)["held_out_episodes"] == [2]
+
+
+def test_a_sweep_whose_runs_would_get_different_starts_is_refused(scripted, tmp_path, cli):
+    (tmp_path / "study.toml").write_text(f"""
+        agents = ["bc"]
+        datasets = ["{scripted.as_posix()}"]
+        grid = {{held_out = [[0], [0, 1]]}}
+        evaluate = {{starts = "human", dataset = "{scripted.as_posix()}"}}
+    """)
+    assert "would differ" in cli.fails("sweep", tmp_path / "study.toml", "--out", tmp_path / "runs")
+
+
 def test_the_default_collation_serves_subsets_and_concatenations(data):
     first, second = Transitions(data, [0]), Transitions(data, [2, 1])
     assert (set(first.column("episode")), set(second.column("episode"))) == ({0}, {1, 2})
+    with pytest.raises(lfd.LfdError, match="did you mean train"):
+        Transitions(data, "tran")
     both = ConcatDataset([first, Subset(second, [15, 3])])
     for source, shades in (
         (first, range(8)),

@@ -77,6 +77,11 @@ def test_a_teacher_labels_the_learners_own_states(run, scripted, tmp_path):
         lfd.export(both, to="d3rlpy", out=tmp_path / "it.h5")
 
 
+def test_a_teacher_of_another_game_is_refused(run, tmp_path):
+    with pytest.raises(lfd.LfdError, match="another game"):
+        lfd.collect(serve, game="pong", teacher=run, out=tmp_path / "data")
+
+
 def test_the_planner_takes_over_before_each_lost_life(run, scripted, tmp_path, cli):
     out, rules = tmp_path / "data", RULES | {"max_frames": 300}
     lfd.collect(run, out=tmp_path / "plain", **rules)

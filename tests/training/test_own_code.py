@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import lfd
+from lfd.common import own_code
 from lfd.runs.config import write_config
 from lfd.runs.run import Run
 from tests.helpers import contents
@@ -39,7 +40,11 @@ class Stubborn(Cloning):
         def play(observations, past_actions):
             return torch.eye(self.stats.num_actions)[[self.config.key] * len(observations)]
 
-        return {"stubborn": play}
+        return {"stubborn": play, "also": play}
+
+
+class Unfinished(lfd.Agent):
+    pass
 
 
 class Brightness(torch.nn.Module):
@@ -106,6 +111,16 @@ def test_a_name_in_a_runs_settings_is_never_run(file, run, cli):
     assert not (file.parent / "ran").exists()
 
 
+def test_a_pinned_name_grants_no_trust(file, scripted, tmp_path, cli, monkeypatch):
+    run, train = tmp_path / "run", ["train", "bc", scripted, *QUICK, "--out"]
+    cli(*train, run, "--encoder", f"{file}:Brightness")
+    (tmp_path / "ran").unlink()
+    monkeypatch.setattr(own_code, "_modules", {})  # as in a fresh process
+    pinned = ["--encoder", Run(run).settings["encoder"]]
+    assert "FILE.py:Brightness" in cli.fails(*train, tmp_path / "next", "--init", run, *pinned)
+    assert not (tmp_path / "ran").exists()
+
+
 def test_resuming_is_exact_and_refuses_an_edited_file(file, scripted, tmp_path, cli):
     own = {"encoder": f"{file}:Brightness", "weigh_by": [f"{file}:only_fire"]}
     settings = own | {"features": 8, "schedule": "constant", "tensorboard": False}
@@ -142,6 +157,8 @@ def test_a_function_weighs_the_samples(file, scripted, tmp_path, cli):
     assert "did you mean Brightness" in cli.fails(*train, "--encoder", f"{file}:Brightnes")
     assert "(shape, features)" in cli.fails(*train, "--encoder", f"{file}:too_few")
     assert "is no agent" in cli.fails("train", f"{file}:Brightness", *train[2:])
+    assert "`loss` and `players`" in cli.fails("train", f"{file}:Unfinished", *train[2:])
+    assert "name a class" in cli.fails("train", file, *train[2:])
     assert "check the path" in cli.fails("train", "absent.py:Mine", *train[2:])
     file.write_text("def broken(:")
     assert "SyntaxError" in cli.fails("train", f"{file}:Stubborn", *train[2:])
@@ -167,6 +184,8 @@ def test_an_edited_class_replaces_no_score(scripted, tmp_path):
         lfd.evaluate(run, agent=kind, **rules)
     changes = [[*result["play_settings"]] for result in Run(run).evaluations()]
     assert sorted(changes) == [[], ["edited_class"]]
+    with pytest.raises(lfd.LfdError, match="another version"):
+        lfd.train(edited(), scripted, out=run, resume=True)
 
 
 def test_a_sweep_varies_code_and_data_and_pools_its_seeds(file, scripted, tmp_path, cli):
@@ -181,14 +200,32 @@ def test_a_sweep_varies_code_and_data_and_pools_its_seeds(file, scripted, tmp_pa
         dataset = {json.dumps(str(scripted))}
         episodes = 2
         max_frames = 40
+        player = "all"
     """)
     sweep = ["sweep", tmp_path / "study.toml", "--out", tmp_path / "runs", "--workers", 1]
     assert "4 were trained" in cli(*sweep)
     assert "0 were trained" in cli(*sweep)
-    rows = [row for row in lfd.compare([tmp_path / "runs"])["rows"] if not row["reference"]]
+    compared = lfd.compare([tmp_path / "runs"], against="Stubborn subset=all")
+    assert compared["against"]["player"] == "stubborn"  # the first, though no code was run
+    rows = [row for row in compared["rows"] if row["player"] == "stubborn"]
     assert sorted(row["settings"]["subset"] for row in rows) == ["all", "random:1"]
     assert [row["games"]["breakout"]["seeds"] for row in rows] == [2, 2]
 
     file.write_text(file.read_text() + "\n# edited")
     with pytest.raises(lfd.LfdError, match="4 of 4 runs failed"):
         lfd.sweep(tmp_path / "study.toml", out=tmp_path / "runs", workers=1)
+
+
+def test_a_sweep_starts_from_a_run_with_code_only_on_trust(file, scripted, tmp_path, cli):
+    own = ["--encoder", f"{file}:Brightness"]
+    cli("train", f"{file}:Stubborn", scripted, "--out", tmp_path / "first", *QUICK, *own)
+    (tmp_path / "study.toml").write_text(f"""
+        agents = ["bc"]
+        datasets = [{json.dumps(str(scripted))}]
+        train = {{steps = 2, init = "first"}}
+        evaluate = {{episodes = 1, max_frames = 40}}
+    """)
+    sweep = ["sweep", tmp_path / "study.toml", "--out", tmp_path / "runs", "--workers", 1]
+    with pytest.raises(lfd.LfdError, match="1 of 1 runs failed"):
+        lfd.sweep(sweep[1], out=sweep[3], workers=1)
+    assert "1 were trained" in cli(*sweep, "--trust-code")
