@@ -77,6 +77,7 @@ def listing():
 
 
 def _python():
+    yield from (f"class lfd.agents.{name}" for name in lfd.agents.__all__)
     for module in (lfd, lfd.data):
         for name in sorted(module.__all__):
             thing, path = getattr(module, name), f"{module.__name__}.{name}"

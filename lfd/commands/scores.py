@@ -21,7 +21,8 @@ def run_evaluate(argv: list[str]) -> dict[str, Any]:
 
 def show_evaluate(result: dict[str, Any]) -> str:
     protocol, episodes = result["protocol"], result["episodes"]
-    lines = [f"{result['game']}: {len(episodes)} episodes, {in_words(protocol)}"]
+    played = f"{len(episodes)} episode{'s' * (len(episodes) > 1)}"
+    lines = [f"{result['game']}: {played}, {in_words(protocol)}"]
     players = result.get("players", {"": result}).values()
     if changed := {k: v for player in players for k, v in player["play_settings"].items()}:
         lines.append("play settings: " + ", ".join(f"{flag(k)} {v}" for k, v in changed.items()))
