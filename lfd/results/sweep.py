@@ -23,7 +23,7 @@ from lfd.parallel import as_they_end, captured_warnings, cluster, cores, progres
 from lfd.play.protocol import Protocol
 from lfd.play.starts import Starts
 from lfd.results.scores import REFERENCES, TRAINED, saved_results
-from lfd.runs.config import CONFIG, MODEL, TAPE
+from lfd.runs.config import CONFIG, MODEL, TAPE, read_settings
 from lfd.runs.run import Run
 from lfd.runs.seen import Seen
 from lfd.store import splits
@@ -307,7 +307,7 @@ def _layers(table: Table, home: Path) -> Iterator[Table]:
     """The table's `config` file and then the table, with their paths resolved from `home`."""
     if "seed" in table:
         raise LfdError("seed is set apart; list it at the top, as in seeds = [0, 1, 2]")
-    file = read_toml(_resolved(table["config"], home)) if "config" in table else {}
+    file = read_settings(_resolved(table["config"], home)) if "config" in table else {}
     for layer in (file, {name: value for name, value in table.items() if name != "config"}):
         if "init" in layer:
             layer["init"] = _resolved(layer["init"], home)

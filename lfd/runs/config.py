@@ -6,6 +6,7 @@ from typing import Any
 from lfd.common import own_code
 from lfd.common.errors import LfdError
 from lfd.common.files import atomic, read_record, write_record
+from lfd.common.settings import read_toml
 from lfd.runs.migrate import migrate_config
 
 FORMAT_VERSION, EVALUATION_VERSION = 2, 1
@@ -25,6 +26,15 @@ def code_files(config: dict[str, Any]) -> dict[str, str]:
     """The user's files that a run keeps, by pinned name."""
     pins = [config.get("agent_code", ""), *own_code.pins_in(config["settings"])]
     return {pin: f"{CODE}/{pin.replace('@', '-')}.py" for pin in filter(own_code.is_pinned, pins)}
+
+
+def read_settings(file: str | Path, trust_code: bool = False) -> dict[str, Any]:
+    """A TOML file of settings. One in a run's folder may name code only on trust."""
+    settings = read_toml(file)
+    names_code = any(".py:" in str(settings.get(name)) for name in own_code.SETTINGS)
+    if names_code and not trust_code and Path(file).with_name(CONFIG).exists():
+        raise LfdError(f"{file}: names Python code to run; read that, and name it yourself")
+    return settings
 
 
 def write_code(folder: Path, config: dict[str, Any]) -> None:

@@ -19,10 +19,18 @@ from lfd.agents.ppo import Ppo
 from lfd.common import ledger, own_code
 from lfd.common.errors import LfdError, log
 from lfd.common.files import claim, json_checksum
-from lfd.common.settings import read_toml
 from lfd.common.threads import torch_threads
 from lfd.data.transitions import Transitions
-from lfd.runs.config import CHECKPOINT, CONFIG, METRICS, MODEL, TAPE, TENSORBOARD, write_code
+from lfd.runs.config import (
+    CHECKPOINT,
+    CONFIG,
+    METRICS,
+    MODEL,
+    TAPE,
+    TENSORBOARD,
+    read_settings,
+    write_code,
+)
 from lfd.runs.migrate import migrate_checkpoint, stored_result
 from lfd.runs.migrate_networks import migrate_agent
 from lfd.runs.run import Run
@@ -78,7 +86,8 @@ def train(
         raise LfdError("--resume and --overwrite are both given; choose one")
     for wrong in (each for each in callbacks if isinstance(each, type)):
         raise LfdError(f"train: callbacks holds the class {wrong.__name__}; pass an instance of it")
-    layers = [*map(own_code.with_pins, [read_toml(config) if config else {}, settings])]
+    file = read_settings(config, trust_code) if config else {}
+    layers = [*map(own_code.with_pins, [file, settings])]
     own = [each if isinstance(each, Callback) else RowFunction(each) for each in callbacks]
     try:
         return _train(agent, dataset, Path(out), resume, overwrite, trust_code, layers, own)
@@ -368,7 +377,6 @@ def _best_actions(samples: Transitions) -> Any:
     """The `tape`: the actions of the best training episode, as far as it was trained on."""
     dataset, spans = samples._dataset, samples._table.spans
     rows = dataset.episodes
-    best = max(
-        spans, key=lambda s: (not rows.at[s.episode, "continued"], rows.at[s.episode, "score"])
-    )
+    ranks = rows.assign(from_reset=~rows["continued"])[["human", "from_reset", "score"]]
+    best = max(spans, key=lambda span: tuple(ranks.loc[span.episode]))
     return dataset.keys(best.episode)[: best.stop * rows.at[best.episode, "frame_skip"]]

@@ -38,6 +38,15 @@ def test_a_run_trains_on_its_choice_and_holds_out_the_same(data, tmp_path, setti
     assert Run(tmp_path / "run").stats.mean_score == pytest.approx(np.mean(scores))
 
 
+def test_the_tape_is_a_persons_even_where_a_correction_scores_more(tmp_path):
+    games = [episode([1] * 4, [key] * 4, actors="human") for key in (1, 3)]
+    taken_over = episode([9] * 4, [4] * 4, actors=np.array(["agent", "human"] * 2), rewinds=0)
+    lfd.train(
+        "bc", dataset(tmp_path / "data", *games, taken_over), out=tmp_path / "run", steps=1, **PLAIN
+    )
+    assert Run(tmp_path / "run").tape().tolist() == [3] * 4
+
+
 def test_random_subsets_nest_and_follow_the_seed(data, tmp_path):
     def drawn(count, seed):
         return set(Transitions(data, subset=f"random:{count}", subset_seed=seed).column("episode"))

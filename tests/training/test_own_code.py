@@ -108,6 +108,9 @@ def test_a_name_in_a_runs_settings_is_never_run(file, run, cli):
     ):
         write_config(run, config | changed)
         cli.fails("evaluate", run, *RULES)
+    (recipe := run / "recipe.toml").write_text(f"encoder = {json.dumps(f'{file}:Brightness')}")
+    words = ["train", "bc", config["dataset"]["path"], "--out", run.with_name("new")]
+    assert "names Python code" in cli.fails(*words, "--config", recipe)
     assert not (file.parent / "ran").exists()
 
 
