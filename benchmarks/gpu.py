@@ -36,7 +36,7 @@ def main(
     agents: tuple[str, ...] = (*AGENTS, AUTO),
     timed: tuple[str, ...] = ("bc", "cql"),
     batch_sizes: tuple[int, ...] = (32, 256),
-    steps: int = 300,
+    steps: int = 150,
 ) -> None:
     """Try and time.
 
@@ -46,28 +46,25 @@ def main(
         agents: Those to train, resume and evaluate.
         timed: Those to time, of `bc` and `cql`.
         batch_sizes: For the timings.
-        steps: In each timing of d3rlpy; lfd makes ten times as many.
+        steps: In each timing of d3rlpy; lfd makes 30 times as many.
     """
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, Worker(PEERS, "peers") as peers:
         for agent in agents:
             _row(agent, partial(_try, agent, dataset, Path(folder, agent), device))
         if torch.cuda.is_initialized():
             print(f"{torch.cuda.memory_reserved() / 1e6:,.0f} MB stay on the device")
         _row("auto, in seconds", partial(_auto, dataset, Path(folder, "timed"), device))
         ours.write_arrays(str(dataset), arrays := f"{folder}/arrays.npz")
+        numbered = device if ":" in device else f"{device}:0"
         for agent, size in product(timed, batch_sizes):
             print(f"\n{agent} in batches of {size}, samples a second")
             shared = {"device": device, "batch_size": size}
-            for graph in (False, True) if can_replay(find_device(device)) else (False,):
-                own = shared | {"cuda_graph": graph}
-                _row(
-                    "  lfd" + ", graph" * graph,
-                    partial(ours.train, agent, str(dataset), 10 * steps, own),
-                )
-                numbered = device if ":" in device else f"{device}:0"
-                settings = shared | {"device": numbered, "compile_graph": graph}
-                _row("  d3rlpy" + ", graph" * graph, partial(_peer, agent, arrays, steps, settings))
+            _row("  lfd", partial(ours.train, agent, str(dataset), 30 * steps, shared))
             _row("  the bare step", partial(_bare, agent, dataset, shared))
+            for graph in (False, True) if can_replay(find_device(device)) else (False,):
+                settings = shared | {"device": numbered, "compile_graph": graph}
+                theirs = partial(peers, "train", agent, arrays, steps, settings)
+                _row("  d3rlpy" + ", graph" * graph, theirs)
 
 
 def _row(name: str, work: Callable[[], float | str]) -> None:
@@ -82,7 +79,7 @@ def _row(name: str, work: Callable[[], float | str]) -> None:
 
 
 def _try(agent: str, dataset: Path, out: Path, device: str) -> str:
-    train = partial(lfd.train, agent, dataset, out=out, device=device, resume=True, cuda_graph=True)
+    train = partial(lfd.train, agent, dataset, out=out, device=device, resume=True)
     if agent != "ppo":
         train(steps=20, sampler="prioritized")
         train(steps=40)
@@ -94,18 +91,17 @@ def _try(agent: str, dataset: Path, out: Path, device: str) -> str:
 
 
 def _auto(dataset: Path, out: Path, device: str) -> str:
-    """With its sprites cached."""
-    return f"{lfd.train(AUTO, dataset, out=out, device=device, cuda_graph=True)['seconds']:.1f}"
-
-
-def _peer(*arguments: object) -> float:
-    with Worker(PEERS, "peers") as peers:
-        return peers("train", *arguments)
+    """The whole call, once a first step has cached the sprites."""
+    train = partial(lfd.train, AUTO, dataset, out=out, device=device, overwrite=True)
+    train(steps=1)
+    start = time.monotonic()
+    train()
+    return f"{time.monotonic() - start:.1f}"
 
 
 def _bare(name: str, dataset: Path, shared: dict[str, object]) -> float:
     """One batch that lies on the device, again and again; on a GPU, as a graph."""
-    settings = Settings.gather(agent_class(name), {"preset": "paper", "cuda_graph": True}, shared)
+    settings = Settings.gather(agent_class(name), {"preset": "paper"}, shared)
     data, config = Transitions(dataset), settings.training
     agent, device = agent_class(name)(settings.agent, data.stats()), find_device(config.device)
     batch = data.gather(range(config.batch_size), agent.needs(0)).to(device)

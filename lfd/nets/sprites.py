@@ -187,6 +187,7 @@ class SpriteEncoder(Encoder):
         lengths = signs * (low + high - avatar), high - low, moves, rest
         precision = torch.bfloat16 if self.in_bfloat16 else torch.float32
         shapes = self._of_each(*((x * shown).to(precision) for x in lengths))
+        shapes = [x.to(precision) for x in shapes]  # a GPU's autocast widens some
         each = torch.cat([*shapes, shapes[0].new_zeros((PALETTE_SIZE, *shown.shape))]).flatten(1)
         slots = SHAPE_FEATURES + self._color_slots(columns[COLOR].long()).flatten()
         sprites = torch.arange(slots.shape[0], device=slots.device)

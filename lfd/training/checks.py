@@ -23,7 +23,6 @@ from lfd.store.dataset import Dataset, has_screens
 from lfd.training.config import FREE_ON_RESUME, Settings, TrainConfig
 from lfd.training.machine import can_replay, find_device
 from lfd.training.presets import observation_for
-from lfd.training.ranks import launched
 
 CHECKED_SAMPLES = 4096
 
@@ -162,8 +161,6 @@ def _without_effect(
         yield "random_shift", "the fovea follows the avatar"
     if training.cuda_graph and not can_replay(find_device(training.device)):
         yield "cuda_graph", "this run is on no CUDA device"
-    elif launched():
-        yield "cuda_graph", "ranks exchange their gradients outside any graph"
     if training.keep == "best" and not held_out:
         yield "keep", "nothing is held out, so the last weights are kept"
     if data.top_percent < 100 and len(samples._table.spans) == len(train):

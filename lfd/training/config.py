@@ -108,9 +108,9 @@ class TrainConfig:
     """The device to train on, such as `cpu` or `cuda:1`; `auto` takes a GPU if there is one."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """The encoders' precision in training; `auto` takes bfloat16 where the hardware has it."""
-    cuda_graph: Annotated[bool, Requires(auxiliary=None)] = False
-    """On a GPU, capture the whole gradient step as a CUDA graph, and replay it. The loss must run
-    the same operations in every step of a phase, as those of the built-in agents do."""
+    cuda_graph: Annotated[bool, Requires(auxiliary=None)] = True
+    """On a GPU, capture the gradient step as a CUDA graph, and replay it. It is off by default for
+    an agent of your own, since the loss must run the same operations in every step of a phase."""
     workers: Annotated[int, Range(0, PREFETCH - 1)] = 0
     """How many threads load batches. They change no result."""
     threads: Annotated[int | None, Range(1, 1024)] = None
@@ -253,4 +253,6 @@ def _defaults(
         defaults |= {**agent.defaults, **({} if sprites else agent._on_pixels)}
     if sprites and "history" not in agent.defaults:
         defaults["history"] = DataConfig.history  # sprites hold their velocities
+    if not agent.__module__.startswith("lfd.agents."):
+        defaults["cuda_graph"] = False
     return defaults | dict(agent.paper if paper else {})

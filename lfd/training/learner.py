@@ -1,4 +1,4 @@
-"""One gradient step. `--cuda-graph` replays the whole of it, gathering included."""
+"""One gradient step. On a GPU the whole of it, gathering included, is replayed as a CUDA graph."""
 
 import math
 from collections.abc import Callable, Hashable, Iterator
