@@ -66,9 +66,11 @@ class Pilot:
         The games are new ones, since those of an evaluation must not be trained on.
         """
         self.view.check_lives()
+        skipped: dict[str, int] = {}  # games that leave no file are counted by those that follow
         while True:
             seed = first_seed("rollouts", 0) + int(self._random.integers(MAX_EPISODES))
             game = Game(self.view, Protocol(), start := Starts(Protocol()).make(seed))
+            kept = False
             while not game.over:
                 lost = len(game.lives_lost)
                 with torch_threads(1):
@@ -77,9 +79,12 @@ class Pilot:
                     if not game.over:
                         game.step(keys)
                 for cut in self.view.before_failures(game.lives_lost)[lost:]:
-                    take = self.begin(folder, {f"corrections:{seed} {lost}": game.frames - cut})
+                    unseen = {f"corrections:{seed} {lost}": game.frames - cut}
+                    take = self.begin(folder, skipped | unseen)
                     take.open([*start.keys.tolist(), *game.pressed[:cut]])
                     yield take
+                    kept |= take.path is not None
+            skipped |= {} if kept else {f"corrections:{seed}": game.frames}
             if not game.lives_lost:
                 raise LfdError("the agent lost no life in a whole game; leave out --failures")
 

@@ -131,3 +131,15 @@ def test_recording_opens_before_each_failure_in_turn(run, tmp_path):
     assert data.steps(0)["actor"].tolist() == ["agent"] * opening + ["human"] * 20
     assert data.episodes["correction"].tolist() == data.episodes["verified"].tolist() == [True]
     assert sum(data.ledger([0]).values()) > opening
+
+
+def test_a_game_whose_failures_are_all_skipped_still_counts(run, tmp_path):
+    session = Session("breakout", tmp_path, Pilot(run, "breakout", None, None), failures=True)
+    for _ in range(5):  # Breakout's lives
+        last = len(session.take.steps)
+        hold(session, "go")
+    hold(session, "right", ticks=20)
+    session.close()
+    lfd.preprocess(tmp_path, out=tmp_path / "data")
+    data = Dataset(tmp_path / "data")
+    assert sum(data.ledger([0]).values()) > last + len(data.steps(0))
