@@ -108,10 +108,10 @@ class Game:
             "score": self.score + counted,
             "frames": self.frames,
             "truncated": self.truncated,
-            "lives_lost": self.lives_lost,
+            "lives_lost": [*self.lives_lost],
         }
         if self._lost_at:
-            result["lives_lost_at"] = self._lost_at
+            result["lives_lost_at"] = [*self._lost_at]
         if human:
             result["demonstration"] = self.start.demonstration
             result["human_frames"] = len(self.start.keys)
