@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from pathlib import Path
 from typing import Any, Literal
@@ -103,6 +103,15 @@ class TrainedPolicy:
             raise LfdError(f"action is {action}; use 0 to {len(self.actions) - 1}")
         self._episodes[0].plan = deque([int(action)])
         self(observation)
+
+    def play(self, env: gymnasium.Env, seed: int | None = None) -> Iterator[tuple[Any, ...]]:
+        """One game. Each step gives the observation acted on, the action, the reward and info."""
+        (observation, _), over = env.reset(seed=seed), False
+        self.reset(seed)
+        while not over:
+            after, reward, terminated, truncated, info = env.step(action := self(observation))
+            yield observation, action, reward, info
+            observation, over = after, terminated or truncated
 
     @torch.inference_mode()
     def probabilities(self, observations: Any) -> np.ndarray:

@@ -41,6 +41,19 @@ def test_a_loaded_policy_presses_the_keys_of_an_evaluation(agent, settings, scri
     assert policy.probabilities([observation]).shape == (1, 4)
 
 
+def test_play_gives_a_games_steps_as_a_plain_loop_does(run):
+    policy = lfd.load(run, **PLAIN)
+    env = policy.make_env(max_frames=400)
+    steps = list(policy.play(env, seed=7))
+    assert len(steps) == 400 // 4 and len({action for _, action, _, _ in steps}) > 1
+    observation, _ = env.reset(seed=7)
+    policy.reset(seed=7)
+    for seen, action, reward, info in steps:
+        assert np.array_equal(seen, observation) and action == policy(observation)
+        observation, *outcome = env.step(action)
+        assert (reward, info) == (outcome[0], outcome[3])
+
+
 def test_it_serves_stable_baselines_and_evaluate(run):
     policy = lfd.load(run, **PLAIN)
     env = Monitor(policy.make_env(starts="human", max_frames=20))

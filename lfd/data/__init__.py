@@ -1,6 +1,6 @@
 """Datasets as torch sees them: use these with a stock `DataLoader` in a loop of your own."""
 
-from lfd.data.intervals import serial_mean
+from lfd.data.intervals import serial_mean, serial_means
 from lfd.data.samplers import PrioritizedBatchSampler, WeightedBatchSampler
 from lfd.data.transitions import Transitions, collate
 
@@ -10,4 +10,5 @@ __all__ = [
     "WeightedBatchSampler",
     "collate",
     "serial_mean",
+    "serial_means",
 ]

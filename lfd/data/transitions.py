@@ -152,6 +152,17 @@ class Transitions(torch.utils.data.Dataset[Batch]):
                 found += np.split(first + kept, np.flatnonzero(np.diff(rows[kept]) > stride) + 1)
         return found
 
+    def in_order(self, transform: Callable[[Tensor], Tensor] | None = None) -> Batch:
+        """All of `trajectories()` as one batch in memory. `extras["steps_left"]` counts the steps
+        that follow each in its trajectory. Observations pass through `transform`, 256 at a time."""
+        runs, shown = self.trajectories(), copy(self)
+        if transform is not None:
+            shown._stacks = lambda frames: transform(self._stacks(frames))
+        chunks = _longs(np.concatenate(runs)).split(256)
+        batch = joined(*(shown.gather(chunk.tolist(), self._needs) for chunk in chunks))
+        batch.extras["steps_left"] = torch.cat([torch.arange(len(run)).flip(0) for run in runs])
+        return batch
+
     def stats(self) -> DataStats:
         """What an agent is built from."""
         table, moments = self._table, np.zeros(3)

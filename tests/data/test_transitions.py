@@ -222,6 +222,18 @@ def test_trajectories_lie_a_step_apart_within_an_episode(tmp_path):
     assert [run.tolist() for run in data.trajectories()] == [[0, 2, 4], [5, 7]]
 
 
+def test_in_order_holds_each_step_once_with_its_observations_transformed(tmp_path):
+    long = episode([0] * 600, shades=np.arange(601) // 4)  # more steps than are read at a time
+    games = dataset(tmp_path, episode([1, 0, 2, 0, 3, 0]), long)
+    data = Transitions(games, "all", history=1, **PLAIN | {"frame_skip": 2})
+    batch = data.in_order(lambda frames: frames[:, 0, 0, 0] + 0.5)
+    assert (batch.observations - 0.5).tolist() == [0, 2, 4, *np.arange(300) // 2]
+    assert batch.ahead[0].observations[:2].tolist() == [2.5, 4.5]
+    assert batch.ahead[0].rewards[:4].tolist() == pytest.approx([1, 2, 3, 0])
+    assert batch.extras["steps_left"].tolist() == [2, 1, 0, *range(299, -1, -1)]
+    assert data.in_order().observations.shape == (303, 1, 84, 84)
+
+
 def test_trajectories_stop_at_a_lost_life_and_at_an_unknown_action(tmp_path):
     game = episode([0] * 7, [0, 0, 0, 0, LOST, 0, 0], lives=np.array([3, 2, 2, 2, 2, 2, 2]))
     data = Transitions(dataset(tmp_path, game), "all", life_terminal=True, **PLAIN)
