@@ -8,18 +8,15 @@ would happen, as `lfd evaluate --lookahead` does.
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
-import pandas as pd
 import torch
 import tyro
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot, silu, softplus
-from torch.utils.data import DataLoader
 
 import lfd
-from lfd.data import Transitions, collate, serial_mean
+from lfd.data import serial_means
 
 MEMBERS, HIDDEN, BATCH = 5, 128, 64
 LOG_VARIANCES = -10.0, 0.5
@@ -39,19 +36,6 @@ def penalised(rewards: Tensor, means: Tensor, caution: float) -> Tensor:
     """The reward less λ times the members' deviation: [MEMBERS, B], [MEMBERS, B, F] -> [B]."""
     deviation = (means - means.mean(0)).square().mean((0, 2)).sqrt()
     return rewards.mean(0) - caution * deviation
-
-
-def read(data: Transitions, clone: lfd.TrainedPolicy) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Features, actions, rewards, and how many steps follow each in its episode."""
-    trajectories = data.trajectories()
-    samples = np.concatenate(trajectories).tolist()
-    rows = [
-        (clone.features(batch.observations), batch.actions, batch.ahead[0].rewards)
-        for batch in DataLoader(data, 256, sampler=samples, collate_fn=collate)
-    ]
-    features, actions, rewards = map(torch.cat, zip(*rows, strict=True))
-    left = torch.cat([torch.arange(len(run)).flip(0) for run in trajectories])
-    return features, actions, rewards, left
 
 
 class Layer(nn.Module):
@@ -143,13 +127,18 @@ def main(
     """
     torch.manual_seed(seed)
     clone = lfd.load(run)
-    features, actions, rewards, left = read(clone.make_data(dataset, "train"), clone)
+
+    def read(split: Literal["train", "validation"]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        data = clone.make_data(dataset, split).in_order(clone.features)
+        return data.observations, data.actions, data.ahead[0].rewards, data.extras["steps_left"]
+
+    features, actions, rewards, left = read("train")
     centre, scale = features.mean(0), features.var(0).mean().sqrt()
     model = Ensemble(features.shape[1], len(clone.actions))
     train(model, (features - centre) / scale, actions, rewards, left, steps)
 
     mean_reward = rewards.mean()
-    features, actions, rewards, left = read(clone.make_data(dataset, "validation"), clone)
+    features, actions, rewards, left = read("validation")
     x, now = (features - centre) / scale, (left >= HORIZON).nonzero()[:, 0]
     forecasts, errors = x[now].expand(MEMBERS, -1, -1), {}
     for t in range(HORIZON):
@@ -163,26 +152,19 @@ def main(
         if t == 0:
             paid = zip(guesses, (guessed.mean(0), guessed[0], mean_reward), strict=True)
             errors["reward"] = {name: (guess - rewards[now]).square() for name, guess in paid}
-    figures = {
-        what: {name: serial_mean(error) for name, error in by.items()}
-        | {"ensemble less baseline": serial_mean(by["ensemble"] - by["baseline"])}
-        for what, by in errors.items()
-    }
+    figures = {what: serial_means(by, ("ensemble", "baseline")) for what, by in errors.items()}
     print(f"Squared error on {len(now):,} held-out steps. Baseline: no change, and the mean reward")
-    print(pd.DataFrame(figures).map(str).to_string())
+    print(*(f"{what}:\n{table}" for what, table in figures.items()), sep="\n")
 
-    def play(policy: lfd.TrainedPolicy) -> np.ndarray:
+    def play(policy: lfd.TrainedPolicy) -> list[float]:
         games = lfd.evaluate(policy, episodes=episodes, max_frames=max_frames, seed=seed, workers=1)
-        return np.array([game["score"] for game in games["episodes"]])
+        return [game["score"] for game in games["episodes"]]
 
     planner = clone.adjusted(lambda x, chances: model.plan((x - centre) / scale, chances, caution))
     scores = {"planner": play(planner), "clone": play(clone)}
-    scores["planner less clone"] = scores["planner"] - scores["clone"]
-    figures["score"] = {name: serial_mean(points) for name, points in scores.items()}
-    print(
-        f"Score in {episodes} games from no-op starts, with {clone.online_frames:,} online frames"
-    )
-    print(pd.Series(figures["score"]).map(str).to_string())
+    figures["score"] = serial_means(scores, ("planner", "clone"))
+    print(f"Score in {episodes} games from no-op starts; {clone.online_frames:,} online frames")
+    print(figures["score"])
     return figures
 
 

@@ -66,16 +66,13 @@ def main(
     """
     clone = lfd.load(run)
     env = InformationBonus(game := clone.make_env(), clone)
-    observation, _ = env.reset(seed=seed)
-    clone.reset(seed)
-    steps = []
+    steps: list[tuple[Tensor, Tensor, Tensor]] = []
     while game.online_frames < frames:
-        features, action = clone.features(observation)[0], clone(observation)
-        observation, _, terminated, truncated, info = env.step(action)
-        steps.append((features, torch.tensor(action), torch.tensor(info["bonus"])))
-        if terminated or truncated:
-            observation, _ = env.reset()
-            clone.reset()
+        for observation, action, _, info in clone.play(env, None if steps else seed):
+            features = clone.features(observation)[0]
+            steps.append((features, torch.tensor(action), torch.tensor(info["bonus"])))
+            if game.online_frames >= frames:
+                break
     features, actions, bonuses = map(torch.stack, zip(*steps, strict=True))
     print(f"{game.online_frames:,} frames were played. A step's bonus has a mean size of", end=" ")
     print(f"{bonuses.abs().mean():.4f} nats, but a mean of {bonuses.mean():.6f}.\n")

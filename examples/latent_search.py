@@ -40,15 +40,6 @@ def with_latent(z: np.ndarray, features: Tensor, chances: Tensor) -> Tensor:
     return (chances.log() / latent[-1].exp() + latent[:-1]).softmax(-1)
 
 
-def play(policy: lfd.TrainedPolicy, env: lfd.HybridEnv, seed: int) -> float:
-    (observation, info), over = env.reset(seed=seed), False
-    policy.reset(seed)
-    while not over:
-        observation, _, terminated, truncated, info = env.step(policy(observation))
-        over = terminated or truncated
-    return info["score"]
-
-
 def main(
     run: tyro.conf.Positional[Path],
     frames: int = 200_000,
@@ -77,7 +68,8 @@ def main(
         draws = mean + deviation * np.concatenate([noise, -noise])
         seeds = 2 * random.integers(2**32, size=pairs).tolist()
         policies = [clone.adjusted(partial(with_latent, z)) for z in draws]
-        scores = [play(policy, env, s) for policy, s in zip(policies, seeds, strict=True)]
+        games = (policy.play(env, s) for policy, s in zip(policies, seeds, strict=True))
+        scores = [sum(reward for _, _, reward, _ in game) for game in games]
         mean, deviation = natural_step(mean, deviation, draws, rankdata(scores) / len(scores), rate)
         print(f"{env.online_frames:>9,} frames: the draws score {np.mean(scores):,.1f}")
     biases = zip(env.get_action_meanings(), mean[:-1], strict=True)

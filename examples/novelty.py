@@ -13,14 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 import tyro
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
 
 import lfd
-from lfd.data import serial_mean
+from lfd.data import serial_means
 
 BURST_STEPS, HOLD_STEPS = 32, 4
 """So long one exploration lasts, and so long it holds each key."""
@@ -107,13 +106,12 @@ def main(
     env = lfd.HybridEnv(dataset, split="train", history=1)
     opening = {"demonstration": env.demonstrations[0], "prefix_fraction": (0.5, 0.5)}
     cells = {
-        way: np.array([explore(env, opening, way, frames, seed + n) for n in range(repeats)])
+        way: [explore(env, opening, way, frames, seed + n) for n in range(repeats)]
         for way in ("uniform", "counts", "distillation")
     }
-    cells |= {f"{way} less uniform": cells[way] - cells["uniform"] for way in [*cells][1:]}
-    figures = {name: serial_mean(found) for name, found in cells.items()}
+    figures = serial_means(cells, ("counts", "uniform"), ("distillation", "uniform"))
     print(f"Cells found in {frames:,} frames; {env.online_frames:,} were played in all")
-    print(pd.Series(figures).map(str).to_string())
+    print(figures)
     return {"cells": figures, "online_frames": env.online_frames}
 
 

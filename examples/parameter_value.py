@@ -57,15 +57,6 @@ def recency(games: int) -> Tensor:
     return weights / weights.sum()
 
 
-def play(policy: lfd.TrainedPolicy, env: lfd.HybridEnv, seed: int) -> float:
-    (observation, info), over = env.reset(seed=seed), False
-    policy.reset(seed)
-    while not over:
-        observation, _, terminated, truncated, info = env.step(policy(observation))
-        over = terminated or truncated
-    return info["score"]
-
-
 def main(
     run: tyro.conf.Positional[Path],
     dataset: tyro.conf.Positional[Path],
@@ -106,13 +97,13 @@ def main(
     errors: list[np.ndarray] = []
     while env.online_frames < frames or len(errors) < 2:
         tried = theta + noise * torch.randn_like(theta)
-        score = play(clone.adjusted(partial(act, tried)), env, int(random.integers(2**32)))
+        game = clone.adjusted(partial(act, tried)).play(env, int(random.integers(2**32)))
+        score = sum(reward for _, _, reward, _ in game)
         if len(scores) >= warmup_games:  # judged on each game before it learns from it
             guesses = np.array([scale * critic(tried[None]).item(), np.mean(scores)])
             errors.append(abs(guesses - score))
-            theta = theta + step_size * normalize(critic.slope(theta).flatten(), dim=0).view_as(
-                theta
-            )
+            slope = critic.slope(theta)
+            theta = theta + step_size * normalize(slope.flatten(), dim=0).view_as(theta)
         thetas.append(tried)
         scores.append(score)
         for _ in range(CRITIC_STEPS):

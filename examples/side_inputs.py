@@ -8,15 +8,12 @@ keys. What is learnt from RAM is no result from pictures, and stands apart.
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import torch
 import tyro
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
-from torch.utils.data import DataLoader
 
-from lfd.data import Transitions, collate, serial_mean
+from lfd.data import Transitions, serial_means
 
 FEATURES, BATCH = 64, 32
 
@@ -59,15 +56,11 @@ class Clone(nn.Module):
         return self.head(self.join(features, ram * self.side))
 
 
-def read(dataset: Path, split: Any) -> tuple[Tensor, Tensor, Tensor]:
+def read(dataset: Path, split: str) -> tuple[Tensor, Tensor, Tensor]:
     """Pairs of pictures, the RAM at the second, and the keys."""
-    columns = []
-    for settings in ({"history": 2}, {"history": 1, "observation": "ram"}):
-        data = Transitions(dataset, split, n_step=0, **settings)
-        samples = np.concatenate(data.trajectories()).tolist()
-        batches = DataLoader(data, 256, sampler=samples, collate_fn=collate)
-        columns.append(torch.cat([batch.observations for batch in batches]))
-    return columns[0], columns[1][:, 0], torch.tensor(data.column("action")[samples]).long()
+    pairs = Transitions(dataset, split, n_step=0, history=2).in_order()
+    ram = Transitions(dataset, split, n_step=0, history=1, observation="ram").in_order()
+    return pairs.observations, ram.observations[:, 0], pairs.actions
 
 
 def main(dataset: tyro.conf.Positional[Path], steps: int = 3000, seed: int = 0) -> dict[str, Any]:
@@ -97,11 +90,9 @@ def main(dataset: tyro.conf.Positional[Path], steps: int = 3000, seed: int = 0) 
         logits = torch.cat([*map(clone, held_pictures.split(256), held_ram.split(256))])
         losses[name] = cross_entropy(logits, held_keys, reduction="none")
 
-    losses["planes less plain"] = losses["planes"] - losses["plain"]
-    losses["RAM less planes"] = losses["RAM"] - losses["planes"]
-    figures = {name: serial_mean(loss) for name, loss in losses.items()}
+    figures = serial_means(losses, ("planes", "plain"), ("RAM", "planes"))
     print(f"Cross-entropy of {len(held_keys):,} held-out keys. The clone with RAM has planes too")
-    print(pd.Series(figures).map(str).to_string())
+    print(figures)
     return figures
 
 

@@ -18,9 +18,8 @@ from matplotlib.figure import Figure
 from scipy.stats import rankdata
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
-from torch.utils.data import DataLoader
 
-from lfd.data import Transitions, WeightedBatchSampler, collate, serial_mean
+from lfd.data import Transitions, WeightedBatchSampler, serial_means
 
 SIDE, HIDDEN, LATENT = 42, 128, 16
 NOISE = 10.0
@@ -82,12 +81,9 @@ class Vae(nn.Module):
         return torch.cat([self(some)[0] for some in pictures.split(256)])
 
 
-def read(data: Transitions) -> tuple[np.ndarray, Tensor]:
-    """The samples that lie a step apart, and their pictures: uint8 [N, SIDE, SIDE]."""
-    samples = np.concatenate(data.trajectories())
-    batches = DataLoader(data, 256, sampler=samples.tolist(), collate_fn=collate)
-    pictures = [avg_pool2d(batch.observations[:, 0].float(), 2).byte() for batch in batches]
-    return samples, torch.cat(pictures)
+def shrink(observations: Tensor) -> Tensor:
+    """[B, 1, 84, 84] -> uint8 [B, SIDE, SIDE]."""
+    return avg_pool2d(observations[:, 0].float(), 2).byte()
 
 
 def train(pictures: Tensor, draw_by: str, alpha: float, steps: int, seed: int) -> Vae:
@@ -140,28 +136,27 @@ def main(
         seed: Of the weights and the draws.
     """
     training = Transitions(dataset, "train", fold=fold, history=1, n_step=0)
-    samples, seen = read(training)
-    _, unseen = read(Transitions(dataset, "validation", fold=fold, history=1, n_step=0))
+    held_out = Transitions(dataset, "validation", fold=fold, history=1, n_step=0)
+    played = training.in_order(shrink)
+    seen, unseen = played.observations, held_out.in_order(shrink).observations
     vaes = {by: train(seen, by, alpha, steps, seed) for by in ("uniform", "loss", "counts")}
 
     losses = {name: vae.losses(unseen) for name, vae in vaes.items()}
     # All three have an equal say in what is rare, and by other draws than those that judge them.
     rarity = torch.stack([vae.losses(unseen) for vae in vaes.values()]).mean(0)
     rare = rarity >= rarity.quantile(0.9)
-    losses |= {f"{by} less uniform": losses[by] - losses["uniform"] for by in ("loss", "counts")}
-    figures = {
-        name: {"rarest tenth": serial_mean(loss[rare]), "the rest": serial_mean(loss[~rare])}
-        for name, loss in losses.items()
-    }
+    pairs, figures = [("loss", "uniform"), ("counts", "uniform")], {}
     print(f"Loss in nats on {len(unseen):,} held-out pictures, by what training draws by")
-    print(pd.DataFrame(figures).T.map(str).to_string())
+    for part, rows in ("rarest tenth", rare), ("the rest", ~rare):
+        figures[part] = serial_means({name: loss[rows] for name, loss in losses.items()}, *pairs)
+        print(f"{part}:\n{figures[part]}")
 
     out.mkdir(parents=True, exist_ok=True)
     shares = torch.tensor([0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99])
     shown = rarity.argsort()[(shares * len(rarity)).long()]
     draw(unseen[shown], vaes, out / "reconstructions.png")
     weights = skewed(rank_density(vaes["uniform"].losses(seen)), alpha)
-    latest = np.searchsorted(samples, range(len(training)), side="right") - 1
+    latest = np.searchsorted(played.indices.numpy(), range(len(training)), side="right") - 1
     table = {key: training.column(key) for key in ("episode", "step")}
     pd.DataFrame(table | {"weight": weights[latest]}).to_csv(out / "rarity.csv", index=False)
     return figures

@@ -11,17 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import torch
 import tyro
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot, softplus
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader
 
 import lfd
-from lfd.data import Transitions, collate, serial_mean
+from lfd.data import Transitions, serial_means
 
 HIDDEN, LATENT = 64, 4
 STRETCH, CONTEXT, TARGET = 32, 8, 2
@@ -62,14 +59,9 @@ class Stretches:
 
 
 def read(data: Transitions, clone: lfd.TrainedPolicy) -> Stretches:
-    trajectories = data.trajectories()
-    samples = np.concatenate(trajectories)
-    batches = DataLoader(data, 256, sampler=samples.tolist(), collate_fn=collate)
-    columns = (
-        torch.cat([clone.features(batch.observations) for batch in batches]),
-        *(torch.tensor(data.column(name)[samples]).long() for name in ("action", "episode")),
-        torch.ones(len(samples), dtype=torch.bool),
-    )
+    steps, trajectories = data.in_order(clone.features), data.trajectories()
+    episodes = torch.tensor(data.column("episode"))[steps.indices].long()
+    columns = steps.observations, steps.actions, episodes, torch.ones_like(episodes).bool()
     sizes = [min(STRETCH, left) for run in trajectories for left in range(len(run), 0, -STRETCH)]
     return Stretches(*(pad_sequence([*c.split(sizes)], batch_first=True) for c in columns))
 
@@ -189,29 +181,25 @@ def main(
         name: torch.cat([errors(model, held_out[a[None]], held_out[b]) for a, b in halves])
         for name, model in models.items()
     }
-    losses |= {f"{by} less no style": losses[by] - losses["no style"] for by in [*models][1:]}
-    figures = {"held out": {name: serial_mean(loss) for name, loss in losses.items()}}
+    figures = {"held out": serial_means(losses, ("encoder", "no style"), ("vectors", "no style"))}
     print(f"Cross-entropy of {len(losses['encoder']):,} keys in held-out second halves")
-    print(pd.Series(figures["held out"]).map(str).to_string())
+    print(figures["held out"])
 
-    def play(model: Styled, episode: int) -> np.ndarray:
+    def play(model: Styled, episode: int) -> list[float]:
         z = model.style(training[training.by_episode()[episode][None]])[0].detach()
         policy = clone.adjusted(lambda x, _: (model.logits(x, z) / temperature).softmax(-1))
         games = lfd.evaluate(policy, episodes=episodes, max_frames=max_frames, seed=seed, workers=1)
-        return np.array([game["score"] for game in games["episodes"]])
+        return [game["score"] for game in games["episodes"]]
 
-    best, worst = data.column("episode")[np.argsort(data.column("score"))[[-1, 0]]]
+    best, worst = data.column("episode")[data.column("score").argsort()[[-1, 0]]]
     scores = {
         "no style": play(models["no style"], best),
         "best style": play(models["encoder"], best),
         "worst style": play(models["encoder"], worst),
     }
-    scores |= {f"best less {by}": scores["best style"] - scores[by] for by in [*scores][::2]}
-    figures["score"] = {name: serial_mean(points) for name, points in scores.items()}
-    print(
-        f"Score in {episodes} games from no-op starts, with {clone.online_frames:,} online frames"
-    )
-    print(pd.Series(figures["score"]).map(str).to_string())
+    figures["score"] = serial_means(scores, *(("best style", by) for by in [*scores][::2]))
+    print(f"Score in {episodes} games from no-op starts; {clone.online_frames:,} online frames")
+    print(figures["score"])
     return figures
 
 

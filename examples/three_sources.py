@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, layer_norm, one_hot
 
 import lfd
-from lfd.data import serial_mean
+from lfd.data import serial_means
 
 Split = Literal["train", "validation"]
 SOURCES = HUMAN, AGENT, RANDOM = range(3)
@@ -110,13 +110,10 @@ def main(
         return [recorded(clone, dataset, split, len(games[0])), *games]
 
     judge = fit(gather("train"), steps)
-    ratios = {
-        name: serial_mean(reward(judge(unseen), RANDOM).numpy())
-        for name, unseen in zip(NAMES, gather("validation"), strict=True)
-    }
+    unseen = zip(NAMES, gather("validation"), strict=True)
+    ratios = serial_means({name: reward(judge(source), RANDOM) for name, source in unseen})
     print(f"{env.online_frames:,} frames were played. ln(human / random) of an unseen step:")
-    for name, (mean, low, high) in ratios.items():
-        print(f"{name:8}{mean:6.2f} ({low:.2f} to {high:.2f})")
+    print(ratios)
     return {"online_frames": env.online_frames, "ratios": ratios}
 
 

@@ -10,7 +10,6 @@ It writes distances.png.
 
 import math
 from copy import deepcopy
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +20,9 @@ import tyro
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, cross_entropy
-from torch.utils.data import DataLoader
 
 import lfd
-from lfd.data import Transitions, collate, serial_mean
+from lfd.data import Transitions, serial_means
 
 COMPONENTS, HIDDEN, BATCH = 256, 128, 128
 DISCOUNT, HORIZON = 0.85, 10
@@ -55,35 +53,8 @@ def solve(points: Tensor, arrival: Tensor) -> Tensor:
     return onward
 
 
-@dataclass(frozen=True)
-class Steps:
-    """[N, ...] each, in the order of play."""
-
-    pictures: Tensor
-    actions: Tensor
-    rewards: Tensor
-    left: Tensor
-    """The steps that follow in the same life."""
-    score: Tensor
-    """Of the whole episode."""
-    episode: Tensor
-
-
 def shrink(observations: Tensor) -> Tensor:
     return avg_pool2d(observations.float(), 2).flatten(1)
-
-
-def read(data: Transitions) -> Steps:
-    trajectories = data.trajectories()
-    samples = np.concatenate(trajectories)
-    rows = [
-        (shrink(batch.observations).byte(), batch.actions, batch.ahead[0].rewards)
-        for batch in DataLoader(data, 256, sampler=samples.tolist(), collate_fn=collate)
-    ]
-    pictures, actions, rewards = map(torch.cat, zip(*rows, strict=True))
-    left = torch.cat([torch.arange(len(run)).flip(0) for run in trajectories])
-    score, episode = (torch.tensor(data.column(name)[samples]) for name in ("score", "episode"))
-    return Steps(pictures, actions, rewards, left, score, episode)
 
 
 class Whitening:
@@ -132,20 +103,20 @@ def hindsight(left: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return now, now + 1 + (torch.rand(count) * left[now].clamp(max=HORIZON)).long()
 
 
-def train(x: Tensor, data: Steps, actions: int, steps: int) -> Network:
+def train(x: Tensor, data: lfd.Batch, actions: int, steps: int) -> Network:
     network = Network(x.shape[1], actions)
     target = deepcopy(network).requires_grad_(False)
     optimizer = torch.optim.AdamW(network.parameters(), 2e-3, weight_decay=0.1, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    near = slice(BATCH // 2)
-    draws = (each.split(BATCH) for each in hindsight(data.left, steps * BATCH))
+    near, left, rewards = slice(BATCH // 2), data.extras["steps_left"], data.ahead[0].rewards
+    draws = (each.split(BATCH) for each in hindsight(left, steps * BATCH))
     for step, (now, goal) in enumerate(zip(*draws, strict=True)):
         goal[BATCH // 2 :] = torch.randint(len(x), (BATCH // 2,))
         reached, keys = goal == now + 1, data.actions[now]
         next_q, next_points, _ = target.estimates(*target.embed(x[torch.stack([now + 1, goal])]))
-        survival = (data.left[now + 1] > 0).float()
+        survival = (left[now + 1] > 0).float()
         wanted_q = goal_target(reached, survival, next_q, DISCOUNT)
-        wanted_points = data.rewards[now] + ~reached * DISCOUNT * survival * next_points
+        wanted_points = rewards[now] + ~reached * DISCOUNT * survival * next_points
 
         state, aim = network.embed(x[torch.stack([now, goal])])
         q, points, logits = network(state, aim)
@@ -230,19 +201,19 @@ def main(
     """
     torch.manual_seed(seed)
     data = Transitions(dataset, "train", history=1, life_terminal=life_terminal)
-    training = read(data)
-    held_out = read(Transitions(dataset, "validation", history=1, life_terminal=life_terminal))
-    whiten = Whitening(training.pictures)
-    x, held_x = whiten(training.pictures), whiten(held_out.pictures)
+    validation = Transitions(dataset, "validation", history=1, life_terminal=life_terminal)
+    training, held_out = (each.in_order(lambda x: shrink(x).byte()) for each in (data, validation))
+    whiten = Whitening(training.observations)
+    x, held_x = whiten(training.observations), whiten(held_out.observations)
     network = train(x, training, len(data.actions), steps)
 
     # The baseline gives the median steps of those training pairs that differ about as much.
-    first, last = hindsight(training.left, 8192)
+    first, last = hindsight(training.extras["steps_left"], 8192)
     changes, order = (x[last] - x[first]).norm(dim=1).sort()
     gaps, edges = (last - first)[order], changes[256::256].contiguous()
     medians = gaps.view(-1, 256).median(1).values
 
-    now, goal = hindsight(held_out.left, 4096)
+    now, goal = hindsight(held_out.extras["steps_left"], 4096)
     now, goal = now[order := now.argsort()], goal[order]
     q = network.estimates(network.embed(held_x[now]), network.embed(held_x[goal]))[0]
     guesses = {
@@ -251,32 +222,32 @@ def main(
         "constant": gaps.median().expand(len(now)),
     }
     errors = {name: (guess - (goal - now)).abs() for name, guess in guesses.items()}
-    errors["Q less distance"] = errors["Q"] - errors["distance"]
-    figures = {"steps": {name: serial_mean(error) for name, error in errors.items()}}
+    figures = {"steps": serial_means(errors, ("Q", "distance"))}
     print(f"Error in steps, for held-out pictures that lie 1 to {HORIZON} steps apart")
-    print(pd.Series(figures["steps"]).map(str).to_string())
+    print(figures["steps"])
 
-    best = training.episode == training.episode[training.score.argmax()]
-    route, rewards = slice(0, waypoints * (HORIZON // 2), HORIZON // 2), training.rewards[best]
-    won = rewards.abs().cumsum(0) - rewards.abs()
+    episode, score = (data.column(name)[training.indices] for name in ("episode", "score"))
+    best = episode == episode[score.argmax()]
+    route = slice(0, waypoints * (HORIZON // 2), HORIZON // 2)
+    rewards = training.ahead[0].rewards[best].abs()
+    won = rewards.cumsum(0) - rewards
     planner = Planner(network, network.embed(x[best][route]), won[route])
     out.mkdir(parents=True, exist_ok=True)
     draw(goal - now, {by: guesses[by] for by in ("Q", "distance")}, planner, out / "distances.png")
 
-    def play(logits: Any) -> np.ndarray:
+    def play(logits: Any) -> list[float]:
         def policy(observation: np.ndarray) -> Tensor:
             state = network.embed(whiten(shrink(torch.tensor(observation)[None])))[0]
             return (logits(state) / temperature).softmax(-1)
 
         rules: dict[str, Any] = {"episodes": episodes, "max_frames": max_frames, "seed": seed}
         games = lfd.evaluate(policy, dataset=dataset, history=1, **rules)
-        return np.array([game["score"] for game in games["episodes"]])
+        return [game["score"] for game in games["episodes"]]
 
     scores = {"planner": play(planner.logits), "no goal": play(network.plain)}
-    scores["planner less no goal"] = scores["planner"] - scores["no goal"]
-    figures["score"] = {name: serial_mean(points) for name, points in scores.items()}
+    figures["score"] = serial_means(scores, ("planner", "no goal"))
     print(f"Score in {episodes} games of up to {max_frames:,} frames, from no-op starts")
-    print(pd.Series(figures["score"]).map(str).to_string())
+    print(figures["score"])
     return figures
 
 

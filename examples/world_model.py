@@ -7,20 +7,17 @@ worse. No policy is trained inside it: the emulator is exact, and no slower.
 It writes imagined.png.
 """
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import torch
 import tyro
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, one_hot
-from torch.utils.data import DataLoader
 
-from lfd.data import Transitions, collate, serial_mean
+from lfd import Batch
+from lfd.data import Transitions, serial_means
 
 SIDE, HIDDEN, VARIABLES, CLASSES = 42, 128, 8, 16
 SEEN, IMAGINED = 4, 12
@@ -46,39 +43,11 @@ def lambda_return(
     return later
 
 
-@dataclass(frozen=True)
-class Steps:
-    """[N, ...] each. A reward and survival follow from the step's own action."""
-
-    pictures: Tensor
-    actions: Tensor
-    rewards: Tensor
-    survival: Tensor
-    returns: Tensor
-    known: Tensor
-
-    def __getitem__(self, indices: Tensor) -> "Steps":
-        return Steps(*(column[indices] for column in vars(self).values()))
-
-
-def read(data: Transitions) -> tuple[Steps, Tensor]:
+def read(data: Transitions) -> tuple[Batch, Tensor]:
     """All the steps, with small pictures, and the indices [N, T] of every sequence."""
-    trajectories, length = data.trajectories(), SEEN + IMAGINED
-    samples = np.concatenate(trajectories).tolist()
-    rows = [
-        (
-            avg_pool2d(batch.observations[:, 0].float(), 2).byte(),
-            batch.actions,
-            batch.ahead[0].rewards,
-            (batch.ahead[0].discounts > 0).float(),
-            batch.returns["discounted"],
-            batch.known["discounted"],
-        )
-        for batch in DataLoader(data, 256, sampler=samples, collate_fn=collate)
-    ]
-    steps = Steps(*map(torch.cat, zip(*rows, strict=True)))
-    places = torch.arange(len(samples)).split([*map(len, trajectories)])
-    return steps, torch.cat([run.unfold(0, length, 1) for run in places if len(run) >= length])
+    steps = data.in_order(lambda observations: avg_pool2d(observations[:, 0].float(), 2).byte())
+    firsts = (steps.extras["steps_left"] >= SEEN + IMAGINED - 1).nonzero()
+    return steps, firsts + torch.arange(SEEN + IMAGINED)
 
 
 def mlp(inputs: int, outputs: int) -> nn.Module:
@@ -123,19 +92,20 @@ class WorldModel(nn.Module):
         outcome = self.outcome(torch.cat([states, one_hot(actions, self.actions)], -1))
         return pictures, outcome[..., 0], outcome[..., 1], self.value(states)[..., 0]
 
-    def loss(self, real: Steps) -> Tensor:
-        states, posterior = self.unroll(real.pictures, real.actions)
+    def loss(self, real: Batch) -> Tensor:
+        states, posterior = self.unroll(real.observations, real.actions)
         prior = log_chances(self.prior(states[..., :HIDDEN]))
         pictures, rewards, survival, values = self.predict(states, real.actions)
         # KL balancing: the prior moves towards the posterior faster than the other way round.
         kl = 0.8 * categorical_kl(posterior.detach(), prior)
         kl += 0.2 * categorical_kl(posterior, prior.detach())
+        survived = (real.ahead[0].discounts > 0).float()
         outcomes = (
-            (rewards - real.rewards).square()
-            + binary_cross_entropy_with_logits(survival, real.survival, reduction="none")
-            + (values - real.returns).square() * real.known
+            (rewards - real.ahead[0].rewards).square()
+            + binary_cross_entropy_with_logits(survival, survived, reduction="none")
+            + (values - real.returns["discounted"]).square() * real.known["discounted"]
         )
-        picture = ((pictures - real.pictures) / NOISE).square().sum((-2, -1)) / 2
+        picture = ((pictures - real.observations) / NOISE).square().sum((-2, -1)) / 2
         return (picture + 10 * outcomes + kl).mean()  # or the pixels would drown three numbers
 
     @torch.no_grad()
@@ -150,14 +120,14 @@ def log_chances(logits: Tensor) -> Tensor:
     return logits.unflatten(-1, (VARIABLES, CLASSES)).log_softmax(-1)
 
 
-def draw(real: Steps, imagined: list[Tensor], shown: list[int], path: Path) -> None:
+def draw(real: Batch, imagined: list[Tensor], shown: list[int], path: Path) -> None:
     pictures, rewards, survival, _ = imagined
     figure = Figure(figsize=(IMAGINED + 1, 2.6 * len(shown)), layout="constrained")
     for axes, n in zip(figure.subplots(len(shown)), shown, strict=True):
-        last, *later = real.pictures[n, SEEN - 1 :].float()
+        last, *later = real.observations[n, SEEN - 1 :].float()
         film = torch.cat([torch.cat([last, *later], 1), torch.cat([last, *pictures[n]], 1)])
         axes.imshow(film, cmap="gray", vmin=last.min(), vmax=last.max())
-        outcomes = zip(rewards[n], real.rewards[n, SEEN:], survival[n], strict=True)
+        outcomes = zip(rewards[n], real.ahead[0].rewards[n, SEEN:], survival[n], strict=True)
         notes = [f"{guess:.2f} ({true:z.0f})\n{alive:.2f}" for guess, true, alive in outcomes]
         axes.set_xticks((torch.arange(IMAGINED + 1) + 0.5) * SIDE, ["reward\nsurvival", *notes])
         axes.set_yticks([SIDE / 2, 3 * SIDE / 2], ["real", "imagined"])
@@ -185,11 +155,11 @@ def main(
     settings: dict[str, Any] = {"history": 1, "discount": DISCOUNT, "life_terminal": life_terminal}
     data = Transitions(dataset, "train", **settings)
     training, sequences = read(data)
-    model = WorldModel(len(data.actions), training.pictures[::16].float().mean(0))
+    model = WorldModel(len(data.actions), training.observations[::16].float().mean(0))
     optimizer = torch.optim.Adam(model.parameters(), 3e-3, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     for _ in range(steps):
-        loss = model.loss(training[sequences[torch.randint(len(sequences), (16,))]])
+        loss = model.loss(training.take(sequences[torch.randint(len(sequences), (16,))]))
         optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 100)
@@ -197,43 +167,36 @@ def main(
         schedule.step()
 
     held_out, sequences = read(Transitions(dataset, "validation", **settings))
-    real = held_out[sequences[:: 1 + len(sequences) // 1000]]
+    real = held_out.take(sequences[:: 1 + len(sequences) // 1000])
     other_keys = real.actions.roll(len(real.actions) // 2, 0)
     other_keys[:, : SEEN - 1] = real.actions[:, : SEEN - 1]
-    imagined = model.imagine(real.pictures, real.actions)
+    imagined = model.imagine(real.observations, real.actions)
     guesses = {
         "imagined": imagined[0],
-        "other keys": model.imagine(real.pictures, other_keys)[0],
-        "last picture": real.pictures[:, SEEN - 1 : SEEN].float(),
+        "other keys": model.imagine(real.observations, other_keys)[0],
+        "last picture": real.observations[:, SEEN - 1 : SEEN].float(),
         "mean picture": model.average,
     }
     errors = {
-        name: (guess - real.pictures[:, SEEN:]).square().mean((2, 3))
+        name: (guess - real.observations[:, SEEN:]).square().mean((2, 3))
         for name, guess in guesses.items()
     }
-    errors |= {f"imagined less {name}": errors["imagined"] - errors[name] for name in [*errors][1:]}
-    figures = {
-        name: {f"step {k}": serial_mean(error[:, k - 1]) for k in (1, 4, IMAGINED)}
-        for name, error in errors.items()
-    }
+    pairs, figures = [("imagined", name) for name in [*errors][1:]], {}
     print(f"Squared error of a pixel, in shades of 255, in {len(other_keys):,} held-out sequences")
-    print(pd.DataFrame(figures).T.map(str).to_string())
+    for k in 1, 4, IMAGINED:
+        figures[f"step {k}"] = serial_means({by: e[:, k - 1] for by, e in errors.items()}, *pairs)
+        print(f"step {k}:", figures[f"step {k}"], sep="\n")
 
     _, rewards, survival, values = imagined
-    returns = {
-        "imagined": lambda_return(
-            rewards[:, :-1], survival[:, :-1], values[:, 1:], DISCOUNT, LAMBDA
-        ),
-        "mean return": training.returns[training.known].mean(),
-    }
-    true, known = real.returns[:, SEEN], real.known[:, SEEN]
-    figures["return"] = {by: serial_mean((g - true)[known].square()) for by, g in returns.items()}
-    print(
-        "Squared error of the return", pd.Series(figures["return"]).map(str).to_string(), sep="\n"
-    )
+    dreamt = lambda_return(rewards[:, :-1], survival[:, :-1], values[:, 1:], DISCOUNT, LAMBDA)
+    mean = training.returns["discounted"][training.known["discounted"]].mean()
+    true, known = real.returns["discounted"][:, SEEN], real.known["discounted"][:, SEEN]
+    misses = {"imagined": dreamt - true, "mean return": mean - true}
+    figures["return"] = serial_means({by: miss[known].square() for by, miss in misses.items()})
+    print("Squared error of the return", figures["return"], sep="\n")
 
     out.mkdir(parents=True, exist_ok=True)
-    rewarded = int(real.rewards[:, SEEN:].abs().sum(1).argmax())
+    rewarded = int(real.ahead[0].rewards[:, SEEN:].abs().sum(1).argmax())
     draw(real, imagined, [len(rewards) // 3, 2 * len(rewards) // 3, rewarded], out / "imagined.png")
     return figures
 

@@ -34,7 +34,7 @@ TINY = {
     "side_inputs": ("{data} --steps 40", lambda figures: figures["RAM"].mean < math.log(4)),
     "skewed_vae": (
         "{data} --steps 20",
-        lambda figures: figures["loss"]["rarest tenth"].mean > figures["loss"]["the rest"].mean,
+        lambda figures: figures["rarest tenth"]["loss"].mean > figures["the rest"]["loss"].mean,
     ),
     "style_encoder": (
         f"{{run}} {{data}} --steps 40 {GAMES}",
@@ -46,7 +46,7 @@ TINY = {
     ),
     "world_model": (
         "{data} --steps 5",
-        lambda figures: figures["last picture"]["step 1"] < figures["last picture"]["step 12"],
+        lambda figures: figures["step 1"]["last picture"] < figures["step 12"]["last picture"],
     ),
     "danger_switch": (f"{{run}} --frames 400 --steps 5 {GAMES}", played(400)),
     "information_bonus": (f"{{run}} --frames 300 {GAMES}", played(300)),
