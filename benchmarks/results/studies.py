@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import av
+from PIL import Image
 
 import lfd
 from benchmarks.results.runs import Bench
@@ -29,7 +30,8 @@ def animation(data: Path, out: Path, root: Path, workers: int) -> None:
     films = {"video": out / "animation", "saliency": True, "overwrite": True}
     with av.open(lfd.evaluate(lfd.load(run), **rules, **films)["videos"][0]) as file:
         images = [frame.to_image() for frame in file.decode()][-300::3]
-    palette = images[-1].quantize(48)
+    # The default method spends its colours on the walls, and loses those of small sprites.
+    palette = images[-1].quantize(64, Image.Quantize.MAXCOVERAGE)
     first, *rest = (image.quantize(palette=palette, dither=0) for image in images)
     first.save(
         root / "docs/images/hybrid.gif", save_all=True, append_images=rest, duration=100, loop=0
