@@ -140,7 +140,7 @@ TABLES = {
     ),
     "fine-tuned": Table(fine_tuned, ("the people", "offline", "fine-tuned", "gain", "each seed")),
     "from-scratch": Table(
-        from_scratch, ("from scratch", "from the people", "gain"), ("qbert", "space_invaders")
+        from_scratch, ("from scratch", "from the people", "gain"), ("ms_pacman", "pong")
     ),
     "gail": Table(gail, ("`random`", "GAIL", "gain"), ("ms_pacman", "qbert", "breakout")),
     "look-ahead": Table(look_ahead, ("plain", *map(str, BUDGETS))),
