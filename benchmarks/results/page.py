@@ -12,6 +12,7 @@ TITLES = {
     "space_invaders": "Space Invaders",
     "montezuma_revenge": "Montezuma's Revenge",
 }
+MISSING = "not measured"
 HEADLINE = {
     "the people": ("offline", "the people"),
     "offline": ("offline", "`auto`"),
@@ -37,21 +38,23 @@ def write_row(root: Path, name: str, header: Sequence[str], game: str, row: Sequ
             }
             for game in tables["offline"]
         }
-        write_table(root / "README.md", "headline", [*HEADLINE], headline)
+        columns = [x for x in HEADLINE if any(cells[x] for cells in headline.values())]
+        write_table(root / "README.md", "headline", columns, headline)
 
 
 def read_table(path: Path, name: str) -> dict[str, dict[str, str]]:
     """The cells by game and column."""
     lines = _found(path, name)[1].splitlines()
     header, _, *rows = [[x.strip() for x in line.split("|")[1:-1]] for line in lines] or [[], []]
-    return {row[0]: dict(zip(header[1:], row[1:], strict=True)) for row in rows}
+    named = {row[0]: zip(header[1:], row[1:], strict=True) for row in rows}
+    return {game: {name: x for name, x in cells if x != MISSING} for game, cells in named.items()}
 
 
 def write_table(
     path: Path, name: str, header: Sequence[str], rows: dict[str, dict[str, str]]
 ) -> None:
     lines = [["game", *header], ["---"] * (1 + len(header))]
-    lines += [[game, *(row.get(x) or "not measured" for x in header)] for game, row in rows.items()]
+    lines += [[game, *(row.get(x) or MISSING for x in header)] for game, row in rows.items()]
     found, table = _found(path, name), "".join(f"| {' | '.join(line)} |\n" for line in lines)
     text = found.string[: found.start(1)] + table + found.string[found.end(1) :]
     path.write_text(text, encoding="utf-8")
