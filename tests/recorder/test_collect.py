@@ -6,7 +6,7 @@ import pytest
 import lfd
 from lfd.data import Transitions
 from lfd.play.protocol import MAX_EPISODES, MAX_SEED
-from lfd.recorder import collect
+from lfd.recorder import games
 from lfd.store.dataset import Dataset
 
 SHORT = {"max_frames": 60, "workers": 1}
@@ -49,7 +49,7 @@ def test_no_held_out_demonstration_gives_a_start(run, scripted, tmp_path):
 
 
 def test_a_stopped_collection_keeps_its_finished_games(run, tmp_path, monkeypatch):
-    played, play = [], collect.play_group
+    played, play = [], games.play_group
 
     def stopping(policy, protocol, starts):
         played.append(starts[0].seed % 10)
@@ -57,7 +57,7 @@ def test_a_stopped_collection_keeps_its_finished_games(run, tmp_path, monkeypatc
             raise KeyboardInterrupt
         return play(policy, protocol, starts)
 
-    monkeypatch.setattr(collect, "play_group", stopping)
+    monkeypatch.setattr(games, "play_group", stopping)
     arguments = {"out": tmp_path / "data", "player": "random", "episodes": 2, **SHORT}
     with pytest.raises(KeyboardInterrupt):
         lfd.collect(run, **arguments)
