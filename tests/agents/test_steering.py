@@ -47,7 +47,8 @@ def paying_share(run, data, player=None, **settings):
 def test_from_pixels_a_value_agent_drops_the_habit_that_a_clone_copies(name, once, tmp_path):
     data = once("bad-habit", record_bad_habit)
     # A distribution takes longer than a mean, and iql's policy waits for V, which waits for Q.
-    steps = {"behavioral-dist": 150, "iql": 100}.get(name, 60)
+    # td3-bc's actor learns on every second step only.
+    steps = {"behavioral-dist": 150, "iql": 100, "td3-bc": 120}.get(name, 60)
     # Weighing by success would make the clone itself prefer what pays.
     settings = {"success_weight": 1.0, "encoder": "tiny", "tensorboard": False}
     lfd.train(name, data, out=tmp_path, steps=steps, **settings)

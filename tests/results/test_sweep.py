@@ -62,7 +62,7 @@ def test_every_path_starts_from_the_sweeps_file(write, run, tmp_path, monkeypatc
         '[train]\nconfig = "recipe.toml"': (str(tmp_path / "w.csv"),),
     }.items():
         (cell,) = read_sweep(write(text), tmp_path / "out")
-        assert cell.settings["weigh_by"] == weights
+        assert tuple(cell.settings["weigh_by"]) == weights
     assert cell.settings["init"] == str(run.resolve())
     (tmp_path / "w.csv").unlink()
     with pytest.raises(lfd.LfdError, match="is no file"):
