@@ -117,7 +117,7 @@ def test_d3rlpy_gets_channels_and_columns_and_no_lost_action(tmp_path):
 
 @pytest.mark.parametrize("to", [*FORMATS, "onnx"])
 def test_only_our_own_export_is_replaced_and_only_when_asked(to, tmp_path, cli, monkeypatch):
-    def export_onnx(run, out, player, agent):  # tracing a real player takes seconds
+    def export_onnx(run, out, *options):  # tracing a real player takes seconds
         onnx.save(onnx.ModelProto(metadata_props=[{"key": "lfd", "value": "{}"}]), out)
         return {"path": str(out)}
 
