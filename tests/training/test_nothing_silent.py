@@ -77,7 +77,8 @@ def test_untrained_weights_are_no_run(scripted, tmp_path, cli, monkeypatch):
             "bc",
             "--weigh-by score --priority-alpha 1 --evaluation-episodes 2 --discount 0.5 "
             "--keep best --top-percent 99 --include-agent-steps",
-            "--fold none --label next:8 --temperature 0.5 --epsilon 0.1 --stall-steps 4",
+            "--sampler uniform --fold none --label next:8 --temperature 0.5 --epsilon 0.1 "
+            "--stall-steps 4",
         ),
         ("lfd-dqn", "--n-decrease 2 --frozen-clone", "--n-step 3"),
         ("c51", "--label next:8 --temperature 0.5 --fold 2/4", "--discount 0.5 --held-out 0"),
@@ -93,9 +94,9 @@ def test_settings_without_effect_are_named(agent, unused, used, scripted, tmp_pa
 def test_a_missing_or_edited_weight_table_is_noticed(scripted, tmp_path, cli):
     table = tmp_path / "weights.csv"
     words = ["train", "bc", scripted, "--out", tmp_path / "run", "--weigh-by", table, *TINY]
-    cli(*words[:4], tmp_path / "uniform", *words[5:])
+    cli(*words[:4], tmp_path / "uniform", *words[5:], "--sampler", "uniform")
     assert "needs --sampler weighted" in cli.stderr
-    words += ["--sampler", "weighted", "--resume"]
+    words += ["--resume"]
     assert "weights.csv" in cli.fails(*words)
     for last, noticed in [(1, False), (1.0, False), (9, True)]:
         table.write_text(f"episode,weight\n0,1\n1,1\n2,1\n3,{last}")
