@@ -139,8 +139,10 @@ class Bench:
         for agent in ("bc", "auto"):
             run = self.inputs.folder / agent
             self.ours("write_default_run", agent, self.inputs.dataset(), run, self._size(50))
+            evaluate = partial(self.ours, "evaluate", run, self._size(60), None)
+            evaluate()  # neither side is timed while it starts processes and loads emulators
             ours, bare = self._turns(
-                partial(self.ours, "evaluate", run, self._size(60), None),
+                evaluate,
                 partial(self.ours, "emulate", self._size(3000) / 1000),
             )
             work = f"evaluation of the default `{agent}`, frames a second"

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
-from itertools import cycle
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, max_pool2d
+from torch.nn.functional import conv2d, layer_norm, max_pool2d
 
 from lfd.nets.encoders import Encoder
 from lfd.sprites.model import (
@@ -134,10 +133,12 @@ class SpriteEncoder(Encoder):
         """[members, B, F]: the maxima over each step's sprites, and the avatar's own features."""
         first, second, _, _ = self.weights
         each, own = self._shared_inputs(observations, len(first) if apart else 1)
-        if observations.is_cpu and (apart or self.in_bfloat16):  # faster one member at a time
-            peaks = torch.cat([*map(self._peaks, cycle(x[0] for x in each), first, second)])
-        else:
+        if not observations.is_cpu:
             peaks = self._peaks(each[0].expand(len(first), -1, -1), first, second)
+        elif apart:  # faster one member at a time
+            peaks = torch.cat([*map(self._peaks, (x[0] for x in each), first, second)])
+        else:
+            peaks = self._shared_peaks(each[0][0], first, second)
         own = (own * self.own_mask).expand(len(first), -1, -1, -1)
         return torch.cat([peaks.reshape(*own.shape[:3], WIDTH), own], dim=3).flatten(2)
 
@@ -147,6 +148,15 @@ class SpriteEncoder(Encoder):
         # As an image with its channels last, whose maximum and gradient are the fastest.
         image = hidden.view(1, -1, self.tokens, WIDTH).movedim(3, 1)
         return max_pool2d(image, (1, self.tokens)).movedim(1, 3).relu()
+
+    def _shared_peaks(self, each: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        """As `_peaks`, where all members read the same sprites. On a CPU, 1×1 convolutions are up
+        to twice as fast as matrix products, if their batch is large: so it is `tokens` long."""
+        image = each.contiguous().view(self.tokens, 1, -1, each.shape[1]).movedim(3, 1)
+        hidden = conv2d(image, first.flatten(0, 1)[..., None, None]).relu_()
+        hidden = conv2d(hidden, second.flatten(0, 1)[..., None, None], groups=len(first))
+        by_step = hidden.movedim(1, 3).reshape(-1, self.tokens, len(first), WIDTH)
+        return by_step.amax(1).relu().transpose(0, 1)
 
     def _shared_inputs(self, observations: Tensor, groups: int) -> tuple[list[Tensor], Tensor]:
         """The sprites' features [groups, sprites, F], and the avatar's [groups, B, history, F].
