@@ -36,6 +36,9 @@ OFFLINE_SHARE = 0.25
 """Under --frames, the share of --minutes that is spent offline."""
 PRETRAINED_PLAY = {"temperature": 0.5, "prior_correction": 0.4, "stall_steps": 64}
 """The play settings of `ppo --pretrain`. The temperature is above a clone's, for exploration."""
+LONG_ROUTES = {"cloning": 0.1, "discount": 0.995}
+"""For `ppo` on sprites, where rewards are rare. Without the cloning loss it leaves the people's
+route for the nearest reward, and finds none after it."""
 
 Layer = Mapping[str, Any]
 
@@ -75,7 +78,7 @@ def choose(
             )
         if config.frames and not hasattr(kind.Config, "frames"):
             raise LfdError(f"{earlier.path}: is a clone; give it as --init to a run with --frames")
-    elif _can_steer(dataset, layers, asked):
+    elif (sprites := _sees_sprites(dataset, layers, asked)) and _can_steer(dataset, asked):
         kind = agent_class("detached")
         own |= {"frozen_clone": False} if "init" in asked else {}
     else:
@@ -83,17 +86,20 @@ def choose(
         if config.frames:
             own["pretrain"] = True
             layers = layers if "init" in asked else [PRETRAINED_PLAY, *layers]
+            layers = [LONG_ROUTES, *layers] if sprites else layers
     layers = [{name: x for name, x in layer.items() if name != "rollouts"} for layer in layers]
     return kind, [*layers, own], {"auto": {"asked": before | asked}, "played_by": agent_name(kind)}
 
 
-def _can_steer(dataset: Dataset, layers: Sequence[Layer], asked: Layer) -> bool:
-    """Steering helps only on sprites with frequent rewards. --detours can train only `bc`."""
+def _sees_sprites(dataset: Dataset, layers: Sequence[Layer], asked: Layer) -> bool:
     seen = [{"observation": Run(asked["init"]).stats.observation}] if "init" in asked else []
-    if observation_for([*seen, *layers], dataset) != "sprites" or asked.get("detours"):
-        return False
+    return observation_for([*seen, *layers], dataset) == "sprites"
+
+
+def _can_steer(dataset: Dataset, asked: Layer) -> bool:
+    """Steering helps only with frequent rewards. --detours can train only `bc`."""
     usual = steering_strength(dataset, training_spans(dataset, asked))
-    return bool(asked.get("steering_strength", usual))
+    return bool(asked.get("steering_strength", usual)) and not asked.get("detours")
 
 
 def finish(folder: Path, step: int) -> dict[str, Any]:

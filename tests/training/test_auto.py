@@ -224,6 +224,7 @@ def test_frames_improve_the_offline_player_and_are_counted_across_an_interruptio
     assert lfd.train("auto", scripted, out=run, resume=True)["online_frames"] == len(frames) == 600
     more = lfd.train("auto", scripted, out=run, resume=True, frames=700)
     assert more["online_frames"] == len(frames) == 700
+    assert Run(run).settings.get("cloning") == (0.1 if learner == "ppo" else None)
     lfd.verify(run)
     lfd.verify(clone.path)
 
