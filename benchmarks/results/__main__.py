@@ -13,7 +13,7 @@ import tyro
 
 from benchmarks.results import page, studies
 from benchmarks.results.runs import Bench
-from benchmarks.results.tables import BUDGETS, TABLES
+from benchmarks.results.tables import BUDGETS, ONLINE_SEEDS, TABLES
 from lfd.parallel import as_they_end, cores
 
 
@@ -22,7 +22,7 @@ def main(
     /,
     tables: tuple[str, ...] = (*TABLES, *studies.FIGURES),
     games: tuple[str, ...] = (),
-    online_seeds: tuple[int, ...] = (1, 2),
+    online_seeds: tuple[int, ...] = ONLINE_SEEDS,
     budgets: tuple[int, ...] = BUDGETS,
     workers: int | None = None,
     out: Path = Path("runs/results"),
@@ -34,7 +34,7 @@ def main(
         data: The folder that holds a dataset for each game.
         tables: Those to measure.
         games: Those to measure; by default, all that each table has.
-        online_seeds: The training seeds of the runs with four million frames.
+        online_seeds: The training seeds to measure, of the runs with four million frames.
         budgets: The look-ahead's budgets to measure.
         workers: Jobs at a time; one for each core by default.
         out: Where runs and scores are kept.

@@ -3,8 +3,11 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 
 from filelock import FileLock
+
+from lfd.common.text import number
 
 TITLES = {
     "ms_pacman": "Ms. Pac-Man",
@@ -16,10 +19,10 @@ MISSING = "not measured"
 HEADLINE = {
     "the people": ("offline", "the people"),
     "offline": ("offline", "`auto`"),
-    "fine-tuned": ("fine-tuned", "fine-tuned"),
+    "fine-tuned": ("fine-tuned", "fine-tuned, seed 1", "fine-tuned, seed 2"),
     "looking ahead": ("look-ahead", "100"),
 }
-"""The README's columns, and the table and column that each repeats."""
+"""The README's columns, and for each a table, and the columns of it whose mean it shows."""
 
 
 def write_row(root: Path, name: str, header: Sequence[str], game: str, row: Sequence[str]) -> None:
@@ -30,11 +33,11 @@ def write_row(root: Path, name: str, header: Sequence[str], game: str, row: Sequ
         measured = {name: x.replace("-", "−") for name, x in zip(header, row, strict=True) if x}
         rows[title] = rows.get(title, {}) | measured
         write_table(results, name, header, rows)
-        tables = {table: read_table(results, table) for table, _ in HEADLINE.values()}
+        tables = {table: read_table(results, table) for table, *_ in HEADLINE.values()}
         headline = {
             game: {
-                shown: tables[table].get(game, {}).get(column, "").partition(" (")[0]
-                for shown, (table, column) in HEADLINE.items()
+                shown: _mean(tables[table].get(game, {}), columns)
+                for shown, (table, *columns) in HEADLINE.items()
             }
             for game in tables["offline"]
         }
@@ -58,6 +61,12 @@ def write_table(
     found, table = _found(path, name), "".join(f"| {' | '.join(line)} |\n" for line in lines)
     text = found.string[: found.start(1)] + table + found.string[found.end(1) :]
     path.write_text(text, encoding="utf-8")
+
+
+def _mean(cells: dict[str, str], columns: Sequence[str]) -> str:
+    texts = [cells[name].partition(" (")[0] for name in columns if name in cells]
+    values = [float(text.replace(",", "").replace("−", "-")) for text in texts]
+    return number(fmean(values)).replace("-", "−") if values else ""
 
 
 def _found(path: Path, name: str) -> re.Match[str]:

@@ -21,7 +21,7 @@ from lfd.store.dataset import MANIFEST, Dataset
 
 FRAMES, GAIL_FRAMES = 4_000_000, 1_000_000
 STEERING = ("detached", "lfd-dqn", "behavioral-dist")
-BUDGETS = (10, 30, 100)
+BUDGETS, ONLINE_SEEDS = (10, 30, 100), (1, 2)
 CORRECTED_GAMES = 12
 FROM_SCRATCH = {
     **{"steps": 1, "members": 1, "steering_strength": 0.0, "human_starts": 0.0},
@@ -84,9 +84,15 @@ def _peer(agent: str, export: Path, view: dict[str, Any], seconds: float) -> Res
 
 
 def fine_tuned(bench: Bench) -> list[str]:
-    runs = [bench.train("auto", seed, "online", frames=FRAMES) for seed in bench.online_seeds]
-    before, after = [score(run / "snapshots/clone") for run in runs], [*map(score, runs)]
-    return [bench.people, interval(before), interval(after), interval(after, before), means(after)]
+    """The seeds stand apart, since two are too few for an interval over them."""
+    cells = [bench.people]
+    for seed in ONLINE_SEEDS:
+        if seed in bench.online_seeds:
+            run = bench.train("auto", seed, "online", frames=FRAMES)
+            cells += [interval([score(run / "snapshots/clone")]), interval([score(run)])]
+        else:
+            cells += ["", ""]
+    return cells
 
 
 def from_scratch(bench: Bench) -> list[str]:
@@ -138,7 +144,13 @@ TABLES = {
         ("corrections", "online frames", "before", "trained again", "with the corrections"),
         ("ms_pacman", "space_invaders"),
     ),
-    "fine-tuned": Table(fine_tuned, ("the people", "offline", "fine-tuned", "gain", "each seed")),
+    "fine-tuned": Table(
+        fine_tuned,
+        (
+            "the people",
+            *(f"{x}, seed {n}" for n in ONLINE_SEEDS for x in ("offline", "fine-tuned")),
+        ),
+    ),
     "from-scratch": Table(
         from_scratch, ("from scratch", "from the people", "gain"), ("ms_pacman", "pong")
     ),
