@@ -227,3 +227,19 @@ def test_dqfd_goes_on_from_its_offline_phase(scripted, tmp_path, games):
     with pytest.raises(KeyboardInterrupt):
         lfd.train("dqfd", scripted, steps=3, frames=1001, callbacks=[Watch()], **settings)
     assert lfd.train("dqfd", scripted, **settings)["online_frames"] == frames_of(games) == 1001
+
+
+@pytest.mark.parametrize(
+    ("reward", "points", "wanted"), [("relative", 32, 8), ("relative", -1, -1), ("clip", 32, 1)]
+)
+def test_fine_tuning_pays_a_power_of_the_points(
+    reward, points, wanted, scripted, tmp_path, monkeypatch
+):
+    """The recordings' rewards are all 1 point, and 32^0.6 = 8."""
+    rollouts, add, step = [], ReplayBuffer.add, Game.step
+    monkeypatch.setattr(ReplayBuffer, "add", lambda *a: rollouts.append(a[1]) or add(*a))
+    monkeypatch.setattr(Game, "step", lambda game, keys: 0 * step(game, keys) + points)
+    settings = SPRITES | {"steps": 1, "frames": 100, "games": 1, "human_starts": 0}
+    lfd.train("detached", scripted, out=tmp_path, reward=reward, **settings)
+    paid = rollouts[0].rewards[rollouts[0].is_step].tolist()
+    assert paid == pytest.approx([wanted] * max(1, len(paid)))
