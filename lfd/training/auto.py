@@ -37,8 +37,8 @@ OFFLINE_SHARE = 0.25
 PRETRAINED_PLAY = {"temperature": 0.5, "prior_correction": 0.4, "stall_steps": 64}
 """The play settings of `ppo --pretrain`. The temperature is above a clone's, for exploration."""
 LONG_ROUTES = {"cloning": 0.1, "discount": 0.995}
-"""For `ppo` on sprites, where rewards are rare. Without the cloning loss it leaves the people's
-route for the nearest reward, and finds none after it."""
+"""For `ppo` on sprites. Where rewards are rare and there is no cloning loss, it leaves the
+people's route for the nearest reward, and finds none after it."""
 
 Layer = Mapping[str, Any]
 
