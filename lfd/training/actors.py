@@ -121,7 +121,10 @@ class Actor:
         stuck = game.idle_frames >= self.protocol.stuck_frames
         lost = game.life_lost or (self.agent.episodic_life and stuck)
         terminal = game.terminated or (lost and (data.life_terminal or self.agent.episodic_life))
-        reward = self._reward(points) + data.terminal_bonus * terminal - data.life_cost * lost
+        reward = points and transformed(
+            np.array(points), data.reward, self.agent.stats.reward_scale
+        )
+        reward += data.terminal_bonus * terminal - data.life_cost * lost
         if self.agent.episodic_life and game.idle_frames > IDLE_FRAMES:
             reward -= (1 - data.discount) * data.life_cost
         discount = 0 if terminal else data.discount
@@ -129,12 +132,6 @@ class Actor:
         if game.over:
             self._close([game])
             self._scores += [game.score] if game.start.demonstration is None else []
-
-    def _reward(self, points: float) -> float:
-        scale, power = self.agent.stats.reward_scale, self.agent.reward_power
-        if power and self.data.reward == "relative":  # its scale is the mean of ln(1 + |points|)
-            return math.copysign((abs(points) / math.expm1(scale)) ** power, points)
-        return points and float(transformed(np.array(points), self.data.reward, scale))
 
     def _close(self, games: Sequence[Game]) -> None:
         """End each game's segment with the state reached, which its last steps bootstrap from."""

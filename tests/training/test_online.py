@@ -229,19 +229,16 @@ def test_dqfd_goes_on_from_its_offline_phase(scripted, tmp_path, games):
     assert lfd.train("dqfd", scripted, **settings)["online_frames"] == frames_of(games) == 1001
 
 
-@pytest.mark.parametrize(
-    ("reward", "points", "wanted"),
-    [("relative", 32, 8), ("relative", -1, -1), ("clip", 32, 1), ("relative", 0, -0.06)],
-)
-def test_fine_tuning_pays_a_power_of_the_points_and_charges_for_waiting(
-    reward, points, wanted, scripted, tmp_path, monkeypatch
+@pytest.mark.parametrize(("points", "wanted"), [(3, 2), (-1, -1), (0, -0.06)])
+def test_fine_tuning_pays_relative_rewards_and_charges_for_waiting(
+    points, wanted, scripted, tmp_path, monkeypatch
 ):
-    """The recordings' rewards are 1 point each, and 32^0.6 = 8. A wait costs (1 - 0.98) * 3."""
+    """The recordings' rewards are 1 point each, and ln 4 / ln 2 = 2. A wait costs 0.02 * 3."""
     rollouts, add, play = [], ReplayBuffer.add, Game._play
     monkeypatch.setattr(actors, "IDLE_FRAMES", 0)
     monkeypatch.setattr(ReplayBuffer, "add", lambda *a: rollouts.append(a[1]) or add(*a))
     monkeypatch.setattr(Game, "_play", lambda *a, **k: 0 * play(*a, **k) + points)
     settings = SPRITES | {"steps": 1, "frames": 100, "games": 1, "human_starts": 0}
-    lfd.train("detached", scripted, out=tmp_path, reward=reward, **settings)
+    lfd.train("detached", scripted, out=tmp_path, **settings)
     paid = rollouts[0].rewards[rollouts[0].is_step].tolist()
     assert paid == pytest.approx([wanted] * max(1, len(paid)))
