@@ -22,7 +22,7 @@ from lfd.results.policies import STATED
 from lfd.runs.run import Run, own_player
 from lfd.store.dataset import Dataset
 
-COMPONENTS, BATCH_SIZE = 64, 32
+COMPONENTS, BATCH_SIZE = 64, 128
 RETURN = {"reward": "clip", "life_cost": 1.0, "discount": 0.95}
 RIDGE = 1e-3
 """The L2 penalty for each sample. It shrinks the Q of a rare action towards the state's mean."""
@@ -109,7 +109,8 @@ def fitted_q(
     Q(s, a) = φ(s) · (w + w_a) is linear, so one factorisation serves every policy. Shapes: features
     [N, F]; the steps' actions, rewards and discounts [N]; policies [P, N, A] -> values [P, N].
     """
-    rewards, discounts, weighting = steps["rewards"], steps["discounts"], _with_one(policies)
+    rewards, discounts = steps["rewards"], steps["discounts"]
+    weighting = _with_one(policies).mT.contiguous()
     codes = _with_one(one_hot(steps["actions"], policies.shape[-1]).float())
     design = (codes[:, :, None] * features[:, None]).flatten(1)
     gram = (design.T @ design).double() / len(design)
@@ -117,12 +118,15 @@ def fitted_q(
     # Off-policy iteration can diverge, so values stay within what the rewards allow.
     horizon = 1 / max(1 - float(discounts.max()), 1 / ITERATIONS)
     low, high = min(0, float(rewards.min())) * horizon, max(0, float(rewards.max())) * horizon
+    # A row of the design is mostly zeros, so each action's part sums over its own steps alone.
+    parts = [(rows, features[rows]) for rows in (code.nonzero()[:, 0] for code in codes.T)]
     values = torch.zeros(policies.shape[:2])
     for _ in range(ITERATIONS):
-        moments = (rewards + discounts * values) @ design / len(design)
+        targets = (rewards + discounts * values) / len(features)
+        moments = torch.cat([targets[:, rows] @ own for rows, own in parts], dim=1)
         weights = torch.cholesky_solve(moments.double().T, factor).T.float()
-        q = next_features @ weights.reshape(len(policies), -1, features.shape[1]).mT
-        values = (q * weighting).sum(-1).clamp(low, high)
+        q = weights.reshape(-1, features.shape[1]) @ next_features.T
+        values = (q.view_as(weighting) * weighting).sum(1).clamp(low, high)
     return values
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import product
@@ -17,6 +17,7 @@ from lfd.common.errors import LfdError, explain, log, unknown
 from lfd.common.files import claim, write_record
 from lfd.common.settings import build, check_value, field_names, read_toml, underscored
 from lfd.common.text import some
+from lfd.data.config import DataConfig
 from lfd.data.transitions import Transitions
 from lfd.parallel import as_they_end, captured_warnings, cluster, cores, progress_bar, worker_index
 from lfd.play.protocol import Protocol
@@ -71,6 +72,8 @@ def sweep(
     runs, failed, warned = {}, [], set[str]()
     with claim(out, RECORD, "sweep"), closing(ended):
         write_record(out / RECORD, "sweep", 1, {"file": str(Path(file).absolute())})
+        if ray is None:
+            _fill_caches(cells)
         for cell, outcome in progress_bar(ended, total=len(cells), desc="sweep"):
             done, warnings = (str(outcome), []) if isinstance(outcome, LfdError) else outcome
             for warning in set(warnings) - warned:
@@ -86,6 +89,15 @@ def sweep(
             "cause and run the sweep again, which keeps what is finished"
         )
     return {"path": str(out), "runs": [runs[cell.folder] for cell in cells]}
+
+
+def _fill_caches(cells: list[Cell]) -> None:
+    """Replay each dataset once, on all cores. The first runs would otherwise each do all of it."""
+    new = [cell for cell in cells if not (cell.folder.exists() or cell.settings["init"])]
+    for cell in {cell.dataset: cell for cell in reversed(new)}.values():
+        data = {name: cell.settings[name] for name in field_names(DataConfig)}
+        with suppress(LfdError, OSError), captured_warnings():  # the run itself reports them
+            Transitions(cell.dataset, **data | {"cache_mb": 0})
 
 
 def _attempt(workers: int | None, cell: Cell) -> tuple[Table | str, list[str]]:

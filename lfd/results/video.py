@@ -18,6 +18,7 @@ from lfd.atari.emulator import Emulator
 from lfd.common.errors import LfdError, import_extra
 from lfd.common.files import atomic
 from lfd.episode import SCREEN_SHAPE
+from lfd.nets import shared_features
 from lfd.play.game import Game, Situation
 from lfd.play.lookahead import Lookahead
 from lfd.play.policies import AgentPolicy, Policy
@@ -192,11 +193,12 @@ def inspect(policy: AgentPolicy, situation: Situation, saliency: bool = False) -
     observation = torch.from_numpy(situation.observation)[None].to(device)
     past = torch.tensor([past_actions], dtype=torch.int64, device=device)
     player = policy.player_after(situation.memory.state_before)
-    probabilities = player(observation, past)[0]
+    with shared_features():
+        probabilities = player(observation, past)[0]
+        value = next(iter(agent.values(observation, past).values()), None)
     # A choice may span several steps. It counts for the action that it ends on.
     actions = [agent.expand(choice, past_actions)[-1] for choice in range(len(probabilities))]
     shares = np.bincount(actions, probabilities.numpy(force=True), len(policy.view.actions))
-    value = next(iter(agent.values(observation, past).values()), None)
 
     def change(batch: Tensor) -> np.ndarray:
         answers = player(batch.to(device), past.expand(len(batch), -1))

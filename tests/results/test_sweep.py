@@ -174,6 +174,18 @@ def test_reference_players_are_not_shared_across_frame_skips(write, tmp_path):
     assert [run["evaluations_played"] for run in result["runs"]] == [4, 4]
 
 
+def test_a_dataset_is_replayed_before_its_runs_begin(write, scripted, tmp_path, monkeypatch):
+    def attempt(workers, cell):
+        return {"found": len([*cell.dataset.glob("cache/ram*")])}, []
+
+    shutil.copytree(scripted, tmp_path / "new", ignore=shutil.ignore_patterns("cache"))
+    monkeypatch.setattr("lfd.results.sweep._attempt", attempt)
+    file = write(
+        'seeds = [0, 1]\ntrain.observation = "ram"', 'agents = ["bc"]\ndatasets = ["new"]\n'
+    )
+    assert lfd.sweep(file, out=tmp_path / "out", workers=1)["runs"] == [{"found": 1}] * 2
+
+
 def test_a_cell_that_raises_or_dies_spoils_no_other(write, tmp_path, monkeypatch, caplog):
     def attempt(workers, cell):
         if cell.settings["seed"] == 0:
