@@ -70,6 +70,8 @@ class OnlineAgent(Agent):
     config: OnlineConfig
     episodic_life: ClassVar[bool] = False
     """In its own games, a lost life ends the return, and so does standing still for long."""
+    reward_power: ClassVar[float | None] = None
+    """In its own games, a `relative` reward is the points over the usual ones, to this power."""
 
     def go_online(self) -> None:
         """Called once in a run, before the first frame is played."""

@@ -36,6 +36,9 @@ STUCK_FRAMES, EPISODIC_STUCK_FRAMES = 3600, 1500
 IDLE_FRAMES = 500
 """Under `episodic_life`, each step after so many frames without a reward has a cost, whose
 discounted sum is that of a life. Otherwise it can pay to wait, as by never serving the ball."""
+SCALE_RATE = 0.001
+"""Under `reward_power`, the usual points follow the agent's own. Otherwise a life would grow cheap
+beside the prizes of late levels."""
 MAX_HUMAN_FRAMES = 400_000
 """Starts come from the best demonstrations up to this total length, since each must be replayed."""
 
@@ -81,6 +84,7 @@ class Actor:
         self.protocol = Protocol(sticky=agent.config.sticky, stuck_frames=stuck)
         self.emulators = [ReusableEmulator(*self.view.setup) for _ in range(games)]
         self.games: dict[int, Game] = {}
+        self._scale = agent.stats.reward_scale
         self.random, self.first_seed = np.random.default_rng(seed), first_seed("rollouts", seed[0])
 
     @torch.inference_mode()
@@ -121,10 +125,7 @@ class Actor:
         stuck = game.idle_frames >= self.protocol.stuck_frames
         lost = game.life_lost or (self.agent.episodic_life and stuck)
         terminal = game.terminated or (lost and (data.life_terminal or self.agent.episodic_life))
-        reward = points and transformed(
-            np.array(points), data.reward, self.agent.stats.reward_scale
-        )
-        reward += data.terminal_bonus * terminal - data.life_cost * lost
+        reward = self._reward(points) + data.terminal_bonus * terminal - data.life_cost * lost
         if self.agent.episodic_life and game.idle_frames > IDLE_FRAMES:
             reward -= (1 - data.discount) * data.life_cost
         discount = 0 if terminal else data.discount
@@ -132,6 +133,13 @@ class Actor:
         if game.over:
             self._close([game])
             self._scores += [game.score] if game.start.demonstration is None else []
+
+    def _reward(self, points: float) -> float:
+        power, kind = self.agent.reward_power, self.data.reward
+        if points and power and kind == "relative":  # its scale is the mean of ln(1 + |points|)
+            self._scale += SCALE_RATE * (math.log1p(abs(points)) - self._scale)
+            return math.copysign((abs(points) / math.expm1(self._scale)) ** power, points)
+        return points and float(transformed(np.array(points), kind, self._scale))
 
     def _close(self, games: Sequence[Game]) -> None:
         """End each game's segment with the state reached, which its last steps bootstrap from."""

@@ -229,16 +229,26 @@ def test_dqfd_goes_on_from_its_offline_phase(scripted, tmp_path, games):
     assert lfd.train("dqfd", scripted, **settings)["online_frames"] == frames_of(games) == 1001
 
 
-@pytest.mark.parametrize(("points", "wanted"), [(3, 2), (-1, -1), (0, -0.06)])
-def test_fine_tuning_pays_relative_rewards_and_charges_for_waiting(
-    points, wanted, scripted, tmp_path, monkeypatch
+@pytest.mark.parametrize(
+    ("reward", "points", "rate", "wanted"),
+    [
+        ("relative", 32, 0, 8),
+        ("relative", -32, 1, -1),
+        ("clip", 32, 1, 1),
+        ("relative", 0, 1, -0.06),
+    ],
+)
+def test_fine_tuning_pays_a_power_of_the_points_and_charges_for_waiting(
+    reward, points, rate, wanted, scripted, tmp_path, monkeypatch
 ):
-    """The recordings' rewards are 1 point each, and ln 4 / ln 2 = 2. A wait costs 0.02 * 3."""
+    """The recordings' rewards are 1 point each, and 32^0.6 = 8. At a rate of 1, any points
+    are at once the usual ones. A wait costs (1 - 0.98) * 3."""
     rollouts, add, play = [], ReplayBuffer.add, Game._play
     monkeypatch.setattr(actors, "IDLE_FRAMES", 0)
+    monkeypatch.setattr(actors, "SCALE_RATE", rate)
     monkeypatch.setattr(ReplayBuffer, "add", lambda *a: rollouts.append(a[1]) or add(*a))
     monkeypatch.setattr(Game, "_play", lambda *a, **k: 0 * play(*a, **k) + points)
     settings = SPRITES | {"steps": 1, "frames": 100, "games": 1, "human_starts": 0}
-    lfd.train("detached", scripted, out=tmp_path, **settings)
+    lfd.train("detached", scripted, out=tmp_path, reward=reward, **settings)
     paid = rollouts[0].rewards[rollouts[0].is_step].tolist()
     assert paid == pytest.approx([wanted] * max(1, len(paid)))

@@ -19,6 +19,8 @@ from lfd.nets import Dueling, Encoder, Target, network
 N_STEP, TAU, POLYAK = 6, 0.05, 0.02
 LEARNING_RATE_SHARE = 0.4
 HUBER_WIDTH, SHRINKAGE = 3.0, 1e-3
+REWARD_POWER = 0.6
+"""Under the logarithm that suits minutes of recordings, Q would pass large prizes by."""
 PRIOR_FLOOR = 1e-5
 """Added to the prior, so that Q can raise an action that the prior rules out."""
 LAST_PRIOR_WEIGHT, PRIOR_FRAMES = 0.4, 4_000_000

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from lfd.agents.base import Agent, LossOutput, Players
 from lfd.agents.online import ReplayAgent, ReplayConfig
-from lfd.agents.parts.fine_tuning import LEARNING_RATE_SHARE, N_STEP, FineTuning
+from lfd.agents.parts.fine_tuning import LEARNING_RATE_SHARE, N_STEP, REWARD_POWER, FineTuning
 from lfd.batch import Batch
 from lfd.common.errors import LfdError
 from lfd.common.settings import NonNegative, Requires
@@ -88,7 +88,7 @@ class Steered(ReplayAgent):
     steering: Steering | None
     tuning: FineTuning
     """Exists only under --frames."""
-    episodic_life = True
+    episodic_life, reward_power = True, REWARD_POWER
 
     def add_steering(self, critic: Encoder) -> None:
         """Call it last in `__init__`. `critic` is the encoder of the action values."""
