@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -84,16 +85,18 @@ class Actor:
         self.protocol = Protocol(sticky=agent.config.sticky, stuck_frames=stuck)
         self.emulators = [ReusableEmulator(*self.view.setup) for _ in range(games)]
         self.games: dict[int, Game] = {}
-        self._scale = agent.stats.reward_scale
+        self.scale_rate = SCALE_RATE * agent.config.games / games  # the actors' scales are averaged
         self.random, self.first_seed = np.random.default_rng(seed), first_seed("rollouts", seed[0])
 
     @torch.inference_mode()
-    def play(self, weights: dict[str, np.ndarray], frames: int, epsilon: float) -> dict[str, Any]:
-        """Play `frames` frames, at random with probability ε. Returns a `Rollout`'s columns, and
-        the scores of the finished games that began at a reset."""
+    def play(
+        self, weights: dict[str, np.ndarray], frames: int, epsilon: float, scale: float
+    ) -> dict[str, Any]:
+        """Play `frames` frames, at random with probability ε. Returns a `Rollout`'s columns, the
+        scores of the finished games that began at a reset, and the rewards' new `scale`."""
         state = {name: torch.from_numpy(values) for name, values in weights.items()}
         self.agent.acting_network().load_state_dict(state)
-        self._left, self._scores = frames, list[float]()
+        self._left, self._scores, self._scale = frames, list[float](), scale
         self._segments: dict[Game, list[tuple]] = defaultdict(list)
         with torch_threads(1):
             while self._left > 0:
@@ -108,7 +111,7 @@ class Actor:
         columns = [
             np.array(x, kind) for x, kind in zip(zip(*rows, strict=True), types, strict=True)
         ]
-        return {"columns": columns, "scores": self._scores}
+        return {"columns": columns, "scores": self._scores, "scale": self._scale}
 
     def _explore(self, games: Sequence[Game]) -> list[np.ndarray]:
         observations = torch.from_numpy(np.array([game.observation for game in games]))
@@ -137,7 +140,7 @@ class Actor:
     def _reward(self, points: float) -> float:
         power, kind = self.agent.reward_power, self.data.reward
         if points and power and kind == "relative":  # its scale is the mean of ln(1 + |points|)
-            self._scale += SCALE_RATE * (math.log1p(abs(points)) - self._scale)
+            self._scale += self.scale_rate * (math.log1p(abs(points)) - self._scale)
             return math.copysign((abs(points) / math.expm1(self._scale)) ** power, points)
         return points and float(transformed(np.array(points), kind, self._scale))
 
@@ -186,23 +189,25 @@ class Actors(ExitStack):
         self._pending: list[Any] = []
         self.scores: list[float] = []
 
-    def start(self, frames: int, epsilon: float) -> None:
+    def start(self, frames: int, epsilon: float, scale: float) -> None:
         """Begin to play, with the agent's present weights."""
         state = self.agent.acting_network().state_dict()
         weights = {name: tensor.numpy(force=True) for name, tensor in state.items()}
         if self.local:
-            self._pending = [partial(dict, self.local.play(weights, frames, epsilon))]
+            self._pending = [partial(dict, self.local.play(weights, frames, epsilon, scale))]
         # Each actor gets whole steps, in proportion to its number of games.
         skip, ends = self.agent.stats.frame_skip, np.cumsum([0, *self.games])
         edges = [min(frames, skip * math.ceil(frames * end / ends[-1] / skip)) for end in ends]
         for remote, own in zip(self.remotes, np.diff(edges).tolist(), strict=False):
-            self._pending += [remote.submit("play", weights, own, epsilon).result] if own else []
+            if own:
+                self._pending += [remote.submit("play", weights, own, epsilon, scale).result]
 
-    def wait(self) -> Rollout:
-        """Wait for the rollout of the last `start`."""
+    def wait(self) -> tuple[Rollout, float]:
+        """Wait for the rollout of the last `start`, and the rewards' new scale."""
         results, self._pending = [result() for result in self._pending], []
         self.scores += [score for result in results for score in result["scores"]]
-        return joined(*(Rollout(*map(torch.from_numpy, each["columns"])) for each in results))
+        parts = [Rollout(*map(torch.from_numpy, each["columns"])) for each in results]
+        return joined(*parts), fmean(each["scale"] for each in results)
 
 
 def shares(total: int, count: int) -> list[int]:

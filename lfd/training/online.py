@@ -53,6 +53,7 @@ class OnlineLoop(OfflineLoop):
         self.learnt: float = 0
         """The frames that have been learnt from."""
         self.offline_seconds = math.inf
+        self.reward_scale = agent.stats.reward_scale
         self._scores: list[float] = []
 
     def steps(self, trainer: Trainer) -> Generator[None, None, None]:
@@ -79,7 +80,12 @@ class OnlineLoop(OfflineLoop):
         frames, left = steps * self.agent.stats.frame_skip, self.budget - self.frames
         frames = int(left) if left < 1.5 * frames else frames
         self.frames += frames
-        actors.start(shares(frames, trainer.ranks.size)[trainer.ranks.rank], epsilon)
+        own = shares(frames, trainer.ranks.size)[trainer.ranks.rank]
+        actors.start(own, epsilon, self.reward_scale)
+
+    def end_round(self, trainer: Trainer, actors: Actors) -> Rollout:
+        rollout, self.reward_scale = actors.wait()
+        return rollout.to(trainer.device)
 
     def online_progress(self, trainer: Trainer) -> float:
         minutes = self.agent.config.online_minutes or math.inf
@@ -100,6 +106,7 @@ class OnlineLoop(OfflineLoop):
 
     def state_dict(self) -> dict[str, Any]:
         online = {"frames": self.frames, "offline_seconds": self.offline_seconds, "queue": []}
+        online["reward_scale"] = self.reward_scale
         return super().state_dict() | (online if self.frames else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -107,6 +114,7 @@ class OnlineLoop(OfflineLoop):
         super().load_state_dict(state)
         self.learnt = self.frames = state.get("frames", 0)
         self.offline_seconds = state.get("offline_seconds", math.inf)
+        self.reward_scale = state.get("reward_scale", self.reward_scale)
 
 
 class OnPolicyLoop(OnlineLoop):
@@ -130,7 +138,7 @@ class OnPolicyLoop(OnlineLoop):
 
         while True:
             self.start_round(trainer, actors, config.rollout_steps, epsilon=0.0)
-            rollout = actors.wait().to(trainer.device)
+            rollout = self.end_round(trainer, actors)
             steps = (self.frames - self.learnt) / agent.stats.frame_skip
             marks = np.linspace(
                 self.learnt, self.frames, math.ceil(config.epochs * steps / size) + 1
@@ -189,7 +197,7 @@ class ReplayLoop(OnlineLoop):
         steps, skip = ROUND_STEPS * config.games * trainer.ranks.size, self.agent.stats.frame_skip
         self.start_round(trainer, actors, steps, config.exploration)
         while True:
-            buffer.add(actors.wait().to(trainer.device))
+            buffer.add(self.end_round(trainer, actors))
             if (played := self.frames) < self.budget:
                 epsilon = config.exploration * (1 - self.online_progress(trainer))
                 self.start_round(trainer, actors, steps, epsilon)

@@ -252,3 +252,15 @@ def test_fine_tuning_pays_a_power_of_the_points_and_charges_for_waiting(
     lfd.train("detached", scripted, out=tmp_path, reward=reward, **settings)
     paid = rollouts[0].rewards[rollouts[0].is_step].tolist()
     assert paid == pytest.approx([wanted] * max(1, len(paid)))
+
+
+def test_the_usual_points_follow_the_agents_own_across_a_resume(scripted, tmp_path, monkeypatch):
+    """Each step pays 32 points, so each reward is less than the one before."""
+    rollouts, add, play = [], ReplayBuffer.add, Game._play
+    monkeypatch.setattr(ReplayBuffer, "add", lambda *a: rollouts.append(a[1]) or add(*a))
+    monkeypatch.setattr(Game, "_play", lambda *a, **k: 0 * play(*a, **k) + 32)
+    settings = SPRITES | {"steps": 1, "games": 1, "human_starts": 0, "resume": True}
+    for frames in (100, 200):
+        lfd.train("detached", scripted, out=tmp_path, frames=frames, **settings)
+    paid = torch.cat([each.rewards[each.is_step] for each in rollouts])
+    assert len(rollouts) == 2 and (paid.diff() < 0).all()
