@@ -8,6 +8,7 @@ OUT after a change to the code. A table keeps its rows for the games that are le
 """
 
 from pathlib import Path
+from typing import Literal
 
 import tyro
 
@@ -22,7 +23,7 @@ def main(
     /,
     tables: tuple[str, ...] = (*TABLES, *studies.FIGURES),
     games: tuple[str, ...] = (),
-    online_seeds: tuple[int, ...] = ONLINE_SEEDS,
+    online_seeds: tuple[Literal[1, 2], ...] = ONLINE_SEEDS,
     budgets: tuple[int, ...] = BUDGETS,
     workers: int | None = None,
     out: Path = Path("runs/results"),

@@ -17,6 +17,7 @@ from lfd.common.errors import LfdError, explain, log, unknown
 from lfd.common.files import claim, write_record
 from lfd.common.settings import build, check_value, field_names, read_toml, underscored
 from lfd.common.text import some
+from lfd.common.threads import torch_threads
 from lfd.data.config import DataConfig
 from lfd.data.transitions import Transitions
 from lfd.parallel import as_they_end, captured_warnings, cluster, cores, progress_bar, worker_index
@@ -96,7 +97,8 @@ def _fill_caches(cells: list[Cell]) -> None:
     new = [cell for cell in cells if not (cell.folder.exists() or cell.settings["init"])]
     for cell in {cell.dataset: cell for cell in reversed(new)}.values():
         data = {name: cell.settings[name] for name in field_names(DataConfig)}
-        with suppress(LfdError, OSError), captured_warnings():  # the run itself reports them
+        # The run itself reports any error or warning.
+        with suppress(Exception), captured_warnings(), torch_threads(cell.settings["threads"]):
             Transitions(cell.dataset, **data | {"cache_mb": 0})
 
 
