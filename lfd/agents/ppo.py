@@ -16,7 +16,7 @@ full screens, and `Ppo._on_pixels` applies otherwise. Without a budget it trains
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
@@ -32,12 +32,15 @@ from lfd.common.settings import NonNegative, Range, Requires, Share
 from lfd.episode import RAM_BYTES
 from lfd.losses import cross_entropy
 from lfd.nets import Encoder, Target
+from lfd.sprites.model import BOTTOM, KIND, MOVE_X, MOVE_Y, STILL, TOP, TRACKED
 
 FEATURES = 128
 HIDDEN, DISCRIMINATOR_HIDDEN = 256, 128
 INPUT_NORM = 4
 """The Euclidean norm of the state's part, and of the action's part, of the discriminator's input.
 The gradient penalty holds its slope near 1, so this bounds how far each part can move its logit."""
+STRAY_MOVES = 0.01
+"""The share of all moves that may lie above the playfield, and again below it."""
 CHUNK = 256
 """The number of a rollout's observations that are encoded at once."""
 HEAD_RATE = 3.0
@@ -124,19 +127,48 @@ class RamCritic(nn.Module):
         return self.scale * self.layers(inputs)[:, 0]
 
 
-class Discriminator(nn.Module):
-    """f(s, a) on a clone's features. Only cloning trains those, so they hold what decides the
-    action, and f cannot fit them to irrelevant cues, such as the score's digits."""
+class Playfield(nn.Module):
+    """Hides the sprites above and below the rows in which the people's screens show moves.
+    A scoreboard lies there, and its digits alone would tell a person's game from an agent's."""
 
-    def __init__(self, encoder: Encoder, actions: int) -> None:
+    moves: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("moves", torch.zeros(256))
+
+    def watch(self, sprites: Tensor) -> None:
+        """Count the moves in each row. One of a half pixel is only a change of shape."""
+        moves = (sprites[..., MOVE_X : MOVE_Y + 1].long() - STILL).abs().amax(-1)
+        moved = (moves > 1) & (sprites[..., KIND] == TRACKED)
+        self.moves.index_add_(0, sprites[..., TOP].long().flatten(), moved.float().flatten())
+
+    def forward(self, sprites: Tensor) -> Tensor:
+        stray, above = STRAY_MOVES * self.moves.sum(), self.moves.cumsum(0)
+        below = self.moves.sum() - above + self.moves
+        top, bottom = sprites[..., TOP].long(), sprites[..., BOTTOM].long()
+        shown = (above[bottom] >= stray) & (below[top] >= stray)
+        shown[..., 0].fill_(True)  # the avatar
+        return sprites * shown[..., None]
+
+
+class Discriminator(nn.Module):
+    """f(s, a) on a clone's features of the playfield. Only cloning trains those, so they hold what
+    decides the action, and f cannot fit them to irrelevant cues."""
+
+    def __init__(self, encoder: Encoder, actions: int, sprites: bool) -> None:
         super().__init__()
         self.encoder, self.actions = encoder, actions
+        self.playfield = Playfield() if sprites else None
         self.cloning_head = nn.Linear(encoder.features, actions)
         self.head = nn.Sequential(
             nn.Linear(encoder.features + actions, DISCRIMINATOR_HIDDEN),
             nn.ReLU(),
             nn.Linear(DISCRIMINATOR_HIDDEN, 1),
         )
+
+    def features(self, observations: Tensor) -> Tensor:
+        return self.encoder(self.playfield(observations) if self.playfield else observations)
 
     def inputs(self, features: Tensor, actions: Tensor) -> Tensor:
         """[B, features + A], without gradient."""
@@ -181,7 +213,8 @@ class Ppo(OnlineAgent):
         self.discriminator: Discriminator | None = None
         scale = config.game_weight * max(1.0, stats.return_variance**0.5)
         if config.imitation_reward != "none":
-            self.discriminator = Discriminator(self.make_encoder(FEATURES), stats.num_actions)
+            encoder, sprites = self.make_encoder(FEATURES), stats.observation == "sprites"
+            self.discriminator = Discriminator(encoder, stats.num_actions, sprites)
             scale += 20 * config.imitation_weight
         self.critic = RamCritic(self.encoder.features, scale)
 
@@ -277,14 +310,16 @@ class Ppo(OnlineAgent):
     def _discriminator_losses(
         self, judge: Discriminator, batch: Minibatch, human: Batch
     ) -> dict[str, Tensor]:
-        features, form = judge.encoder(human.observations), self.config.imitation_reward
+        if judge.playfield:
+            judge.playfield.watch(human.observations)
+        features, form = judge.features(human.observations), self.config.imitation_reward
         # Under --hold-fire, add FIRE to the human's actions, or it alone would tell them apart.
         firing = self._joystick.firing.argmax(1)
         real = judge.inputs(
             features, firing[human.labels] if self.config.hold_fire else human.labels
         )
         with torch.no_grad():
-            fake = judge.inputs(judge.encoder(batch.observations), batch.actions)
+            fake = judge.inputs(judge.features(batch.observations), batch.actions)
         blends = torch.lerp(real, fake, torch.rand_like(real[:, :1])).requires_grad_()
         return {
             "discriminator": losses.discriminator_loss(judge(real), judge(fake), form),
@@ -295,7 +330,7 @@ class Ppo(OnlineAgent):
     def _imitation_rewards(self, observations: Tensor, actions: Tensor) -> Tensor | float:
         if not (judge := self.discriminator):
             return 0.0
-        logits = judge(judge.inputs(_in_chunks(judge.encoder, observations), actions))
+        logits = judge(judge.inputs(_in_chunks(judge.features, observations), actions))
         rewards = losses.imitation_reward(logits, self.config.imitation_reward)
         return self.config.imitation_weight * rewards
 
@@ -309,5 +344,5 @@ class Ppo(OnlineAgent):
             yield "sampler workers action_delay", "the demonstrations only give starts"
 
 
-def _in_chunks(encoder: nn.Module, observations: Tensor) -> Tensor:
+def _in_chunks(encoder: Callable[[Tensor], Tensor], observations: Tensor) -> Tensor:
     return torch.cat([encoder(some) for some in observations.split(CHUNK)])

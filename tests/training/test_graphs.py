@@ -28,13 +28,13 @@ class Tape(TorchDispatchMode):
         self.calls, self.just_recorded = [], True
 
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
-        # On the CPU, `one_hot` alone checks its input's range, through `min` and `max`.
+        # On the CPU, `one_hot` alone checks its input's range, through `aminmax`.
         waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {
             *operation.tags
         }
         if operation is torch.ops.aten.index.Tensor:
             waits = any(x is not None and x.dtype == torch.bool for x in arguments[1])
-        checks_range = self.calls and self.calls[-1][0].__name__ in ("min.default", "max.default")
+        checks_range = any(call[0] is torch.ops.aten.aminmax.default for call in self.calls[-2:])
         assert checks_range or not waits, f"{operation} would wait for the device"
         from_python = operation is torch.ops.aten.lift_fresh.default and arguments[0].ndim
         assert not from_python, "a list would be copied from the host"
@@ -101,7 +101,8 @@ def test_replayed_steps_give_the_weights_of_eager_ones(name, scripted, tmp_path,
 @pytest.mark.parametrize("name", ["detached", "dqfd", "ppo"])
 def test_so_do_those_on_sprites_and_in_the_emulator(name, scripted, tmp_path, monkeypatch):
     settings = SPRITES | {"members": 2, "steps": 4, "frames": 1200, "games": 2}
-    settings |= {"pretrain": True, "rollout_steps": 64, "epochs": 1} if name == "ppo" else {}
+    if name == "ppo":
+        settings |= {"pretrain": True, "rollout_steps": 64, "epochs": 1, "imitation_reward": "gail"}
     replayed, eager = weights_with_and_without(name, scripted, tmp_path, monkeypatch, **settings)
     assert replayed == eager
 

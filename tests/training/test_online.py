@@ -12,6 +12,7 @@ from lfd.agents.ppo import Ppo
 from lfd.play.game import Game
 from lfd.play.protocol import MAX_EPISODES, MAX_SEED, Protocol
 from lfd.runs.run import Run
+from lfd.sprites.model import BOTTOM, LEFT, RIGHT, TOP
 from lfd.store.dataset import Dataset
 from lfd.training import actors
 from lfd.training.config import training_spans
@@ -113,6 +114,20 @@ def test_imitation_alone_favours_the_demonstrators_keys(form, scripted, tmp_path
     lfd.train("ppo", scripted, out=tmp_path, **settings)
     pictures = lfd.data.Transitions(scripted, "all")[100].observations
     assert Run(tmp_path).agent().players()["pi"](pictures, PAST)[0].argmax() == 2
+
+
+def test_the_discriminator_sees_the_ball_but_not_the_score(scripted, tmp_path):
+    """Breakout's digits end above row 16, and its ball is 2 pixels wide and 4 high."""
+    settings = SPRITES | SMALL | {"imitation_reward": "gail", "frames": 256}
+    lfd.train("ppo", scripted, out=tmp_path, **settings)
+    judge = Run(tmp_path).agent().discriminator
+    seen = lfd.load(tmp_path).make_data(scripted).in_order().observations
+    width, height = (seen[..., [RIGHT, BOTTOM]] - seen[..., [LEFT, TOP]]).unbind(-1)
+    digits, ball = (height > 0) & (seen[..., BOTTOM] < 16), (width == 2) & (height == 4)
+    assert digits.any(-1).all()
+    features = judge.features(seen)
+    assert torch.equal(judge.features(seen * ~digits[..., None]), features)
+    assert not torch.allclose(judge.features(seen * ~ball[..., None]), features)
 
 
 def test_a_cut_game_bootstraps_from_the_state_that_it_reached(scripted, tmp_path, monkeypatch):
