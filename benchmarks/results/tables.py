@@ -152,7 +152,7 @@ TABLES = {
         ),
     ),
     "from-scratch": Table(
-        from_scratch, ("from scratch", "from the people", "gain"), ("ms_pacman", "pong")
+        from_scratch, ("from scratch", "from the people", "gain"), ("pong", "asterix")
     ),
     "gail": Table(gail, ("`random`", "GAIL", "gain"), ("ms_pacman", "qbert", "breakout")),
     "look-ahead": Table(look_ahead, ("plain", *map(str, BUDGETS))),

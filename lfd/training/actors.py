@@ -36,7 +36,8 @@ STUCK_FRAMES, EPISODIC_STUCK_FRAMES = 3600, 1500
 """A game is truncated after this many frames without a reward; the second under `episodic_life`."""
 IDLE_FRAMES = 500
 """Under `episodic_life`, each step after so many frames without a reward has a cost, whose
-discounted sum is that of a life. Otherwise it can pay to wait, as by never serving the ball."""
+discounted sum is that of a life. Otherwise it can pay to wait, as by never serving the ball.
+A game without lives has no such cost."""
 SCALE_RATE = 0.001
 """Under `reward_power`, the usual points follow the agent's own. Otherwise a life would grow cheap
 beside the prizes of late levels."""
@@ -129,7 +130,7 @@ class Actor:
         lost = game.life_lost or (self.agent.episodic_life and stuck)
         terminal = game.terminated or (lost and (data.life_terminal or self.agent.episodic_life))
         reward = self._reward(points) + data.terminal_bonus * terminal - data.life_cost * lost
-        if self.agent.episodic_life and game.idle_frames > IDLE_FRAMES:
+        if self.agent.episodic_life and game.lives and game.idle_frames > IDLE_FRAMES:
             reward -= (1 - data.discount) * data.life_cost
         discount = 0 if terminal else data.discount
         segment.append((frame, *rest, action, probabilities[action], reward, discount, True))

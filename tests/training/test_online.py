@@ -269,6 +269,16 @@ def test_fine_tuning_pays_a_power_of_the_points_and_charges_for_waiting(
     assert paid == pytest.approx([wanted] * max(1, len(paid)))
 
 
+def test_waiting_is_free_in_a_game_without_lives(human, tmp_path, monkeypatch):
+    """Nobody scores in Pong's first 100 frames."""
+    rollouts, add = [], ReplayBuffer.add
+    monkeypatch.setattr(actors, "IDLE_FRAMES", 0)
+    monkeypatch.setattr(ReplayBuffer, "add", lambda *a: rollouts.append(a[1]) or add(*a))
+    settings = SPRITES | {"steps": 1, "frames": 100, "games": 1, "human_starts": 0}
+    lfd.train("detached", human("pong"), out=tmp_path, **settings)
+    assert rollouts[0].is_step.any() and not rollouts[0].rewards.any()
+
+
 def test_the_usual_points_follow_the_agents_own_across_a_resume(scripted, tmp_path, monkeypatch):
     """Each step pays 32 points, so each reward is less than the one before."""
     rollouts, add, play = [], ReplayBuffer.add, Game._play
