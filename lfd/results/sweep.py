@@ -97,9 +97,10 @@ def _fill_caches(cells: list[Cell]) -> None:
     new = [cell for cell in cells if not (cell.folder.exists() or cell.settings["init"])]
     for cell in {cell.dataset: cell for cell in reversed(new)}.values():
         data = {name: cell.settings[name] for name in field_names(DataConfig)}
+        data["cache_mb"] = 0
         # The run itself reports any error or warning.
         with suppress(Exception), captured_warnings(), torch_threads(cell.settings["threads"]):
-            Transitions(cell.dataset, **data | {"cache_mb": 0})
+            Transitions(cell.dataset, **data)
 
 
 def _attempt(workers: int | None, cell: Cell) -> tuple[Table | str, list[str]]:
