@@ -1,7 +1,7 @@
 """A safety critic that overrules a policy (Srinivasan et al. 2020, "Learning to be Safe").
 
-D(s, a) is the discounted chance that a life, or a point, is about to be lost. Recordings hold only
-tens of deaths, and none for the actions not taken, so the emulator is branched for every action.
+D(s, a) is the discounted probability of losing a life, or a point. Recordings hold only tens of
+deaths, and none for the actions not taken, so the emulator is branched for every action.
 
 Claim: dropping the actions whose D is above a threshold makes the clone score more.
 """
@@ -19,18 +19,18 @@ from torch import Tensor, nn
 import lfd
 
 SPACING_STEPS, HOLD_STEPS = 16, 3
-"""So often the clone's game is branched, and so long each branch holds its action."""
+"""The steps between two branchings of the clone's game, and how long a branch holds its action."""
 HIDDEN, BATCH_SIZE, TARGET_STEPS = 128, 256, 40
 
 
-def danger_target(lost: Tensor, next_chances: Tensor, next_danger: Tensor, decay: float) -> Tensor:
+def danger_target(lost: Tensor, next_probs: Tensor, next_danger: Tensor, decay: float) -> Tensor:
     """ℓ + (1 − ℓ) γ Σ π(b | s′) D(s′, b): [B], [B, A], [B, A] -> [B]."""
-    return lost + (1 - lost) * decay * (next_chances * next_danger).sum(-1)
+    return lost + (1 - lost) * decay * (next_probs * next_danger).sum(-1)
 
 
-def switch(chances: Tensor, danger: Tensor, threshold: float) -> Tensor:
+def switch(probs: Tensor, danger: Tensor, threshold: float) -> Tensor:
     """π among the safe actions, or the safest action if it has none: [B, A] twice -> [B, A]."""
-    safe = chances * (danger < threshold)
+    safe = probs * (danger < threshold)
     left, safest = safe.sum(-1, keepdim=True), torch.eye(danger.shape[-1])[danger.argmin(-1)]
     return torch.where(left > 0, safe / left, safest)
 
@@ -57,15 +57,15 @@ def play(
         if over := terminated or truncated:
             break
     features = clone.features(np.stack(observations))
-    chances = torch.from_numpy(clone.probabilities(np.stack(observations)))
-    columns = [features[:-1], torch.tensor(actions), torch.tensor(lost), features[1:], chances[1:]]
+    probs = torch.from_numpy(clone.probabilities(np.stack(observations)))
+    columns = [features[:-1], torch.tensor(actions), torch.tensor(lost), features[1:], probs[1:]]
     return columns, None if over else (observation, info)
 
 
 def fit(transitions: list[Tensor], decay: float, steps: int) -> nn.Module:
     """Features -> the logits of D, by temporal differences."""
-    features, actions, lost, next_features, next_chances = transitions
-    width, last = features.shape[1], nn.Linear(HIDDEN, next_chances.shape[1])
+    features, actions, lost, next_features, next_probs = transitions
+    width, last = features.shape[1], nn.Linear(HIDDEN, next_probs.shape[1])
     nn.init.constant_(last.bias, -3)  # danger then spreads back from the deaths alone
     critic = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, HIDDEN), nn.ReLU(), last)
     optimizer = torch.optim.AdamW(critic.parameters(), 1e-3, weight_decay=0.1, fused=True)
@@ -74,7 +74,7 @@ def fit(transitions: list[Tensor], decay: float, steps: int) -> nn.Module:
             target = deepcopy(critic).requires_grad_(False)
         rows = torch.randint(len(actions), (BATCH_SIZE,))
         next_danger = target(next_features[rows]).sigmoid()
-        wanted = danger_target(lost[rows], next_chances[rows], next_danger, decay)
+        wanted = danger_target(lost[rows], next_probs[rows], next_danger, decay)
         logits = critic(features[rows]).gather(1, actions[rows, None])[:, 0]
         loss = nn.functional.binary_cross_entropy_with_logits(logits, wanted)
         optimizer.zero_grad()
@@ -124,18 +124,16 @@ def main(
         own.append(columns)
     critic = fit([torch.cat(column) for column in zip(*own, *branched, strict=True)], decay, steps)
 
-    def cautious(features: Tensor, chances: Tensor) -> Tensor:
-        return switch(chances, critic(features).sigmoid(), threshold)
+    def cautious(features: Tensor, probs: Tensor) -> Tensor:
+        return switch(probs, critic(features).sigmoid(), threshold)
 
-    _, _, lost, features, chances = map(torch.cat, zip(*own, strict=True))
-    overruled = (chances - cautious(features, chances)).relu().sum(-1).mean().item()
+    _, _, lost, features, probs = map(torch.cat, zip(*own, strict=True))
+    overruled = (probs - cautious(features, probs)).relu().sum(-1).mean().item()
     print(f"{played:,} frames were played, and the clone's own games had {lost.sum():.0f} losses.")
     print(f"The switch would have overruled {overruled:.1%} of their steps.\n")
 
     policies = {"clone": clone, "danger-switch": clone.adjusted(cautious, played)}
-    rules: dict[str, Any] = {"episodes": episodes, "max_frames": max_frames, "workers": 1}
-    results = [lfd.evaluate(policy, name=name, **rules) for name, policy in policies.items()]
-    comparison = lfd.compare(results, against=results[0])
+    comparison = lfd.compare_policies(policies, episodes=episodes, max_frames=max_frames)
     print(comparison["text"])
     return {"online_frames": played, "overruled": overruled, "gains": comparison["differences"]}
 

@@ -1,6 +1,6 @@
 """A probabilistic ensemble, and a planner that runs particles through it (PETS, Chua et al. 2018).
 
-The state is a frozen clone's features, and the key sequences are drawn from the clone.
+The state is a frozen clone's features, and the action sequences are drawn from the clone.
 
 Claims: the ensemble predicts held-out features better than one member does, and than supposing
 that nothing changes; and the planner scores more than the clone. It never asks the emulator what
@@ -51,35 +51,35 @@ class Layer(nn.Module):
 
 
 class Ensemble(nn.Module):
-    def __init__(self, features: int, actions: int) -> None:
+    def __init__(self, features: int, num_actions: int) -> None:
         super().__init__()
-        self.features, self.actions = features, actions
-        self.first, self.second = Layer(features + actions, HIDDEN), Layer(HIDDEN, HIDDEN)
+        self.features, self.num_actions = features, num_actions
+        self.first, self.second = Layer(features + num_actions, HIDDEN), Layer(HIDDEN, HIDDEN)
         self.last = Layer(HIDDEN, 2 * features + 1)
-        self.beta = nn.Linear(features, actions)  # the clone itself takes only pictures
+        self.beta = nn.Linear(features, num_actions)  # the clone itself takes only observations
 
-    def forward(self, x: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, x: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """[MEMBERS, B, ...]: the mean and log variance of the features' change, and the reward."""
-        hidden = silu(self.first(torch.cat([x, one_hot(keys, self.actions)], -1)))
+        hidden = silu(self.first(torch.cat([x, one_hot(actions, self.num_actions)], -1)))
         mean, raw, reward = self.last(silu(self.second(hidden))).split(self.features, -1)
         return mean, bounded(raw, *LOG_VARIANCES), reward[..., 0]
 
-    def step(self, particles: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def step(self, particles: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The next particles, the mean changes and the rewards. A particle keeps its member."""
-        mean, log_variance, rewards = self(particles, keys.expand(MEMBERS, -1))
+        mean, log_variance, rewards = self(particles, actions.expand(MEMBERS, -1))
         return particles + mean + (log_variance / 2).exp() * torch.randn_like(mean), mean, rewards
 
-    def plan(self, x: Tensor, chances: Tensor, caution: float) -> Tensor:
-        """The first key of each state's best sequence: [B, F], [B, A] -> one-hot [B, A]."""
-        first = chances.multinomial(SEQUENCES, replacement=True)
+    def plan(self, x: Tensor, probs: Tensor, caution: float) -> Tensor:
+        """The first action of each state's best sequence: [B, F], [B, A] -> one-hot [B, A]."""
+        first = probs.multinomial(SEQUENCES, replacement=True)
         particles = x.repeat_interleave(SEQUENCES, 0).expand(MEMBERS, -1, -1)
-        keys, returns = first.flatten(), torch.zeros(first.numel())
+        actions, returns = first.flatten(), torch.zeros(first.numel())
         for t in range(HORIZON):
-            particles, means, rewards = self.step(particles, keys)
+            particles, means, rewards = self.step(particles, actions)
             returns = returns + DISCOUNT**t * penalised(rewards, means, caution)
-            keys = self.beta(particles.mean(0)).softmax(-1).multinomial(1)[:, 0]
+            actions = self.beta(particles.mean(0)).softmax(-1).multinomial(1)[:, 0]
         best = returns.view_as(first).argmax(1, keepdim=True)
-        return one_hot(first.gather(1, best)[:, 0], self.actions).float()
+        return one_hot(first.gather(1, best)[:, 0], self.num_actions).float()
 
 
 def train(
@@ -91,12 +91,12 @@ def train(
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     for _ in range(steps):
         now = resamples[:, torch.randint(len(going), (BATCH,))]
-        state, keys = x[now], actions[now]
-        mean, log_variance, reward = model(state, keys)
+        state, taken = x[now], actions[now]
+        mean, log_variance, reward = model(state, taken)
         loss = (
             gaussian_loss(x[now + 1] - state - mean, log_variance).mean()
             + (reward - rewards[now]).square().mean()
-            + cross_entropy(model.beta(state).flatten(0, 1), keys.flatten())
+            + cross_entropy(model.beta(state).flatten(0, 1), taken.flatten())
         )
         optimizer.zero_grad()
         loss.backward()
@@ -123,7 +123,7 @@ def main(
         caution: λ, the price of the members' disagreement.
         episodes: Games for each of two players.
         max_frames: The longest game.
-        seed: Of the weights, the draws and the games.
+        seed: Of the weights and the draws.
     """
     torch.manual_seed(seed)
     clone = lfd.load(run)
@@ -156,16 +156,12 @@ def main(
     print(f"Squared error on {len(now):,} held-out steps. Baseline: no change, and the mean reward")
     print(*(f"{what}:\n{table}" for what, table in figures.items()), sep="\n")
 
-    def play(policy: lfd.TrainedPolicy) -> list[float]:
-        games = lfd.evaluate(policy, episodes=episodes, max_frames=max_frames, seed=seed, workers=1)
-        return [game["score"] for game in games["episodes"]]
-
-    planner = clone.adjusted(lambda x, chances: model.plan((x - centre) / scale, chances, caution))
-    scores = {"planner": play(planner), "clone": play(clone)}
-    figures["score"] = serial_means(scores, ("planner", "clone"))
-    print(f"Score in {episodes} games from no-op starts; {clone.online_frames:,} online frames")
-    print(figures["score"])
-    return figures
+    planner = clone.adjusted(lambda x, prior: model.plan((x - centre) / scale, prior, caution))
+    policies = {"clone": clone, "planner": planner}
+    # One worker, since the planner draws from the generator of this process.
+    comparison = lfd.compare_policies(policies, episodes=episodes, max_frames=max_frames, workers=1)
+    print(comparison["text"])
+    return figures | {"gains": comparison["differences"]}
 
 
 if __name__ == "__main__":

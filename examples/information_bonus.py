@@ -23,7 +23,7 @@ RIDGE = 1.0
 
 def mean_entropy(beliefs: dict[str, Tensor]) -> float:
     """Over the known labels, from one observation's [1, labels, classes]; NaN if there is none."""
-    entropies = [torch.special.entr(chances[0]).sum(-1) for chances in beliefs.values()]
+    entropies = [torch.special.entr(probs[0]).sum(-1) for probs in beliefs.values()]
     return torch.cat(entropies).nanmean().item()
 
 
@@ -81,18 +81,16 @@ def main(
         return torch.linalg.solve(x.T @ x + RIDGE * torch.eye(x.shape[1]), x.T @ y)
 
     x = normalize(features)
-    surprises = bonuses - x @ ridge(x, bonuses)
+    advantages = bonuses - x @ ridge(x, bonuses)
     taken = [actions == action for action in range(len(clone.actions))]
-    weights = torch.stack([ridge(x[rows], surprises[rows]) for rows in taken], 1)
+    weights = torch.stack([ridge(x[rows], advantages[rows]) for rows in taken], 1)
     weights *= strength / (x @ weights).std().clamp(min=1e-12)
 
-    def curious(features: Tensor, chances: Tensor) -> Tensor:
-        return (chances.log() + normalize(features) @ weights).softmax(-1)
+    def curious(features: Tensor, probs: Tensor) -> Tensor:
+        return (probs.log() + normalize(features) @ weights).softmax(-1)
 
     policies = {"clone": clone, "curious": clone.adjusted(curious, game.online_frames)}
-    rules: dict[str, Any] = {"episodes": episodes, "max_frames": max_frames, "workers": 1}
-    results = [lfd.evaluate(policy, name=name, **rules) for name, policy in policies.items()]
-    comparison = lfd.compare(results, against=results[0])
+    comparison = lfd.compare_policies(policies, episodes=episodes, max_frames=max_frames)
     print(comparison["text"])
     return {
         "online_frames": game.online_frames,

@@ -35,9 +35,9 @@ def natural_step(
     return mean + rate * deviation**2 * by_mean, deviation * np.exp(rate / 2 * by_log_deviation)
 
 
-def with_latent(z: np.ndarray, features: Tensor, chances: Tensor) -> Tensor:
+def with_latent(z: np.ndarray, features: Tensor, probs: Tensor) -> Tensor:
     latent = torch.tensor(z, dtype=torch.float32)
-    return (chances.log() / latent[-1].exp() + latent[:-1]).softmax(-1)
+    return (probs.log() / latent[-1].exp() + latent[:-1]).softmax(-1)
 
 
 def main(
@@ -67,8 +67,8 @@ def main(
         noise = random.standard_normal((pairs, len(mean)))
         draws = mean + deviation * np.concatenate([noise, -noise])
         seeds = 2 * random.integers(2**32, size=pairs).tolist()
-        policies = [clone.adjusted(partial(with_latent, z)) for z in draws]
-        games = (policy.play(env, s) for policy, s in zip(policies, seeds, strict=True))
+        tried = [clone.adjusted(partial(with_latent, z)) for z in draws]
+        games = (policy.play(env, s) for policy, s in zip(tried, seeds, strict=True))
         scores = [sum(reward for _, _, reward, _ in game) for game in games]
         mean, deviation = natural_step(mean, deviation, draws, rankdata(scores) / len(scores), rate)
         print(f"{env.online_frames:>9,} frames: the draws score {np.mean(scores):,.1f}")
@@ -76,10 +76,8 @@ def main(
     print(*(f"{name} {bias:+.2f}," for name, bias in biases), end=" ")
     print(f"and {np.exp(mean[-1]):.2f} times the temperature\n")
 
-    found = clone.adjusted(partial(with_latent, mean), env.online_frames)
-    rules: dict[str, Any] = {"episodes": episodes, "max_frames": max_frames, "workers": 1}
-    results = [lfd.evaluate(clone, name="clone", **rules), lfd.evaluate(found, name="z", **rules)]
-    comparison = lfd.compare(results, against=results[0])
+    policies = {"clone": clone, "z": clone.adjusted(partial(with_latent, mean), env.online_frames)}
+    comparison = lfd.compare_policies(policies, episodes=episodes, max_frames=max_frames)
     print(comparison["text"])
     return {"online_frames": env.online_frames, "z": [*mean], "gains": comparison["differences"]}
 

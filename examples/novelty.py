@@ -1,10 +1,10 @@
 """Explore from the saved states that are the most novel (Go-Explore, Ecoffet et al. 2021).
 
-Novelty is 1/√N for a coarse picture's count N (Bellemare et al. 2016), or the error of a network
-that learns to imitate a frozen random one (Burda et al. 2019). Exploring is by random keys, from
+Novelty is 1/√N for a coarse image's count N (Bellemare et al. 2016), or the error of a network
+that learns to imitate a frozen random one (Burda et al. 2019). Exploring is by random actions, from
 where a training recording is cut off.
 
-Claim: with the same frames, either finds more different coarse pictures than choosing alike among
+Claim: with the same frames, either finds more different coarse images than choosing alike among
 the saved states does. It restores states at will, so nothing here is a policy's score.
 """
 
@@ -22,7 +22,7 @@ import lfd
 from lfd.data import serial_means
 
 BURST_STEPS, HOLD_STEPS = 32, 4
-"""So long one exploration lasts, and so long it holds each key."""
+"""The length of one exploration, and how long it holds each action."""
 HIDDEN = 64
 
 
@@ -37,7 +37,7 @@ def distillation_bonus(errors: Tensor, so_far: Tensor) -> Tensor:
 
 
 def coarse(observation: np.ndarray) -> Tensor:
-    """The newest picture at 12x12, flat."""
+    """The newest image at 12x12, flat."""
     return avg_pool2d(torch.tensor(observation[-1:]).float(), 7).flatten()
 
 
@@ -51,43 +51,44 @@ class Distillation(nn.Module):
         )
         self.optimizer = torch.optim.Adam(self.predictor.parameters(), 1e-3)
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        x = (pictures - self.origin) / 16
+    def forward(self, images: Tensor) -> Tensor:
+        x = (images - self.origin) / 16
         return (self.predictor(x) - self.frozen(x).detach()).square().sum(-1)
 
-    def learn(self, pictures: Tensor) -> Tensor:
+    def learn(self, images: Tensor) -> Tensor:
         self.optimizer.zero_grad()
-        (errors := self(pictures)).mean().backward()
+        (errors := self(images)).mean().backward()
         self.optimizer.step()
         return errors.detach()
 
 
 def explore(env: lfd.HybridEnv, opening: dict[str, Any], way: str, frames: int, seed: int) -> int:
-    """How many cells it finds: coarse pictures, in eight shades."""
+    """How many cells it finds: coarse images, in eight shades."""
     torch.manual_seed(seed)
     observation, _ = env.reset(seed=seed, options=opening)
     first, began = coarse(observation), env.online_frames
     archive = {(first // 32).numpy().tobytes(): (env.save(), first)}
     visits, distillation, errors = Counter(archive.keys()), Distillation(first), torch.ones(1)
     while env.online_frames - began < frames:
-        states, pictures = zip(*archive.values(), strict=True)
+        states, images = zip(*archive.values(), strict=True)
         if way == "counts":
             weights = count_bonus(torch.tensor([float(visits[cell]) for cell in archive]))
         elif way == "distillation":
-            weights = distillation_bonus(distillation(torch.stack(pictures)).detach(), errors)
+            weights = distillation_bonus(distillation(torch.stack(images)).detach(), errors)
         else:
             weights = torch.ones(len(archive))
         env.reset(options={"state": states[int(weights.multinomial(1))]})
 
-        seen, keys = [], torch.randint(len(env.get_action_meanings()), (BURST_STEPS // HOLD_STEPS,))
-        for key in keys.repeat_interleave(HOLD_STEPS).tolist():
-            observation, _, terminated, truncated, _ = env.step(key)
-            seen.append(picture := coarse(observation))
+        seen: list[Tensor] = []
+        actions = torch.randint(len(env.get_action_meanings()), (BURST_STEPS // HOLD_STEPS,))
+        for action in actions.repeat_interleave(HOLD_STEPS).tolist():
+            observation, _, terminated, truncated, _ = env.step(action)
+            seen.append(image := coarse(observation))
             if terminated or truncated:
                 break
-            visits[cell := (picture // 32).numpy().tobytes()] += 1
+            visits[cell := (image // 32).numpy().tobytes()] += 1
             if cell not in archive:
-                archive[cell] = env.save(), picture
+                archive[cell] = env.save(), image
         errors = torch.cat([errors, distillation.learn(torch.stack(seen))])
     return len(archive)
 

@@ -77,11 +77,11 @@ class GraphPolicy(nn.Module):
 
 
 class PixelPolicy(nn.Module):
-    """The network of Mnih et al. 2013, shown what differs from the median picture."""
+    """The network of Mnih et al. 2013, shown what differs from the median image."""
 
-    def __init__(self, actions: int, pictures: Tensor) -> None:
+    def __init__(self, actions: int, images: Tensor) -> None:
         super().__init__()
-        self.background = pictures[:: 1 + len(pictures) // 500, -1].float().median(0).values
+        self.background = images[:: 1 + len(images) // 500, -1].float().median(0).values
         self.layers = nn.Sequential(
             *(nn.Conv2d(2, 16, 8, stride=4), nn.ReLU(), nn.Conv2d(16, 32, 4, stride=2), nn.ReLU()),
             *(nn.Flatten(), nn.Linear(32 * 9 * 9, 256), nn.ReLU(), nn.Linear(256, actions)),
@@ -111,7 +111,7 @@ def main(
     temperature: float = 0.5,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """Train three clones on the same batches, and compare them on held-out keys and in play.
+    """Train three clones on the same batches, and compare them on held-out actions and in play.
 
     Args:
         dataset: The folder of a dataset with full screens.
@@ -127,7 +127,7 @@ def main(
         {by: Transitions(dataset, split, n_step=0, **views[by]).in_order() for by in views}
         for split in ("train", "validation")
     )
-    actions, keys = len(Transitions(dataset).actions), seen["sprites"].actions
+    num_actions, actions = len(Transitions(dataset).actions), seen["sprites"].actions
 
     def play(model: nn.Module, view: str) -> list[float]:
         def policy(observation: np.ndarray) -> Tensor:
@@ -137,20 +137,20 @@ def main(
         games = lfd.evaluate(policy, dataset=dataset, fire_on_reset=True, **views[view], **rules)
         return [game["score"] for game in games["episodes"]]
 
-    draws, losses, scores = torch.randint(len(keys), (steps, BATCH)), {}, {}
+    draws, losses, scores = torch.randint(len(actions), (steps, BATCH)), {}, {}
     for name, model, view in (
-        ("graph", GraphPolicy(actions, RADIUS), "sprites"),
-        ("no edges", GraphPolicy(actions, -1), "sprites"),  # two sprites can share a centre
-        ("pixels", PixelPolicy(actions, seen["pixels"].observations), "pixels"),
+        ("graph", GraphPolicy(num_actions, RADIUS), "sprites"),
+        ("no edges", GraphPolicy(num_actions, -1), "sprites"),  # two sprites can share a centre
+        ("pixels", PixelPolicy(num_actions, seen["pixels"].observations), "pixels"),
     ):
-        train(model, seen[view].observations, keys, draws)
+        train(model, seen[view].observations, actions, draws)
         logits = torch.cat([model(some) for some in unseen[view].observations.split(256)])
         losses[name] = cross_entropy(logits, unseen[view].actions, reduction="none")
         scores[name] = play(model, view)
 
     pairs = ("graph", "no edges"), ("graph", "pixels")
     figures = {"cross-entropy": serial_means(losses, *pairs), "score": serial_means(scores, *pairs)}
-    print(f"Cross-entropy of {len(logits):,} held-out keys", figures["cross-entropy"], sep="\n")
+    print(f"Cross-entropy of {len(logits):,} held-out actions", figures["cross-entropy"], sep="\n")
     print(f"Score in {episodes} games from no-op starts", figures["score"], sep="\n")
     return figures
 

@@ -52,7 +52,7 @@ class Critic(nn.Module):
 
 
 def recency(games: int) -> Tensor:
-    """The chance of drawing each stored game, the oldest first: in proportion to age^−1.1."""
+    """The probability of drawing each stored game, the oldest first: in proportion to age^−1.1."""
     weights = torch.arange(games, 0, -1) ** -1.1
     return weights / weights.sum()
 
@@ -121,9 +121,7 @@ def main(
     print(f"paired, {np.mean(by_critic - by_mean):+.2f} ({low:+.2f} to {high:+.2f}).\n")
 
     policies = {"clone": clone, "climbed": clone.adjusted(partial(act, theta), env.online_frames)}
-    rules: dict[str, Any] = {"episodes": episodes, "max_frames": max_frames, "workers": 1}
-    results = [lfd.evaluate(policy, name=name, **rules) for name, policy in policies.items()]
-    comparison = lfd.compare(results, against=results[0])
+    comparison = lfd.compare_policies(policies, episodes=episodes, max_frames=max_frames)
     print(comparison["text"])
     return {
         "online_frames": env.online_frames,

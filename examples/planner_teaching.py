@@ -1,7 +1,7 @@
 """Teach a network by a planner (expert iteration, Anthony et al. 2017), on the states that the
 student itself reaches (DAgger, Ross et al. 2011). The planner's model is the emulator.
 
-Claim: the futures' worths, as soft targets, teach better than the planner's chosen keys, most of
+Claim: the futures' returns, as soft targets, teach better than the planner's choices, most of
 which are no better than the others. Each student is a linear head on the frozen clone, and plays
 without looking ahead. `lfd evaluate --lookahead` is the player that does look.
 """
@@ -20,20 +20,20 @@ DISCOUNT = 0.98
 LIFE = 5.0
 """What a lost life costs, where any reward counts 1."""
 HOLD_STEPS = 3
-"""A try holds its action so long. After a single step, the clone mostly undoes it."""
+"""How long a try holds its action. After a single step, the clone mostly undoes it."""
 PLAUSIBLE = 0.01
-"""Only actions that the clone gives this chance are tried."""
+"""Only actions that the clone gives this probability are tried."""
 SPACING_STEPS, ROUNDS, RIDGE = 6, 4, 0.25
 
 
-def teacher(prior: Tensor, worths: Tensor, temperature: float) -> Tensor:
+def teacher(prior: Tensor, returns: Tensor, temperature: float) -> Tensor:
     """p(a) ∝ π(a) exp(Q(a) / τ), where Q is the mean of the tries: [B, A], [B, A, K] -> [B, A]."""
-    return (prior.log() + worths.mean(-1) / temperature).softmax(-1)
+    return (prior.log() + returns.mean(-1) / temperature).softmax(-1)
 
 
-def chosen_keys(prior: Tensor, worths: Tensor) -> Tensor:
+def chosen_actions(prior: Tensor, returns: Tensor) -> Tensor:
     """The baseline's targets: the best action alone, and of equals the clone's favourite."""
-    return torch.eye(prior.shape[-1])[(worths.mean(-1) + 1e-4 * prior).argmax(-1)]
+    return torch.eye(prior.shape[-1])[(returns.mean(-1) + 1e-4 * prior).argmax(-1)]
 
 
 class Student(nn.Linear):
@@ -69,29 +69,29 @@ def try_futures(
     horizon: int,
     random: np.random.Generator,
 ) -> Tensor:
-    """The worth of playing each action and then following the clone, which has no value to add.
+    """The return of playing each action and then following the clone, which has no value to add.
 
     The futures share their sticky actions and draws, so that they differ by the action alone.
     """
-    seed, worths, running = int(random.integers(2**32)), torch.zeros(len(first_actions)), {}
-    for place in range(len(first_actions)):
-        running[place], info = envs[place].reset(seed=seed, options={"state": state})
+    seed, returns, running = int(random.integers(2**32)), torch.zeros(len(first_actions)), {}
+    for index in range(len(first_actions)):
+        running[index], info = envs[index].reset(seed=seed, options={"state": state})
     lives = info["lives"]
     for step in range(horizon):
         if step >= HOLD_STEPS:
             ends = clone.probabilities(np.stack([*running.values()])).cumsum(1)
             actions = (ends < random.random() * ends[:, -1:]).sum(1).tolist()
         else:
-            actions = [first_actions[place] for place in running]
-        for place, action in zip([*running], actions, strict=True):
-            running[place], reward, terminated, truncated, info = envs[place].step(action)
+            actions = [first_actions[index] for index in running]
+        for index, action in zip([*running], actions, strict=True):
+            running[index], reward, terminated, truncated, info = envs[index].step(action)
             died = info["lives"] < lives or (terminated and reward <= 0)
-            worths[place] += DISCOUNT**step * (np.sign(reward) - LIFE * died)
+            returns[index] += DISCOUNT**step * (np.sign(reward) - LIFE * died)
             if died or terminated or truncated:
-                del running[place]
+                del running[index]
         if not running:
             break
-    return worths
+    return returns
 
 
 def main(
@@ -137,29 +137,28 @@ def main(
                     student.reset()
             prior = torch.from_numpy(stateless.probabilities(observation)[0])
             tried = (prior >= PLAUSIBLE).nonzero()[:, 0].tolist()
-            worths = torch.zeros(len(prior), tries)
+            returns = torch.zeros(len(prior), tries)
             if len(tried) > 1:
                 futures = stateless, copies, env.save(), tried, horizon, random
                 found = torch.stack([try_futures(*futures) for _ in range(tries)], 1)
-                worths[:] = prior[tried] @ found / prior[tried].sum()  # the untried are average
-                worths[tried] = found
-            lessons.append((clone.features(observation)[0], prior, worths))
+                returns[:] = prior[tried] @ found / prior[tried].sum()  # the untried are average
+                returns[tried] = found
+            lessons.append((clone.features(observation)[0], prior, returns))
             played = sum(each.online_frames for each in envs)
-        features, priors, worths = map(torch.stack, zip(*lessons, strict=True))
-        soft.fit(features, priors, teacher(priors, worths, temperature))
-    hard.fit(features, priors, chosen_keys(priors, worths))
-    mattered = int((np.ptp(worths.mean(-1).numpy(), axis=1) > temperature).sum())
+        features, priors, returns = map(torch.stack, zip(*lessons, strict=True))
+        soft.fit(features, priors, teacher(priors, returns, temperature))
+    hard.fit(features, priors, chosen_actions(priors, returns))
+    mattered = int((np.ptp(returns.mean(-1).numpy(), axis=1) > temperature).sum())
     print(f"{played:,} frames gave {len(lessons):,} states; the action mattered in {mattered:,}.\n")
 
     policies = {
         "clone": clone,
         "soft-targets": clone.adjusted(soft.play, played),
-        "chosen-keys": clone.adjusted(hard.play, played),
+        "chosen-actions": clone.adjusted(hard.play, played),
     }
-    rules: dict[str, Any] = {"episodes": episodes, "max_frames": max_frames, "workers": 1}
-    results = [lfd.evaluate(policy, name=name, **rules) for name, policy in policies.items()]
-    comparison = lfd.compare(results, against=results[0])
-    students = lfd.compare(results[1:], against=results[2])
+    comparison = lfd.compare_policies(policies, episodes=episodes, max_frames=max_frames)
+    _, by_soft, by_hard = comparison["results"].values()
+    students = lfd.compare([by_soft], against=by_hard)
     print(comparison["text"], students["text"], sep="\n\n")
     gains = comparison["differences"] + students["differences"]
     return {"online_frames": played, "states": len(lessons), "gains": gains}

@@ -1,8 +1,8 @@
 """Planes that tell a convolution where it is (CoordConv, Liu et al. 2018), and a side branch for
-facts that are not pictures: here the console's RAM, so the recordings must replay.
+facts that are not images: here the console's RAM, so the recordings must replay.
 
-Claim: each helps a clone that reads global maxima, and so is blind to place, to predict held-out
-keys. What is learnt from RAM is no result from pictures, and stands apart.
+Claim: each helps a clone that reads global maxima, and so is blind to position, to predict held-out
+actions. What is learnt from RAM is no result from images, and stands apart.
 """
 
 from pathlib import Path
@@ -50,21 +50,21 @@ class Clone(nn.Module):
         )
         self.join, self.head = Join(FEATURES, most, 32, 128), nn.Linear(128, actions)
 
-    def forward(self, pictures: Tensor, ram: Tensor) -> Tensor:
-        maps = self.stem(pictures / 255)
+    def forward(self, images: Tensor, ram: Tensor) -> Tensor:
+        maps = self.stem(images / 255)
         features = self.body(with_planes(maps) if self.planes else maps).flatten(2).max(2).values
         return self.head(self.join(features, ram * self.side))
 
 
 def read(dataset: Path, split: str) -> tuple[Tensor, Tensor, Tensor]:
-    """Pairs of pictures, the RAM at the second, and the keys."""
+    """Pairs of images, the RAM at the second, and the actions."""
     pairs = Transitions(dataset, split, n_step=0, history=2).in_order()
     ram = Transitions(dataset, split, n_step=0, history=1, observation="ram").in_order()
     return pairs.observations, ram.observations[:, 0], pairs.actions
 
 
 def main(dataset: tyro.conf.Positional[Path], steps: int = 3000, seed: int = 0) -> dict[str, Any]:
-    """Train three clones on the same batches, and compare them on held-out keys.
+    """Train three clones on the same batches, and compare them on held-out actions.
 
     Args:
         dataset: The dataset's folder.
@@ -72,26 +72,26 @@ def main(dataset: tyro.conf.Positional[Path], steps: int = 3000, seed: int = 0) 
         seed: Of the weights and the draws.
     """
     torch.manual_seed(seed)
-    pictures, ram, keys = read(dataset, "train")
-    held_pictures, held_ram, held_keys = read(dataset, "validation")
-    actions = len(Transitions(dataset).actions)
-    draws, losses = torch.randint(len(keys), (steps, BATCH)), {}
+    images, ram, actions = read(dataset, "train")
+    held_images, held_ram, held_actions = read(dataset, "validation")
+    num_actions = len(Transitions(dataset).actions)
+    draws, losses = torch.randint(len(actions), (steps, BATCH)), {}
     for name, planes, side in ("plain", False, False), ("planes", True, False), ("RAM", True, True):
-        clone = Clone(actions, ram.amax(0), planes, side)
+        clone = Clone(num_actions, ram.amax(0), planes, side)
         optimizer = torch.optim.Adam(clone.parameters(), 2e-3, fused=True)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
         for batch in draws:
-            loss = cross_entropy(clone(pictures[batch], ram[batch]), keys[batch])
+            loss = cross_entropy(clone(images[batch], ram[batch]), actions[batch])
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             schedule.step()
         clone.eval().requires_grad_(False)
-        logits = torch.cat([*map(clone, held_pictures.split(256), held_ram.split(256))])
-        losses[name] = cross_entropy(logits, held_keys, reduction="none")
+        logits = torch.cat([*map(clone, held_images.split(256), held_ram.split(256))])
+        losses[name] = cross_entropy(logits, held_actions, reduction="none")
 
     figures = serial_means(losses, ("planes", "plain"), ("RAM", "planes"))
-    print(f"Cross-entropy of {len(held_keys):,} held-out keys. The clone with RAM has planes too")
+    print(f"Cross-entropy of {len(held_actions):,} held-out actions. The RAM clone has planes too")
     print(figures)
     return figures
 

@@ -1,7 +1,7 @@
-"""A VAE that dwells on the pictures it finds unlikely (Skew-Fit, Pong et al. 2020).
+"""A VAE that dwells on the images it finds unlikely (Skew-Fit, Pong et al. 2020).
 
-Claim: it fits rare held-out pictures better than a VAE that draws all pictures alike. A third VAE
-draws by plain counts of a coarse picture, which need no network.
+Claim: it fits rare held-out images better than a VAE that draws all images alike. A third VAE
+draws by plain counts of a coarse image, which need no network.
 
 It writes reconstructions.png, and rarity.csv for `lfd train --sampler weighted --weigh-by` with
 the same `--fold`.
@@ -27,7 +27,7 @@ NOISE = 10.0
 ROUNDS = 6
 """The weights are made anew for each. The first has no losses to go by."""
 CAP = 20.0
-"""No picture weighs more than this many median ones, or flashes of the screen would take over."""
+"""No image weighs more than this many median ones, or flashes of the screen would take over."""
 
 
 def gaussian_kl(mean: Tensor, deviation: Tensor) -> Tensor:
@@ -43,13 +43,13 @@ def skewed(density: np.ndarray, alpha: float) -> np.ndarray:
 
 
 def rank_density(losses: Tensor) -> np.ndarray:
-    """Stands in for exp(−loss), which underflows: 1 for the least likely picture, N the most."""
+    """Stands in for exp(−loss), which underflows: 1 for the least likely image, N the most."""
     return rankdata(-losses.numpy())
 
 
-def cell_counts(pictures: Tensor) -> np.ndarray:
-    """For each picture, how many look the same at 7x7 pixels of 8 shades."""
-    cells = torch.cat([avg_pool2d(some.float(), 6) // 32 for some in pictures.split(4096)])
+def cell_counts(images: Tensor) -> np.ndarray:
+    """For each image, how many look the same at 7x7 pixels of 8 shades."""
+    cells = torch.cat([avg_pool2d(some.float(), 6) // 32 for some in images.split(4096)])
     _, cell, counts = cells.flatten(1).unique(dim=0, return_inverse=True, return_counts=True)
     return counts[cell].numpy()
 
@@ -67,18 +67,18 @@ class Vae(nn.Module):
             for inputs, outputs in ((SIDE**2, 2 * LATENT), (LATENT, SIDE**2))
         )
 
-    def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        """Each picture's loss in nats, less the likelihood's constant, and its reconstruction."""
-        mean, spread = self.encoder((pictures - self.average).flatten(1) / 64).chunk(2, -1)
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Each image's loss in nats, less the likelihood's constant, and its reconstruction."""
+        mean, spread = self.encoder((images - self.average).flatten(1) / 64).chunk(2, -1)
         deviation = nn.functional.softplus(spread) + 1e-3
         latent = mean + deviation * torch.randn_like(mean)
-        drawn = self.average + 64 * self.decoder(latent).view_as(pictures)
-        error = ((drawn - pictures) / NOISE).square().sum((1, 2)) / 2
+        drawn = self.average + 64 * self.decoder(latent).view_as(images)
+        error = ((drawn - images) / NOISE).square().sum((1, 2)) / 2
         return error + gaussian_kl(mean, deviation), drawn
 
     @torch.no_grad()
-    def losses(self, pictures: Tensor) -> Tensor:
-        return torch.cat([self(some)[0] for some in pictures.split(256)])
+    def losses(self, images: Tensor) -> Tensor:
+        return torch.cat([self(some)[0] for some in images.split(256)])
 
 
 def shrink(observations: Tensor) -> Tensor:
@@ -86,19 +86,19 @@ def shrink(observations: Tensor) -> Tensor:
     return avg_pool2d(observations[:, 0].float(), 2).byte()
 
 
-def train(pictures: Tensor, draw_by: str, alpha: float, steps: int, seed: int) -> Vae:
+def train(images: Tensor, draw_by: str, alpha: float, steps: int, seed: int) -> Vae:
     torch.manual_seed(seed)
-    vae = Vae(pictures[::16].float().mean(0))
+    vae = Vae(images[::16].float().mean(0))
     optimizer = torch.optim.Adam(vae.parameters(), 2e-3, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    density = cell_counts(pictures) if draw_by == "counts" else np.ones(len(pictures))
+    density = cell_counts(images) if draw_by == "counts" else np.ones(len(images))
     for step in range(steps):
         if step % max(1, steps // ROUNDS) == 0:
             if draw_by == "loss" and step:
-                density = rank_density(vae.losses(pictures))
+                density = rank_density(vae.losses(images))
             sampler = WeightedBatchSampler(skewed(density, alpha), 64, seed=seed + step)
         # The sampler does the skewing, so the loss is a plain mean.
-        loss = vae(pictures[sampler.draw()])[0].mean()
+        loss = vae(images[sampler.draw()])[0].mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -107,13 +107,13 @@ def train(pictures: Tensor, draw_by: str, alpha: float, steps: int, seed: int) -
 
 
 @torch.no_grad()
-def draw(pictures: Tensor, vaes: dict[str, Vae], path: Path) -> None:
-    rows = {"held out": pictures} | {name: vae(pictures)[1] for name, vae in vaes.items()}
-    figure = Figure(figsize=(len(pictures) * 1.3, len(rows) * 1.3), layout="constrained")
+def draw(images: Tensor, vaes: dict[str, Vae], path: Path) -> None:
+    rows = {"held out": images} | {name: vae(images)[1] for name, vae in vaes.items()}
+    figure = Figure(figsize=(len(images) * 1.3, len(rows) * 1.3), layout="constrained")
     for axes, (name, row) in zip(figure.subplots(len(rows)), rows.items(), strict=True):
-        axes.imshow(torch.cat([*row], 1), cmap="gray", vmin=0, vmax=int(pictures.max()))
+        axes.imshow(torch.cat([*row], 1), cmap="gray", vmin=0, vmax=int(images.max()))
         axes.set(ylabel=name, xticks=[], yticks=[])
-    figure.suptitle("Reconstructions by what each VAE draws by, from a common to a rare picture")
+    figure.suptitle("Reconstructions by what each VAE draws by, from a common to a rare image")
     figure.savefig(path)
 
 
@@ -125,14 +125,14 @@ def main(
     out: Path = Path("runs/skewed_vae"),
     seed: int = 0,
 ) -> dict[str, Any]:
-    """Train three VAEs that differ only in how pictures are drawn.
+    """Train three VAEs that differ only in how images are drawn.
 
     Args:
         dataset: The dataset's folder.
         steps: Gradient steps for each VAE.
         alpha: The exponent of the density, from -1 to 0, where nothing is skewed.
         fold: K/N holds out every Nth episode, from the Kth.
-        out: The folder for the picture and the weight table.
+        out: The folder for the image and the weight table.
         seed: Of the weights and the draws.
     """
     training = Transitions(dataset, "train", fold=fold, history=1, n_step=0)
@@ -146,7 +146,7 @@ def main(
     rarity = torch.stack([vae.losses(unseen) for vae in vaes.values()]).mean(0)
     rare = rarity >= rarity.quantile(0.9)
     pairs, figures = [("loss", "uniform"), ("counts", "uniform")], {}
-    print(f"Loss in nats on {len(unseen):,} held-out pictures, by what training draws by")
+    print(f"Loss in nats on {len(unseen):,} held-out images, by what training draws by")
     for part, rows in ("rarest tenth", rare), ("the rest", ~rare):
         figures[part] = serial_means({name: loss[rows] for name, loss in losses.items()}, *pairs)
         print(f"{part}:\n{figures[part]}")

@@ -80,11 +80,11 @@ class Learner(nn.Module):
     ) -> None:
         """All are [steps, games, ...], and `features` has one more step, to bootstrap from."""
 
-        def chances() -> Tensor:
+        def probs() -> Tensor:
             return self.play(features[:-1], priors).gather(-1, actions[..., None])[..., 0]
 
         with torch.no_grad():
-            old, values = chances(), self.critic(features).mean(-1)
+            old, values = probs(), self.critic(features).mean(-1)
         advantages = rewards + DISCOUNT * goes_on * values[1:] - values[:-1]
         for step in reversed(range(len(rewards) - 1)):
             advantages[step] += DISCOUNT * TRACE * goes_on[step] * advantages[step + 1]
@@ -92,7 +92,7 @@ class Learner(nn.Module):
         advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         halves = torch.rand(*actions.shape, HEADS) < 0.5  # or the heads would agree too early
         for _ in range(EPOCHS):
-            ratios = chances() / old
+            ratios = probs() / old
             gains = torch.min(ratios * advantages, ratios.clamp(1 - CLIP, 1 + CLIP) * advantages)
             errors = (self.critic(features[:-1]) - returns).square() * halves
             self.optimizer.zero_grad()
@@ -128,8 +128,8 @@ def practise(
             values = learner.critic(states).detach()
             weights = by_disagreement(values, values.std(-1, correction=0).mean().item())
         chosen = torch.multinomial(weights, GAMES - ORDINARY, replacement=True).tolist()
-        for place, start in enumerate(chosen, ORDINARY):
-            games[place] = envs[place].reset(options={"state": candidates[start].state})
+        for index, start in enumerate(chosen, ORDINARY):
+            games[index] = envs[index].reset(options={"state": candidates[start].state})
         new[ORDINARY:] = True
         before = [info["score"] for _, info in games]
 
@@ -137,20 +137,20 @@ def practise(
         rewards, goes_on = np.zeros((2, steps, GAMES), np.float32)
         for step in range(steps):
             actions[step], _ = policy.predict(np.stack([g[0] for g in games]), episode_start=new)
-            for place, env in enumerate(envs):
-                observation, reward, terminated, truncated, info = env.step(actions[step, place])
-                new[place] = terminated or truncated
-                rewards[step, place] = np.sign(reward)
-                goes_on[step, place] = not new[place] and info["lives"] >= games[place][1]["lives"]
-                games[place] = env.reset() if new[place] else (observation, info)
+            for index, env in enumerate(envs):
+                observation, reward, terminated, truncated, info = env.step(actions[step, index])
+                new[index] = terminated or truncated
+                rewards[step, index] = np.sign(reward)
+                goes_on[step, index] = not new[index] and info["lives"] >= games[index][1]["lives"]
+                games[index] = env.reset() if new[index] else (observation, info)
         features, priors = map(torch.stack, zip(*seen, strict=True))
         features = torch.cat([features, clone.features(np.stack([g[0] for g in games]))[None]])
         seen.clear()
         learner.update(features, priors, *map(torch.tensor, (actions, rewards, goes_on)))
         kept_up = [
-            goes_on[:, place].all()
-            and games[place][1]["score"] - before[place] >= candidates[start].points
-            for place, start in enumerate(chosen, ORDINARY)
+            goes_on[:, index].all()
+            and games[index][1]["score"] - before[index] >= candidates[start].points
+            for index, start in enumerate(chosen, ORDINARY)
         ]
         latest = slide(latest, kept_up)
     return clone.adjusted(learner.play, played)
@@ -182,11 +182,8 @@ def main(
         way: practise(clone, candidates, way, frames, steps, seed)
         for way in ("uniform", "disagreement", "backward")
     }
-    rules: dict[str, Any] = {"episodes": episodes, "max_frames": max_frames, "workers": 1}
-    results = [
-        lfd.evaluate(p, name=name, **rules) for name, p in (policies | {"clone": clone}).items()
-    ]
-    comparison = lfd.compare(results, against=results[0])
+    policies["clone"] = clone
+    comparison = lfd.compare_policies(policies, episodes=episodes, max_frames=max_frames)
     print(comparison["text"])
     played = policies["uniform"].online_frames - clone.online_frames
     return {"online_frames": played, "starts": len(candidates), "gains": comparison["differences"]}

@@ -3,8 +3,8 @@
 One game has no hidden goals for an adversary to find, so the cloning loss trains the encoder.
 
 Claims: the first half of a held-out game helps to predict its second half, and the style of the
-best recording scores more than that of the worst. The baselines are a head without a style, and
-one with a learnt vector for each episode. All three read a frozen clone's features.
+best recording raises the score, where that of the worst lowers it. The baselines are a head without
+a style, and one with a learnt vector for each episode. All three read a frozen clone's features.
 """
 
 from dataclasses import dataclass
@@ -21,13 +21,13 @@ import lfd
 from lfd.data import Transitions, serial_means
 
 HIDDEN, LATENT = 64, 4
-STRETCH, CONTEXT, TARGET = 32, 8, 2
-"""The most steps in a stretch; the stretches of one episode in a context, and in a target."""
+SEGMENT, CONTEXT, TARGET = 32, 8, 2
+"""The most steps in a segment; the segments of one episode in a context, and in a target."""
 KAPPA = 1e-3
 
 
 def pool(embeddings: Tensor, real: Tensor) -> Tensor:
-    """The mean within each stretch, then over those present: [B, K, T, E], [B, K, T] -> [B, E]."""
+    """The mean within each segment, then over those present: [B, K, T, E], [B, K, T] -> [B, E]."""
     means = (embeddings * real[..., None]).sum(2) / real.sum(2, keepdim=True).clamp(min=1)
     return means.sum(1) / real.any(2).sum(1, keepdim=True)
 
@@ -42,7 +42,7 @@ def style_loss(logits: Tensor, actions: Tensor, kl: Tensor, kappa: float) -> Ten
 
 
 @dataclass(frozen=True)
-class Stretches:
+class Segments:
     """[..., T, ...] each, padded where `real` is false."""
 
     features: Tensor
@@ -50,20 +50,20 @@ class Stretches:
     episodes: Tensor
     real: Tensor
 
-    def __getitem__(self, indices: Tensor) -> "Stretches":
-        return Stretches(*(column[indices] for column in vars(self).values()))
+    def __getitem__(self, indices: Tensor) -> "Segments":
+        return Segments(*(column[indices] for column in vars(self).values()))
 
     def by_episode(self) -> dict[int, Tensor]:
         numbers = self.episodes[:, 0]
         return {int(number): (numbers == number).nonzero()[:, 0] for number in numbers.unique()}
 
 
-def read(data: Transitions, clone: lfd.TrainedPolicy) -> Stretches:
+def read(data: Transitions, clone: lfd.TrainedPolicy) -> Segments:
     steps, trajectories = data.in_order(clone.features), data.trajectories()
     episodes = torch.tensor(data.column("episode"))[steps.indices].long()
     columns = steps.observations, steps.actions, episodes, torch.ones_like(episodes).bool()
-    sizes = [min(STRETCH, left) for run in trajectories for left in range(len(run), 0, -STRETCH)]
-    return Stretches(*(pad_sequence([*c.split(sizes)], batch_first=True) for c in columns))
+    sizes = [min(SEGMENT, left) for run in trajectories for left in range(len(run), 0, -SEGMENT)]
+    return Segments(*(pad_sequence([*c.split(sizes)], batch_first=True) for c in columns))
 
 
 def mlp(inputs: int, outputs: int) -> nn.Module:
@@ -77,14 +77,14 @@ class Styled(nn.Module):
         super().__init__()
         self.actions, self.head = actions, mlp(features + LATENT, actions)
 
-    def style(self, context: Stretches) -> tuple[Tensor, Tensor]:
-        """Stretches [B, K] -> z [B, LATENT], and its KL [B]."""
+    def style(self, context: Segments) -> tuple[Tensor, Tensor]:
+        """Segments [B, K] -> z [B, LATENT], and its KL [B]."""
         return torch.zeros(len(context.real), LATENT), torch.zeros(len(context.real))
 
     def logits(self, features: Tensor, z: Tensor) -> Tensor:
         return self.head(torch.cat([features, z.expand(*features.shape[:-1], -1)], -1))
 
-    def loss(self, context: Stretches, target: Stretches) -> Tensor:
+    def loss(self, context: Segments, target: Segments) -> Tensor:
         z, kl = self.style(context)
         logits = self.logits(target.features, z[:, None, None])
         return style_loss(logits[target.real], target.actions[target.real], kl, KAPPA)
@@ -95,9 +95,9 @@ class Encoded(Styled):
         super().__init__(features, actions, episodes)
         self.embed, self.gaussian = mlp(2 * features + actions, HIDDEN), mlp(HIDDEN, 2 * LATENT)
 
-    def style(self, context: Stretches) -> tuple[Tensor, Tensor]:
-        features, keys = context.features, one_hot(context.actions[..., :-1], self.actions)
-        transitions = torch.cat([features[..., :-1, :], 4 * keys, features[..., 1:, :]], -1)
+    def style(self, context: Segments) -> tuple[Tensor, Tensor]:
+        features, actions = context.features, one_hot(context.actions[..., :-1], self.actions)
+        transitions = torch.cat([features[..., :-1, :], 4 * actions, features[..., 1:, :]], -1)
         pooled = pool(self.embed(transitions), context.real[..., 1:])
         mean, spread = self.gaussian(pooled).chunk(2, -1)
         deviation = softplus(spread - 2) + 1e-3  # narrow at first, or the head learns to ignore z
@@ -110,16 +110,16 @@ class Tabled(Styled):
         super().__init__(features, actions, episodes)
         self.vectors = nn.Parameter(torch.zeros(episodes, LATENT))
 
-    def style(self, context: Stretches) -> tuple[Tensor, Tensor]:
+    def style(self, context: Segments) -> tuple[Tensor, Tensor]:
         z = self.vectors[context.episodes[:, 0, 0]]
         return z, z.square().sum(-1) / 2
 
 
-def train(model: Styled, data: Stretches, steps: int, rate: float) -> None:
+def train(model: Styled, data: Segments, steps: int, rate: float) -> None:
     episodes = [own for own in data.by_episode().values() if len(own) >= CONTEXT + TARGET]
     if not episodes:
         raise lfd.LfdError(
-            f"no episode has {2 * (CONTEXT + TARGET) * STRETCH} steps; use longer ones"
+            f"no episode has {2 * (CONTEXT + TARGET) * SEGMENT} steps; use longer ones"
         )
     optimizer = torch.optim.Adam(model.parameters(), rate, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
@@ -135,8 +135,8 @@ def train(model: Styled, data: Stretches, steps: int, rate: float) -> None:
 
 
 @torch.no_grad()
-def errors(model: Styled, context: Stretches, target: Stretches) -> Tensor:
-    """The cross-entropy of each step of stretches [K], in the style of stretches [1, K′]."""
+def errors(model: Styled, context: Segments, target: Segments) -> Tensor:
+    """The cross-entropy of each step of segments [K], in the style of segments [1, K′]."""
     logits = model.logits(target.features[target.real], model.style(context)[0])
     return cross_entropy(logits, target.actions[target.real], reduction="none")
 
@@ -150,7 +150,7 @@ def main(
     temperature: float = 0.5,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """Train three heads on a clone's features, and compare them on held-out keys and in play.
+    """Train three heads on a clone's features, and compare them on held-out actions and in play.
 
     Args:
         run: A clone's folder. It must have held some episodes out.
@@ -159,7 +159,7 @@ def main(
         episodes: Games for each of three players.
         max_frames: The longest game.
         temperature: Of the players.
-        seed: Of the weights, the draws and the games.
+        seed: Of the weights and the draws.
     """
     torch.manual_seed(seed)
     clone = lfd.load(run)
@@ -182,25 +182,22 @@ def main(
         for name, model in models.items()
     }
     figures = {"held out": serial_means(losses, ("encoder", "no style"), ("vectors", "no style"))}
-    print(f"Cross-entropy of {len(losses['encoder']):,} keys in held-out second halves")
+    print(f"Cross-entropy of {len(losses['encoder']):,} actions in held-out second halves")
     print(figures["held out"])
 
-    def play(model: Styled, episode: int) -> list[float]:
+    def styled(model: Styled, episode: int) -> lfd.TrainedPolicy:
         z = model.style(training[training.by_episode()[episode][None]])[0].detach()
-        policy = clone.adjusted(lambda x, _: (model.logits(x, z) / temperature).softmax(-1))
-        games = lfd.evaluate(policy, episodes=episodes, max_frames=max_frames, seed=seed, workers=1)
-        return [game["score"] for game in games["episodes"]]
+        return clone.adjusted(lambda x, _: (model.logits(x, z) / temperature).softmax(-1))
 
     best, worst = data.column("episode")[data.column("score").argsort()[[-1, 0]]]
-    scores = {
-        "no style": play(models["no style"], best),
-        "best style": play(models["encoder"], best),
-        "worst style": play(models["encoder"], worst),
+    policies = {
+        "no-style": styled(models["no style"], best),
+        "best-style": styled(models["encoder"], best),
+        "worst-style": styled(models["encoder"], worst),
     }
-    figures["score"] = serial_means(scores, *(("best style", by) for by in [*scores][::2]))
-    print(f"Score in {episodes} games from no-op starts; {clone.online_frames:,} online frames")
-    print(figures["score"])
-    return figures
+    comparison = lfd.compare_policies(policies, episodes=episodes, max_frames=max_frames)
+    print(comparison["text"])
+    return figures | {"gains": comparison["differences"]}
 
 
 if __name__ == "__main__":

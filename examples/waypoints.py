@@ -1,15 +1,17 @@
 """Values of goals, by hindsight (HER, Andrychowicz et al. 2017), and a planner over waypoints that
 they join (SoRB, Eysenbach et al. 2019).
 
-Claims: Q tells how many steps apart two held-out pictures lie, better than their distance does;
+Claims: Q tells how many steps apart two held-out images lie, better than their distance does;
 and heading for the planner's waypoint scores more than a clone that has no goal. It suits games
-whose pictures recur, as those of Montezuma's Revenge do.
+whose images recur, as those of Montezuma's Revenge do.
 
 It writes distances.png.
 """
 
 import math
+from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +42,8 @@ def steps_to_go(q: Tensor, discount: float) -> Tensor:
     return 1 + q.clamp(min=1e-6).log() / math.log(discount)
 
 
-def worths(points: Tensor, arrival: Tensor, onward: Tensor) -> Tensor:
-    """W + M·U for each waypoint. Where M is 0 there is no edge, and so no worth."""
+def waypoint_values(points: Tensor, arrival: Tensor, onward: Tensor) -> Tensor:
+    """W + M·U for each waypoint. Where M is 0 there is no edge, and so no value."""
     return (points + arrival * onward).where(arrival > 0, -math.inf)
 
 
@@ -49,7 +51,7 @@ def solve(points: Tensor, arrival: Tensor) -> Tensor:
     """The fixed point of Uᵢ = maxⱼ Wᵢⱼ + Mᵢⱼ·Uⱼ in a graph [N, N] without loops; 0 at an end."""
     onward = torch.zeros(len(points))
     for _ in points:
-        onward = worths(points, arrival, onward).amax(1).nan_to_num(neginf=0)
+        onward = waypoint_values(points, arrival, onward).amax(1).nan_to_num(neginf=0)
     return onward
 
 
@@ -58,15 +60,15 @@ def shrink(observations: Tensor) -> Tensor:
 
 
 class Whitening:
-    """Pictures as principal components of like size, so that a sprite counts as a room does."""
+    """Images as principal components of like size, so that a sprite counts as a room does."""
 
-    def __init__(self, pictures: Tensor) -> None:
-        some = pictures[:: 1 + len(pictures) // 8192].float()
+    def __init__(self, images: Tensor) -> None:
+        some = images[:: 1 + len(images) // 8192].float()
         _, sizes, axes = torch.pca_lowrank(some, min(COMPONENTS, len(some)))
         self.mean, self.axes = some.mean(0), axes / (sizes / len(some) ** 0.5 + 1)
 
-    def __call__(self, pictures: Tensor) -> Tensor:
-        return torch.cat([(some - self.mean) @ self.axes for some in pictures.split(1024)])
+    def __call__(self, images: Tensor) -> Tensor:
+        return torch.cat([(some - self.mean) @ self.axes for some in images.split(1024)])
 
 
 def layer(inputs: int) -> nn.Module:
@@ -90,7 +92,7 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def estimates(self, state: Tensor, goal: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The same with the lower twin, and with 0 for the keys that nobody would press."""
+        """The same with the lower twin, and with 0 for the actions that nobody would press."""
         q, points, logits = self(state, goal)
         likely = logits >= logits.amax(-1, keepdim=True) + math.log(0.3)
         return q.amin(1) * likely, points, logits
@@ -103,8 +105,8 @@ def hindsight(left: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return now, now + 1 + (torch.rand(count) * left[now].clamp(max=HORIZON)).long()
 
 
-def train(x: Tensor, data: lfd.Batch, actions: int, steps: int) -> Network:
-    network = Network(x.shape[1], actions)
+def train(x: Tensor, data: lfd.Batch, num_actions: int, steps: int) -> Network:
+    network = Network(x.shape[1], num_actions)
     target = deepcopy(network).requires_grad_(False)
     optimizer = torch.optim.AdamW(network.parameters(), 2e-3, weight_decay=0.1, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
@@ -112,7 +114,7 @@ def train(x: Tensor, data: lfd.Batch, actions: int, steps: int) -> Network:
     draws = (each.split(BATCH) for each in hindsight(left, steps * BATCH))
     for step, (now, goal) in enumerate(zip(*draws, strict=True)):
         goal[BATCH // 2 :] = torch.randint(len(x), (BATCH // 2,))
-        reached, keys = goal == now + 1, data.actions[now]
+        reached, actions = goal == now + 1, data.actions[now]
         next_q, next_points, _ = target.estimates(*target.embed(x[torch.stack([now + 1, goal])]))
         survival = (left[now + 1] > 0).float()
         wanted_q = goal_target(reached, survival, next_q, DISCOUNT)
@@ -121,10 +123,12 @@ def train(x: Tensor, data: lfd.Batch, actions: int, steps: int) -> Network:
         state, aim = network.embed(x[torch.stack([now, goal])])
         q, points, logits = network(state, aim)
         loss = (
-            20 * (q[range(BATCH), :, keys] - wanted_q[:, None]).square().mean()
+            20 * (q[range(BATCH), :, actions] - wanted_q[:, None]).square().mean()
             + 20 * (points - wanted_points).square().mean()
-            + cross_entropy(logits[near], keys[near])  # only hindsight tells which key led there
-            + cross_entropy(network.plain(state), keys)
+            + cross_entropy(
+                logits[near], actions[near]
+            )  # only hindsight tells which action led there
+            + cross_entropy(network.plain(state), actions)
         )
         optimizer.zero_grad()
         loss.backward()
@@ -157,7 +161,7 @@ class Planner:
             return self.network.plain(state)
         # Waypoints from before the nearest one's rewards would promise those again.
         arrival = arrival * (self.won >= self.won[arrival.argmax()])
-        return logits[worths(points, arrival, self.onward).argmax()]
+        return logits[waypoint_values(points, arrival, self.onward).argmax()]
 
 
 def draw(true: Tensor, guesses: dict[str, Tensor], planner: Planner, path: Path) -> None:
@@ -186,7 +190,7 @@ def main(
     out: Path = Path("runs/waypoints"),
     seed: int = 0,
 ) -> dict[str, Any]:
-    """Learn how far apart pictures lie, and play by a plan over those of the best recording.
+    """Learn how far apart images lie, and play by a plan over those of the best recording.
 
     Args:
         dataset: The dataset's folder.
@@ -196,8 +200,8 @@ def main(
         max_frames: The longest game.
         temperature: Of the players.
         life_terminal: No goal lies past a lost life.
-        out: The folder for the picture.
-        seed: Of the weights, the draws and the games.
+        out: The folder for the image.
+        seed: Of the weights and the draws.
     """
     torch.manual_seed(seed)
     data = Transitions(dataset, "train", history=1, life_terminal=life_terminal)
@@ -223,7 +227,7 @@ def main(
     }
     errors = {name: (guess - (goal - now)).abs() for name, guess in guesses.items()}
     figures = {"steps": serial_means(errors, ("Q", "distance"))}
-    print(f"Error in steps, for held-out pictures that lie 1 to {HORIZON} steps apart")
+    print(f"Error in steps, for held-out images that lie 1 to {HORIZON} steps apart")
     print(figures["steps"])
 
     episode, score = (data.column(name)[training.indices] for name in ("episode", "score"))
@@ -235,20 +239,16 @@ def main(
     out.mkdir(parents=True, exist_ok=True)
     draw(goal - now, {by: guesses[by] for by in ("Q", "distance")}, planner, out / "distances.png")
 
-    def play(logits: Any) -> list[float]:
-        def policy(observation: np.ndarray) -> Tensor:
-            state = network.embed(whiten(shrink(torch.tensor(observation)[None])))[0]
-            return (logits(state) / temperature).softmax(-1)
+    def play(logits: Callable[[Tensor], Tensor], observation: np.ndarray) -> Tensor:
+        state = network.embed(whiten(shrink(torch.tensor(observation)[None])))[0]
+        return (logits(state) / temperature).softmax(-1)
 
-        rules: dict[str, Any] = {"episodes": episodes, "max_frames": max_frames, "seed": seed}
-        games = lfd.evaluate(policy, dataset=dataset, history=1, **rules)
-        return [game["score"] for game in games["episodes"]]
-
-    scores = {"planner": play(planner.logits), "no goal": play(network.plain)}
-    figures["score"] = serial_means(scores, ("planner", "no goal"))
-    print(f"Score in {episodes} games of up to {max_frames:,} frames, from no-op starts")
-    print(figures["score"])
-    return figures
+    policies = {"no-goal": partial(play, network.plain), "planner": partial(play, planner.logits)}
+    comparison = lfd.compare_policies(
+        policies, dataset=dataset, history=1, episodes=episodes, max_frames=max_frames
+    )
+    print(comparison["text"])
+    return figures | {"gains": comparison["differences"]}
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """A recurrent world model with categorical latents (DreamerV2, Hafner et al. 2021).
 
-Claim: having seen a few pictures of a held-out game, and from then on only the keys, it imagines
-the pictures better than repeating the last one does. With another stretch's keys it should do
+Claim: having seen a few images of a held-out game, and from then on only the actions, it imagines
+the images better than repeating the last one does. With another sequence's actions it should do
 worse. No policy is trained inside it: the emulator is exact, and no slower.
 
 It writes imagined.png.
@@ -44,7 +44,7 @@ def lambda_return(
 
 
 def read(data: Transitions) -> tuple[Batch, Tensor]:
-    """All the steps, with small pictures, and the indices [N, T] of every sequence."""
+    """All the steps, with small images, and the indices [N, T] of every sequence."""
     steps = data.in_order(lambda observations: avg_pool2d(observations[:, 0].float(), 2).byte())
     firsts = (steps.extras["steps_left"] >= SEEN + IMAGINED - 1).nonzero()
     return steps, firsts + torch.arange(SEEN + IMAGINED)
@@ -66,36 +66,36 @@ class WorldModel(nn.Module):
         self.outcome = mlp(HIDDEN + latent + actions, 2)
         self.value = mlp(HIDDEN + latent, 1)
 
-    def unroll(self, pictures: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    def unroll(self, images: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """States [B, T, ...] for T actions, and the log probabilities that each latent came from.
 
-        Where the pictures run out, the prior takes over from the posterior.
+        Where the images run out, the prior takes over from the posterior.
         """
-        seen = self.encoder((pictures - self.average).flatten(2) / 16).unbind(1)
+        seen = self.encoder((images - self.average).flatten(2) / 16).unbind(1)
         memory, states, beliefs = torch.zeros(len(actions), HIDDEN), [], []
-        for t, keys in enumerate(one_hot(actions, self.actions).unbind(1)):
+        for t, action in enumerate(one_hot(actions, self.actions).unbind(1)):
             if t < len(seen):
-                belief = log_chances(self.posterior(torch.cat([memory, seen[t]], -1)))
+                belief = log_probs(self.posterior(torch.cat([memory, seen[t]], -1)))
             else:
-                belief = log_chances(self.prior(memory))
-            chances = belief.exp()
-            drawn = one_hot((chances / -torch.rand_like(chances).log()).argmax(-1), CLASSES)
-            latent = (drawn + chances - chances.detach()).flatten(1)  # straight-through gradient
+                belief = log_probs(self.prior(memory))
+            probs = belief.exp()
+            drawn = one_hot((probs / -torch.rand_like(probs).log()).argmax(-1), CLASSES)
+            latent = (drawn + probs - probs.detach()).flatten(1)  # straight-through gradient
             states.append(torch.cat([memory, latent], -1))
             beliefs.append(belief)
-            memory = self.cell(torch.cat([latent, keys], -1), memory)
+            memory = self.cell(torch.cat([latent, action], -1), memory)
         return torch.stack(states, 1), torch.stack(beliefs, 1)
 
     def predict(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Pictures, rewards, logits of survival, and values."""
-        pictures = self.average + 16 * self.decoder(states).unflatten(-1, (SIDE, SIDE))
+        """Images, rewards, logits of survival, and values."""
+        images = self.average + 16 * self.decoder(states).unflatten(-1, (SIDE, SIDE))
         outcome = self.outcome(torch.cat([states, one_hot(actions, self.actions)], -1))
-        return pictures, outcome[..., 0], outcome[..., 1], self.value(states)[..., 0]
+        return images, outcome[..., 0], outcome[..., 1], self.value(states)[..., 0]
 
     def loss(self, real: Batch) -> Tensor:
         states, posterior = self.unroll(real.observations, real.actions)
-        prior = log_chances(self.prior(states[..., :HIDDEN]))
-        pictures, rewards, survival, values = self.predict(states, real.actions)
+        prior = log_probs(self.prior(states[..., :HIDDEN]))
+        images, rewards, survival, values = self.predict(states, real.actions)
         # KL balancing: the prior moves towards the posterior faster than the other way round.
         kl = 0.8 * categorical_kl(posterior.detach(), prior)
         kl += 0.2 * categorical_kl(posterior, prior.detach())
@@ -105,33 +105,33 @@ class WorldModel(nn.Module):
             + binary_cross_entropy_with_logits(survival, survived, reduction="none")
             + (values - real.returns["discounted"]).square() * real.known["discounted"]
         )
-        picture = ((pictures - real.observations) / NOISE).square().sum((-2, -1)) / 2
-        return (picture + 10 * outcomes + kl).mean()  # or the pixels would drown three numbers
+        image = ((images - real.observations) / NOISE).square().sum((-2, -1)) / 2
+        return (image + 10 * outcomes + kl).mean()  # or the pixels would drown three numbers
 
     @torch.no_grad()
-    def imagine(self, pictures: Tensor, actions: Tensor) -> list[Tensor]:
-        """From SEEN pictures: one draw of the pictures, rewards, survival and values after them."""
-        states, _ = self.unroll(pictures[:, :SEEN], actions)
-        pictures, rewards, survival, values = self.predict(states, actions)
-        return [each[:, SEEN:] for each in (pictures, rewards, survival.sigmoid(), values)]
+    def imagine(self, images: Tensor, actions: Tensor) -> list[Tensor]:
+        """From SEEN images: one draw of the images, rewards, survival and values after them."""
+        states, _ = self.unroll(images[:, :SEEN], actions)
+        images, rewards, survival, values = self.predict(states, actions)
+        return [each[:, SEEN:] for each in (images, rewards, survival.sigmoid(), values)]
 
 
-def log_chances(logits: Tensor) -> Tensor:
+def log_probs(logits: Tensor) -> Tensor:
     return logits.unflatten(-1, (VARIABLES, CLASSES)).log_softmax(-1)
 
 
 def draw(real: Batch, imagined: list[Tensor], shown: list[int], path: Path) -> None:
-    pictures, rewards, survival, _ = imagined
+    images, rewards, survival, _ = imagined
     figure = Figure(figsize=(IMAGINED + 1, 2.6 * len(shown)), layout="constrained")
     for axes, n in zip(figure.subplots(len(shown)), shown, strict=True):
         last, *later = real.observations[n, SEEN - 1 :].float()
-        film = torch.cat([torch.cat([last, *later], 1), torch.cat([last, *pictures[n]], 1)])
+        film = torch.cat([torch.cat([last, *later], 1), torch.cat([last, *images[n]], 1)])
         axes.imshow(film, cmap="gray", vmin=last.min(), vmax=last.max())
         outcomes = zip(rewards[n], real.ahead[0].rewards[n, SEEN:], survival[n], strict=True)
         notes = [f"{guess:.2f} ({true:z.0f})\n{alive:.2f}" for guess, true, alive in outcomes]
         axes.set_xticks((torch.arange(IMAGINED + 1) + 0.5) * SIDE, ["reward\nsurvival", *notes])
         axes.set_yticks([SIDE / 2, 3 * SIDE / 2], ["real", "imagined"])
-    figure.suptitle("The last picture seen, and the steps after it. Real rewards are in brackets")
+    figure.suptitle("The last image seen, and the steps after it. Real rewards are in brackets")
     figure.savefig(path)
 
 
@@ -148,7 +148,7 @@ def main(
         dataset: The dataset's folder.
         steps: Gradient steps, of 16 sequences each.
         life_terminal: Survival is of a life, not of the whole game.
-        out: The folder for the picture.
+        out: The folder for the image.
         seed: Of the weights and the draws.
     """
     torch.manual_seed(seed)
@@ -168,21 +168,23 @@ def main(
 
     held_out, sequences = read(Transitions(dataset, "validation", **settings))
     real = held_out.take(sequences[:: 1 + len(sequences) // 1000])
-    other_keys = real.actions.roll(len(real.actions) // 2, 0)
-    other_keys[:, : SEEN - 1] = real.actions[:, : SEEN - 1]
+    other_actions = real.actions.roll(len(real.actions) // 2, 0)
+    other_actions[:, : SEEN - 1] = real.actions[:, : SEEN - 1]
     imagined = model.imagine(real.observations, real.actions)
     guesses = {
         "imagined": imagined[0],
-        "other keys": model.imagine(real.observations, other_keys)[0],
-        "last picture": real.observations[:, SEEN - 1 : SEEN].float(),
-        "mean picture": model.average,
+        "other actions": model.imagine(real.observations, other_actions)[0],
+        "last image": real.observations[:, SEEN - 1 : SEEN].float(),
+        "mean image": model.average,
     }
     errors = {
         name: (guess - real.observations[:, SEEN:]).square().mean((2, 3))
         for name, guess in guesses.items()
     }
     pairs, figures = [("imagined", name) for name in [*errors][1:]], {}
-    print(f"Squared error of a pixel, in shades of 255, in {len(other_keys):,} held-out sequences")
+    print(
+        f"Squared error of a pixel, in shades of 255, in {len(other_actions):,} held-out sequences"
+    )
     for k in 1, 4, IMAGINED:
         figures[f"step {k}"] = serial_means({by: e[:, k - 1] for by, e in errors.items()}, *pairs)
         print(f"step {k}:", figures[f"step {k}"], sep="\n")

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from lfd.recorder.collect import collect as collect
     from lfd.recorder.record import record as record
     from lfd.results.compare import compare as compare
+    from lfd.results.compare import compare_policies as compare_policies
     from lfd.results.estimate import estimate as estimate
     from lfd.results.evaluate import evaluate as evaluate
     from lfd.results.report import report as report

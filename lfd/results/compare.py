@@ -93,6 +93,20 @@ def compare(
     return result | {"text": FORMATS[format](result)}
 
 
+def compare_policies(policies: Mapping[str, Any], **settings: Any) -> dict[str, Any]:
+    """Score policies on the same starts, and `compare` them against the first.
+
+    Args:
+        policies: By name, anything that `evaluate` takes. `results` holds the evaluation of each.
+        settings: Those of `evaluate`.
+    """
+    if len(policies) < 2:
+        raise LfdError("compare_policies needs two policies or more; score one with evaluate")
+    results = {name: lfd.evaluate(x, name=name, **settings) for name, x in policies.items()}
+    first, *others = results.values()
+    return compare([first, *others], against=first) | {"results": results}
+
+
 def _add_random(chosen: dict[Source, list[Result]], datasets: Datasets) -> None:
     """Play the random player on each set of starts on which it has no score yet."""
     for source in sorted(chosen, key=lambda source: source.run is None):

@@ -25,8 +25,8 @@ def near(values):
 
 
 def test_the_teacher_tilts_the_clone_by_the_mean_of_the_tries():
-    chances = planner_teaching.teacher(tensor([0.8, 0.2]), tensor([[5.0, 0], [2, 4]]), 0.5)
-    assert chances.tolist() == near([0.595390, 0.404610])
+    probs = planner_teaching.teacher(tensor([0.8, 0.2]), tensor([[5.0, 0], [2, 4]]), 0.5)
+    assert probs.tolist() == near([0.595390, 0.404610])
 
 
 def test_the_danger_switch_and_its_target():
@@ -65,8 +65,8 @@ def test_the_critic_of_parameters_and_its_slope():
 
 
 def test_starts_are_chosen_by_disagreement_or_slide_back():
-    chances = start_choice.by_disagreement(tensor([[1.0, 1], [0, 2]]), 1)
-    assert chances.tolist() == near([0.268941, 0.731059])
+    probs = start_choice.by_disagreement(tensor([[1.0, 1], [0, 2]]), 1)
+    assert probs.tolist() == near([0.268941, 0.731059])
     assert [start_choice.slide(3, [kept_up, False]) for kept_up in (True, False)] == [2, 3]
 
 

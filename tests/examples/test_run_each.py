@@ -25,7 +25,7 @@ def played(least):
 TINY = {
     "ensemble": (
         f"{{run}} {{data}} --steps 60 {GAMES}",
-        lambda figures: figures["reward"]["ensemble"].mean > 0,
+        lambda figures: figures["reward"]["ensemble"].mean > 0 and len(figures["gains"]) == 1,
     ),
     "object_graph": (
         f"{{data}} --steps 40 {GAMES}",
@@ -46,7 +46,7 @@ TINY = {
     ),
     "world_model": (
         "{data} --steps 5",
-        lambda figures: figures["step 1"]["last picture"] < figures["step 12"]["last picture"],
+        lambda figures: figures["step 1"]["last image"] < figures["step 12"]["last image"],
     ),
     "danger_switch": (f"{{run}} --frames 400 --steps 5 {GAMES}", played(400)),
     "information_bonus": (f"{{run}} --frames 300 {GAMES}", played(300)),

@@ -4,8 +4,8 @@ from examples.side_inputs import Join, with_planes
 
 
 def test_planes_run_from_minus_one_to_one():
-    picture, down, across = with_planes(torch.full((1, 1, 2, 3), 7.0))[0].tolist()
-    assert picture == [[7] * 3] * 2
+    image, down, across = with_planes(torch.full((1, 1, 2, 3), 7.0))[0].tolist()
+    assert image == [[7] * 3] * 2
     assert down == [[-1] * 3, [1] * 3] and across == [[-1, 0, 1]] * 2
 
 

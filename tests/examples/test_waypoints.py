@@ -11,7 +11,7 @@ from examples.waypoints import (
     hindsight,
     solve,
     steps_to_go,
-    worths,
+    waypoint_values,
 )
 
 
@@ -46,7 +46,7 @@ def test_the_planner_passes_up_a_near_point_for_more_later():
         points[edge], arrival[edge] = paid, discount
     onward = solve(points, arrival)
     assert onward.tolist() == approx([4.5, 4, 5, 6, 0])
-    through = worths(points[s], arrival[s], onward)
+    through = waypoint_values(points[s], arrival[s], onward)
     assert through.tolist() == approx([-math.inf, 3, 4.5, -math.inf, -math.inf])
     assert through.argmax() == b
 

@@ -15,13 +15,13 @@ def test_the_kl_of_the_posterior_from_the_prior():
     assert categorical_kl(posterior, prior).item() == approx(0.143841, abs=1e-6)
 
 
-def test_imagining_reads_the_keys_and_no_later_picture():
-    def imagined(pictures, key):
+def test_imagining_reads_the_actions_and_no_later_image():
+    def imagined(images, key):
         torch.manual_seed(0)
-        return model.imagine(pictures, torch.full((1, SEEN + IMAGINED), key))[0]
+        return model.imagine(images, torch.full((1, SEEN + IMAGINED), key))[0]
 
     model = WorldModel(2, torch.zeros(SIDE, SIDE))
-    pictures = 255 * torch.rand(1, SEEN + IMAGINED, SIDE, SIDE)
-    hidden = pictures * (torch.arange(SEEN + IMAGINED) < SEEN)[:, None, None]
-    assert torch.equal(imagined(pictures, 0), imagined(hidden, 0))
-    assert not torch.equal(imagined(pictures, 0), imagined(pictures, 1))
+    images = 255 * torch.rand(1, SEEN + IMAGINED, SIDE, SIDE)
+    hidden = images * (torch.arange(SEEN + IMAGINED) < SEEN)[:, None, None]
+    assert torch.equal(imagined(images, 0), imagined(hidden, 0))
+    assert not torch.equal(imagined(images, 0), imagined(images, 1))

@@ -89,3 +89,16 @@ def test_an_outside_result_is_saved_and_compared(run, tmp_path):
         lfd.evaluate(run, out=run / "config.json", overwrite=True)
     with pytest.raises(lfd.LfdError, match="run is 3; use "):
         lfd.evaluate(3, game="pong")
+
+
+def test_policies_are_compared_on_the_same_starts_against_the_first():
+    rules = {"game": "space_invaders", "episodes": 3, "max_frames": 600}
+    policies = {"still": lambda observation: 0, "fire": lambda observation: 1}
+    comparison = lfd.compare_policies(policies, **rules)
+    alone = lfd.evaluate(policies["fire"], **rules)
+    assert comparison["results"]["fire"]["episodes"] == alone["episodes"]
+    (gain,) = comparison["differences"]  # a ship that never fires scores nothing
+    assert (comparison["against"]["agent"], gain["agent"]) == ("still", "fire")
+    assert gain["mean"] == pytest.approx(alone["mean"]) and alone["mean"] > 0
+    with pytest.raises(lfd.LfdError, match="two policies or more"):
+        lfd.compare_policies({"fire": policies["fire"]}, **rules)
