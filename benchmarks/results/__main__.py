@@ -8,13 +8,12 @@ OUT after a change to the code. A table keeps its rows for the games that are le
 """
 
 from pathlib import Path
-from typing import Literal
 
 import tyro
 
 from benchmarks.results import page, studies
 from benchmarks.results.runs import Bench
-from benchmarks.results.tables import BUDGETS, ONLINE_SEEDS, TABLES
+from benchmarks.results.tables import TABLES
 from lfd.parallel import as_they_end, cores
 
 
@@ -23,8 +22,6 @@ def main(
     /,
     tables: tuple[str, ...] = (*TABLES, *studies.FIGURES),
     games: tuple[str, ...] = (),
-    online_seeds: tuple[Literal[1, 2], ...] = ONLINE_SEEDS,
-    budgets: tuple[int, ...] = BUDGETS,
     workers: int | None = None,
     out: Path = Path("runs/results"),
     root: Path = Path(__file__).parents[2],
@@ -35,8 +32,6 @@ def main(
         data: The folder that holds a dataset for each game.
         tables: Those to measure.
         games: Those to measure; by default, all that each table has.
-        online_seeds: The training seeds to measure, of the runs with four million frames.
-        budgets: The look-ahead's budgets to measure.
         workers: Jobs at a time; one for each core by default.
         out: Where runs and scores are kept.
         root: The checkout whose pages are written.
@@ -49,7 +44,7 @@ def main(
             continue
         table = TABLES[name]
         chosen = [x for x in table.games or present if x in present and x in (games or present)]
-        benches = [Bench(data / game, out / game, online_seeds, budgets) for game in chosen]
+        benches = [Bench(data / game, out / game) for game in chosen]
         for bench, row in as_they_end(table.row, benches, workers):
             if isinstance(row, Exception):
                 raise row

@@ -20,7 +20,7 @@ HEADLINE = {
     "the people": ("offline", "the people"),
     "offline": ("offline", "`auto`"),
     "fine-tuned": ("fine-tuned", "fine-tuned, seed 1", "fine-tuned, seed 2"),
-    "looking ahead": ("look-ahead", "100"),
+    "looking ahead": ("look-ahead", "looking ahead"),
 }
 """The README's columns, and for each a table, and the columns of it whose mean it shows."""
 
@@ -30,8 +30,7 @@ def write_row(root: Path, name: str, header: Sequence[str], game: str, row: Sequ
         results = root / "docs/results.md"
         rows = read_table(results, name)
         title = TITLES.get(game, game.replace("_", " ").title())
-        measured = {name: x.replace("-", "−") for name, x in zip(header, row, strict=True) if x}
-        rows[title] = rows.get(title, {}) | measured
+        rows[title] = {column: x.replace("-", "−") for column, x in zip(header, row, strict=True)}
         write_table(results, name, header, rows)
         tables = {table: read_table(results, table) for table, *_ in HEADLINE.values()}
         headline = {
@@ -41,16 +40,14 @@ def write_row(root: Path, name: str, header: Sequence[str], game: str, row: Sequ
             }
             for game in tables["offline"]
         }
-        columns = [x for x in HEADLINE if any(cells[x] for cells in headline.values())]
-        write_table(root / "README.md", "headline", columns, headline)
+        write_table(root / "README.md", "headline", [*HEADLINE], headline)
 
 
 def read_table(path: Path, name: str) -> dict[str, dict[str, str]]:
     """The cells by game and column."""
     lines = _found(path, name)[1].splitlines()
     header, _, *rows = [[x.strip() for x in line.split("|")[1:-1]] for line in lines] or [[], []]
-    named = {row[0]: zip(header[1:], row[1:], strict=True) for row in rows}
-    return {game: {name: x for name, x in cells if x != MISSING} for game, cells in named.items()}
+    return {game: dict(zip(header[1:], cells, strict=True)) for game, *cells in rows}
 
 
 def write_table(

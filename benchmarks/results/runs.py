@@ -22,8 +22,6 @@ DEFAULT = Protocol()
 class Bench:
     dataset: Path
     out: Path
-    online_seeds: tuple[int, ...] = ()
-    budgets: tuple[int, ...] = ()
 
     @property
     def game(self) -> str:

@@ -22,6 +22,7 @@ from lfd.store.dataset import MANIFEST, Dataset
 FRAMES, GAIL_FRAMES = 4_000_000, 1_000_000
 STEERING = ("detached", "lfd-dqn", "behavioral-dist")
 BUDGETS, ONLINE_SEEDS = (10, 30, 100), (1, 2)
+FEW_GAMES = Protocol(episodes=3, max_frames=30_000)
 CORRECTED_GAMES = 12
 FROM_SCRATCH = {
     **{"steps": 1, "members": 1, "steering_strength": 0.0, "human_starts": 0.0},
@@ -87,11 +88,8 @@ def fine_tuned(bench: Bench) -> list[str]:
     """The seeds stand apart, since two are too few for an interval over them."""
     cells = [bench.people]
     for seed in ONLINE_SEEDS:
-        if seed in bench.online_seeds:
-            run = bench.train("auto", seed, "online", frames=FRAMES)
-            cells += [interval([score(run / "snapshots/clone")]), interval([score(run)])]
-        else:
-            cells += ["", ""]
+        run = bench.train("auto", seed, "online", frames=FRAMES)
+        cells += [interval([score(run / "snapshots/clone")]), interval([score(run)])]
     return cells
 
 
@@ -109,12 +107,17 @@ def gail(bench: Bench) -> list[str]:
 
 
 def look_ahead(bench: Bench) -> list[str]:
-    run, rules = bench.train("auto", 1), Protocol(episodes=3, max_frames=30_000)
-    cells = [interval([score(run, None, rules)])]
-    for budget in BUDGETS:
-        how = {"lookahead": True} | ({} if budget == BUDGET else {"lookahead_budget": budget})
-        cells.append(interval([score(run, None, rules, **how)]) if budget in bench.budgets else "")
-    return cells
+    plain = score(bench.train("auto", 1), None, FEW_GAMES)
+    return [interval([plain]), interval([_planned(bench, BUDGET)])]
+
+
+def budgets(bench: Bench) -> list[str]:
+    return [interval([_planned(bench, budget)]) for budget in BUDGETS]
+
+
+def _planned(bench: Bench, budget: int) -> Result:
+    changed = {} if budget == BUDGET else {"lookahead_budget": budget}
+    return score(bench.train("auto", 1), None, FEW_GAMES, lookahead=True, **changed)
 
 
 def corrections(bench: Bench) -> list[str]:
@@ -155,5 +158,6 @@ TABLES = {
         from_scratch, ("from scratch", "from the people", "gain"), ("pong", "asterix")
     ),
     "gail": Table(gail, ("`random`", "GAIL", "gain"), ("ms_pacman", "qbert", "breakout")),
-    "look-ahead": Table(look_ahead, ("plain", *map(str, BUDGETS))),
+    "look-ahead": Table(look_ahead, ("plain", "looking ahead")),
+    "budgets": Table(budgets, tuple(map(str, BUDGETS)), ("ms_pacman",)),
 }
