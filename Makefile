@@ -28,6 +28,7 @@ demo: venv
 	$(BIN)/lfd demo --overwrite
 
 test: venv
+	$(BIN)/python -m compileall -q lfd  # once, since the tests start many processes
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: venv

@@ -66,6 +66,12 @@ def human(samples, once):
 
 
 @pytest.fixture(scope="session")
+def trial(samples, once):
+    """The dataset of a real Atari-HEAD trial."""
+    return once("head", lambda out: lfd.preprocess(samples / "atari-head", out=out, workers=1))
+
+
+@pytest.fixture(scope="session")
 def scripted_dump(once):
     """Four short games of scripted Breakout."""
 

@@ -20,11 +20,6 @@ from tests.formats.made_up import STEM, play, shade, write_trial
 TRIAL = "atari-head/ms_pacman/highscore/593_RZ_5037271_Aug-05-15-35-12"
 
 
-@pytest.fixture(scope="session")
-def trial(samples, once):
-    return once("head", lambda out: lfd.preprocess(samples / "atari-head", out=out, workers=1))
-
-
 def test_the_real_trial(trial, samples):
     data = Dataset(trial)
     columns = ["steps", "score", "terminated", "continued", "subject", "chain"]

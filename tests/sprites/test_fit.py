@@ -115,9 +115,8 @@ def test_play_shows_the_very_sprites_of_training(scripted, settings, opening):
         assert np.array_equal(env._game.observation, data[frame + skip].observations[0])
 
 
-def test_the_real_atari_head_trial_gives_sprites_and_colour(samples, tmp_path):
-    dataset = tmp_path / "data"
-    lfd.preprocess(samples / "atari-head", out=dataset, workers=1)
+def test_the_real_atari_head_trial_gives_sprites_and_colour(trial, tmp_path):
+    dataset = shutil.copytree(trial, tmp_path / "data")
     assert (
         lfd.train("bc", dataset, out=tmp_path / "run", steps=1, **SPRITES)["observation"]
         == "sprites"
