@@ -60,11 +60,11 @@ def mlp(inputs: int, outputs: int) -> nn.Module:
 
 
 class GraphPolicy(nn.Module):
-    def __init__(self, actions: int, radius: float) -> None:
+    def __init__(self, num_actions: int, radius: float) -> None:
         super().__init__()
         self.radius, self.colours, width = radius, nn.Embedding(128, SHADES), len(UNITS) + SHADES
         self.message, self.update = mlp(2 * width, HIDDEN), mlp(width + HIDDEN, HIDDEN)
-        self.head = mlp(HIDDEN, actions)
+        self.head = mlp(HIDDEN, num_actions)
 
     def forward(self, observations: Tensor) -> Tensor:
         nodes, colours, real = objects(observations)
@@ -79,12 +79,12 @@ class GraphPolicy(nn.Module):
 class PixelPolicy(nn.Module):
     """The network of Mnih et al. 2013, shown what differs from the median image."""
 
-    def __init__(self, actions: int, images: Tensor) -> None:
+    def __init__(self, num_actions: int, images: Tensor) -> None:
         super().__init__()
         self.background = images[:: 1 + len(images) // 500, -1].float().median(0).values
         self.layers = nn.Sequential(
             *(nn.Conv2d(2, 16, 8, stride=4), nn.ReLU(), nn.Conv2d(16, 32, 4, stride=2), nn.ReLU()),
-            *(nn.Flatten(), nn.Linear(32 * 9 * 9, 256), nn.ReLU(), nn.Linear(256, actions)),
+            *(nn.Flatten(), nn.Linear(32 * 9 * 9, 256), nn.ReLU(), nn.Linear(256, num_actions)),
         )
 
     def forward(self, observations: Tensor) -> Tensor:

@@ -69,7 +69,7 @@ def try_futures(
     horizon: int,
     random: np.random.Generator,
 ) -> Tensor:
-    """The return of playing each action and then following the clone, which has no value to add.
+    """The return of playing each action and then following the clone, up to the horizon.
 
     The futures share their sticky actions and draws, so that they differ by the action alone.
     """

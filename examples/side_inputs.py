@@ -40,7 +40,7 @@ class Join(nn.Module):
 
 
 class Clone(nn.Module):
-    def __init__(self, actions: int, most: Tensor, planes: bool, side: bool) -> None:
+    def __init__(self, num_actions: int, most: Tensor, planes: bool, side: bool) -> None:
         super().__init__()
         self.planes, self.side = planes, side
         self.stem = nn.Sequential(nn.Conv2d(2, 16, 4, stride=4), nn.BatchNorm2d(16), nn.ReLU())
@@ -48,7 +48,7 @@ class Clone(nn.Module):
             *(nn.Conv2d(16 + 2 * planes, 32, 3, stride=2), nn.BatchNorm2d(32), nn.ReLU()),
             nn.Conv2d(32, FEATURES, 1),
         )
-        self.join, self.head = Join(FEATURES, most, 32, 128), nn.Linear(128, actions)
+        self.join, self.head = Join(FEATURES, most, 32, 128), nn.Linear(128, num_actions)
 
     def forward(self, images: Tensor, ram: Tensor) -> Tensor:
         maps = self.stem(images / 255)

@@ -132,7 +132,7 @@ def main(
         steps: Gradient steps for each VAE.
         alpha: The exponent of the density, from -1 to 0, where nothing is skewed.
         fold: K/N holds out every Nth episode, from the Kth.
-        out: The folder for the image and the weight table.
+        out: The folder for the plot and the weight table.
         seed: Of the weights and the draws.
     """
     training = Transitions(dataset, "train", fold=fold, history=1, n_step=0)

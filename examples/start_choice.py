@@ -61,9 +61,9 @@ def candidates_of(clone: lfd.TrainedPolicy, dataset: Path, steps: int) -> list[C
 
 
 class Learner(nn.Module):
-    def __init__(self, width: int, actions: int) -> None:
+    def __init__(self, width: int, num_actions: int) -> None:
         super().__init__()
-        self.actor = nn.Linear(width, actions, bias=False)
+        self.actor = nn.Linear(width, num_actions, bias=False)
         nn.init.zeros_(self.actor.weight)
         self.critic = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, HEADS)

@@ -73,9 +73,9 @@ def mlp(inputs: int, outputs: int) -> nn.Module:
 class Styled(nn.Module):
     """π(a | s, z). This base has no style: its z is 0."""
 
-    def __init__(self, features: int, actions: int, episodes: int) -> None:
+    def __init__(self, features: int, num_actions: int, episodes: int) -> None:
         super().__init__()
-        self.actions, self.head = actions, mlp(features + LATENT, actions)
+        self.num_actions, self.head = num_actions, mlp(features + LATENT, num_actions)
 
     def style(self, context: Segments) -> tuple[Tensor, Tensor]:
         """Segments [B, K] -> z [B, LATENT], and its KL [B]."""
@@ -91,12 +91,12 @@ class Styled(nn.Module):
 
 
 class Encoded(Styled):
-    def __init__(self, features: int, actions: int, episodes: int) -> None:
-        super().__init__(features, actions, episodes)
-        self.embed, self.gaussian = mlp(2 * features + actions, HIDDEN), mlp(HIDDEN, 2 * LATENT)
+    def __init__(self, features: int, num_actions: int, episodes: int) -> None:
+        super().__init__(features, num_actions, episodes)
+        self.embed, self.gaussian = mlp(2 * features + num_actions, HIDDEN), mlp(HIDDEN, 2 * LATENT)
 
     def style(self, context: Segments) -> tuple[Tensor, Tensor]:
-        features, actions = context.features, one_hot(context.actions[..., :-1], self.actions)
+        features, actions = context.features, one_hot(context.actions[..., :-1], self.num_actions)
         transitions = torch.cat([features[..., :-1, :], 4 * actions, features[..., 1:, :]], -1)
         pooled = pool(self.embed(transitions), context.real[..., 1:])
         mean, spread = self.gaussian(pooled).chunk(2, -1)
@@ -106,8 +106,8 @@ class Encoded(Styled):
 
 
 class Tabled(Styled):
-    def __init__(self, features: int, actions: int, episodes: int) -> None:
-        super().__init__(features, actions, episodes)
+    def __init__(self, features: int, num_actions: int, episodes: int) -> None:
+        super().__init__(features, num_actions, episodes)
         self.vectors = nn.Parameter(torch.zeros(episodes, LATENT))
 
     def style(self, context: Segments) -> tuple[Tensor, Tensor]:

@@ -76,13 +76,13 @@ def layer(inputs: int) -> nn.Module:
 
 
 class Network(nn.Module):
-    def __init__(self, inputs: int, actions: int) -> None:
+    def __init__(self, inputs: int, num_actions: int) -> None:
         super().__init__()
         self.embed = nn.Sequential(layer(inputs), nn.Linear(HIDDEN, HIDDEN))
         self.pair = layer(3 * HIDDEN)
-        self.value, self.advantage = nn.Linear(HIDDEN, 2), nn.Linear(HIDDEN, 2 * actions)
-        self.points, self.policy = nn.Linear(HIDDEN, 1), nn.Linear(HIDDEN, actions)
-        self.plain = nn.Sequential(layer(HIDDEN), nn.Linear(HIDDEN, actions))
+        self.value, self.advantage = nn.Linear(HIDDEN, 2), nn.Linear(HIDDEN, 2 * num_actions)
+        self.points, self.policy = nn.Linear(HIDDEN, 1), nn.Linear(HIDDEN, num_actions)
+        self.plain = nn.Sequential(layer(HIDDEN), nn.Linear(HIDDEN, num_actions))
 
     def forward(self, state: Tensor, goal: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From embeddings [B, HIDDEN]: twin Q [B, 2, A], W [B], and the logits of π(· | s, g)."""
@@ -122,12 +122,11 @@ def train(x: Tensor, data: lfd.Batch, num_actions: int, steps: int) -> Network:
 
         state, aim = network.embed(x[torch.stack([now, goal])])
         q, points, logits = network(state, aim)
+        # Only for the goals in hindsight is it known which action led there.
         loss = (
             20 * (q[range(BATCH), :, actions] - wanted_q[:, None]).square().mean()
             + 20 * (points - wanted_points).square().mean()
-            + cross_entropy(
-                logits[near], actions[near]
-            )  # only hindsight tells which action led there
+            + cross_entropy(logits[near], actions[near])
             + cross_entropy(network.plain(state), actions)
         )
         optimizer.zero_grad()
@@ -200,7 +199,7 @@ def main(
         max_frames: The longest game.
         temperature: Of the players.
         life_terminal: No goal lies past a lost life.
-        out: The folder for the image.
+        out: The folder for the plot.
         seed: Of the weights and the draws.
     """
     torch.manual_seed(seed)

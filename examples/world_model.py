@@ -56,14 +56,14 @@ def mlp(inputs: int, outputs: int) -> nn.Module:
 
 
 class WorldModel(nn.Module):
-    def __init__(self, actions: int, average: Tensor) -> None:
+    def __init__(self, num_actions: int, average: Tensor) -> None:
         super().__init__()
-        self.actions, self.average, latent = actions, average, VARIABLES * CLASSES
+        self.num_actions, self.average, latent = num_actions, average, VARIABLES * CLASSES
         self.encoder = nn.Sequential(nn.Linear(SIDE**2, HIDDEN), nn.LayerNorm(HIDDEN))
-        self.cell = nn.GRUCell(latent + actions, HIDDEN)
+        self.cell = nn.GRUCell(latent + num_actions, HIDDEN)
         self.prior, self.posterior = mlp(HIDDEN, latent), mlp(2 * HIDDEN, latent)
         self.decoder = mlp(HIDDEN + latent, SIDE**2)
-        self.outcome = mlp(HIDDEN + latent + actions, 2)
+        self.outcome = mlp(HIDDEN + latent + num_actions, 2)
         self.value = mlp(HIDDEN + latent, 1)
 
     def unroll(self, images: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,7 +73,7 @@ class WorldModel(nn.Module):
         """
         seen = self.encoder((images - self.average).flatten(2) / 16).unbind(1)
         memory, states, beliefs = torch.zeros(len(actions), HIDDEN), [], []
-        for t, action in enumerate(one_hot(actions, self.actions).unbind(1)):
+        for t, action in enumerate(one_hot(actions, self.num_actions).unbind(1)):
             if t < len(seen):
                 belief = log_probs(self.posterior(torch.cat([memory, seen[t]], -1)))
             else:
@@ -89,7 +89,7 @@ class WorldModel(nn.Module):
     def predict(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Images, rewards, logits of survival, and values."""
         images = self.average + 16 * self.decoder(states).unflatten(-1, (SIDE, SIDE))
-        outcome = self.outcome(torch.cat([states, one_hot(actions, self.actions)], -1))
+        outcome = self.outcome(torch.cat([states, one_hot(actions, self.num_actions)], -1))
         return images, outcome[..., 0], outcome[..., 1], self.value(states)[..., 0]
 
     def loss(self, real: Batch) -> Tensor:
@@ -105,8 +105,8 @@ class WorldModel(nn.Module):
             + binary_cross_entropy_with_logits(survival, survived, reduction="none")
             + (values - real.returns["discounted"]).square() * real.known["discounted"]
         )
-        image = ((images - real.observations) / NOISE).square().sum((-2, -1)) / 2
-        return (image + 10 * outcomes + kl).mean()  # or the pixels would drown three numbers
+        pixels = ((images - real.observations) / NOISE).square().sum((-2, -1)) / 2
+        return (pixels + 10 * outcomes + kl).mean()  # or the pixels would drown three numbers
 
     @torch.no_grad()
     def imagine(self, images: Tensor, actions: Tensor) -> list[Tensor]:
@@ -148,7 +148,7 @@ def main(
         dataset: The dataset's folder.
         steps: Gradient steps, of 16 sequences each.
         life_terminal: Survival is of a life, not of the whole game.
-        out: The folder for the image.
+        out: The folder for the plot.
         seed: Of the weights and the draws.
     """
     torch.manual_seed(seed)

@@ -96,15 +96,19 @@ def compare(
 def compare_policies(policies: Mapping[str, Any], **settings: Any) -> dict[str, Any]:
     """Score policies on the same starts, and `compare` them against the first.
 
+    It returns what `compare` does, with each policy's evaluation under `results`.
+
     Args:
-        policies: By name, anything that `evaluate` takes. `results` holds the evaluation of each.
-        settings: Those of `evaluate`.
+        policies: By name, anything that `evaluate` takes.
+        settings: Those of `evaluate` that all the policies can share.
     """
+    if own := sorted(settings.keys() & {"name", "out", "player", "video"}):
+        raise LfdError(f"compare_policies takes no {own[0]}=; give it to evaluate, for one policy")
     if len(policies) < 2:
         raise LfdError("compare_policies needs two policies or more; score one with evaluate")
     results = {name: lfd.evaluate(x, name=name, **settings) for name, x in policies.items()}
-    first, *others = results.values()
-    return compare([first, *others], against=first) | {"results": results}
+    rows = [*results.values()]
+    return compare(rows, against=rows[0], dataset=settings.get("dataset")) | {"results": results}
 
 
 def _add_random(chosen: dict[Source, list[Result]], datasets: Datasets) -> None:

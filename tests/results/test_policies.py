@@ -100,5 +100,23 @@ def test_policies_are_compared_on_the_same_starts_against_the_first():
     (gain,) = comparison["differences"]  # a ship that never fires scores nothing
     assert (comparison["against"]["agent"], gain["agent"]) == ("still", "fire")
     assert gain["mean"] == pytest.approx(alone["mean"]) and alone["mean"] > 0
-    with pytest.raises(lfd.LfdError, match="two policies or more"):
-        lfd.compare_policies({"fire": policies["fire"]}, **rules)
+
+
+def test_compared_policies_stand_beside_random_from_human_starts(scripted):
+    policies = {"still": lambda observation: 0, "fire": lambda observation: 1}
+    rules = {"dataset": scripted, "starts": "human", "prefix_frames": (8, 16), **BRIEF}
+    rows = lfd.compare_policies(policies, **rules)["rows"]
+    assert [row["agent"] or row["player"] for row in rows] == ["still", "fire", "random"]
+
+
+@pytest.mark.parametrize(
+    ("policies", "settings", "message"),
+    [
+        ({"one": abs}, {}, "two policies or more"),
+        ([abs, abs], {}, "policies is"),
+        ({"one": abs, "two": abs}, {"out": "both.json"}, "takes no out="),
+    ],
+)
+def test_policies_that_cannot_be_compared_are_refused(policies, settings, message):
+    with pytest.raises(lfd.LfdError, match=message):
+        lfd.compare_policies(policies, game="pong", **settings)
