@@ -29,7 +29,7 @@ demo: venv
 
 test: venv
 	$(BIN)/python -m compileall -q lfd  # once, since the tests start many processes
-	$(BIN)/pytest --numprocesses 3 --dist worksteal  # on two cores, as tests often wait
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: venv
 	$(BIN)/ruff check .
